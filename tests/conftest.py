@@ -1,0 +1,53 @@
+import json
+import os
+from pathlib import Path
+
+# Tests already run side by side, and thread pools on top of that only slow them down.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+import pytest
+from click.testing import CliRunner
+from hypothesis import settings
+
+from tracecap.cli import main
+
+ROOT = Path(__file__).parent.parent
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
+settings.load_profile("seeded")
+
+
+class Cli:
+    """Runs `tracecap` in this process, and checks its exit code."""
+
+    def __call__(self, *args, code=0):
+        result = CliRunner().invoke(main, [str(arg) for arg in args], catch_exceptions=False)
+        assert result.exit_code == code, result.output
+        return result
+
+    def json(self, *args, code=0):
+        return json.loads(self(*args, "--json", code=code).stdout)
+
+    def refuses(self, *args):
+        """Expect exit code 2, and return the message."""
+        return self(*args, code=2).stderr
+
+
+@pytest.fixture(scope="session")
+def cli():
+    return Cli()
+
+
+@pytest.fixture(scope="session")
+def data_dir():
+    """Real measurements made by others, which can't be shipped with the project."""
+    folder = Path(os.environ.get("TRACECAP_DATA", ROOT.parent / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip(f"no real measurements at {folder}; set TRACECAP_DATA")
+    return folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    os.environ["TRACECAP_CACHE"] = str(tmp_path_factory.mktemp("cache"))

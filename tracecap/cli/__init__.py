@@ -1,0 +1,68 @@
+"""The `tracecap` command.
+
+Each module here lists its commands in `COMMANDS`, and imports heavy packages only inside them,
+so that `--help` and shell completion answer at once.
+"""
+
+import importlib
+import os
+import pkgutil
+import sys
+import warnings
+from typing import Any
+
+import click
+
+from tracecap.cli.common import printable, report_error
+from tracecap.errors import ExitCode, TracecapError, TracecapWarning
+
+INTERRUPTED = 130
+
+
+class _Tracecap(click.Group):
+    """Turns errors into messages and exit codes, and prints each warning once."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", TracecapWarning)
+            warnings.showwarning = _warning_printer()
+            try:
+                return super().invoke(ctx)
+            except TracecapError as error:
+                report_error(str(error))
+                ctx.exit(error.exit_code)
+            except BrokenPipeError:  # the reader, such as `head`, has had enough
+                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+                ctx.exit(128 + 13)
+            except OSError as error:
+                where = f"{error.filename2 or error.filename}: " if error.filename else ""
+                report_error(f"{where}{error.strerror or error}")
+                ctx.exit(ExitCode.BAD_INPUT)
+            except KeyboardInterrupt:
+                report_error("interrupted")
+                ctx.exit(INTERRUPTED)
+
+
+def _warning_printer() -> Any:
+    shown: set[str] = set()
+
+    def show(message: Warning | str, *_: Any, **__: Any) -> None:
+        if str(message) not in shown:
+            shown.add(str(message))
+            click.echo(f"warning: {printable(str(message))}", err=True)
+
+    return show
+
+
+@click.group(cls=_Tracecap, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="tracecap", prog_name="tracecap")
+def main() -> None:
+    """Tell from a GPU's power draw whether it is training, running inference or doing other work.
+
+    New here? Run `tracecap demo`.
+    """
+
+
+for _module in pkgutil.iter_modules(__path__):
+    for _command in getattr(importlib.import_module(f"{__name__}.{_module.name}"), "COMMANDS", ()):
+        main.add_command(_command)

@@ -1,0 +1,98 @@
+"""Options and output shared by the commands."""
+
+import functools
+import json
+import math
+import re
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+Command = Callable[..., Any]
+
+EXISTING_PATH = click.Path(exists=True, path_type=Path)
+EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+OUTPUT_FILE = click.Path(dir_okay=False, path_type=Path)
+OUTPUT_FOLDER = click.Path(file_okay=False, path_type=Path)
+
+
+class _Positive(click.ParamType):  # type: ignore[type-arg,unused-ignore]
+    """Like `FloatRange`, which lets nan and inf through."""
+
+    name = "number"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        number: float = click.FLOAT.convert(value, param, ctx)
+        if not 0 < number < math.inf:
+            self.fail(f"{value} is not a positive number", param, ctx)
+        return number
+
+
+POSITIVE = _Positive()
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+seed_option = click.option(
+    "--seed",
+    type=click.IntRange(0, 2**31 - 1),
+    default=0,
+    show_default=True,
+    metavar="N",
+    help="Seed of every random choice.",
+)
+
+
+def workers_options(command: Command) -> Command:
+    """Add --jobs and --scheduler; the command receives them as `workers`."""
+
+    @click.option(
+        "--jobs", type=click.IntRange(min=1), metavar="N", help="Processes [default: every core]."
+    )
+    @click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask scheduler's workers.")
+    @functools.wraps(command)
+    def wrapped(*args: Any, jobs: int | None, scheduler: str | None, **kwargs: Any) -> Any:
+        from tracecap.parallel import Workers
+
+        return command(*args, workers=Workers(jobs, scheduler), **kwargs)
+
+    return wrapped
+
+
+def printable(text: str) -> str:
+    """Text from a file, less the control characters that could rewrite a terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", text)
+
+
+def report_error(message: str) -> None:
+    click.echo(f"error: {printable(message)}", err=True)
+
+
+def echo_json(document: object) -> None:
+    """Print one strict JSON document: NaN becomes null, and paths and times become strings."""
+    click.echo(json.dumps(_plain(document), indent=2, allow_nan=False))
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "model_dump"):
+        return _plain(value.model_dump(mode="json"))
+    if hasattr(value, "tolist"):
+        return _plain(value.tolist())
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if hasattr(value, "isoformat"):
+        return value.isoformat()
+    return str(value) if isinstance(value, Path) else value
+
+
+def echo_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print aligned columns. Cells are never wrapped or cut, so paths can be copied."""
+    lines = [list(header), *([printable(str(cell)) for cell in row] for row in rows)]
+    widths = [max(len(line[column]) for line in lines) for column in range(len(header))]
+    for number, line in enumerate(lines):
+        text = "  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True))
+        click.secho(text.rstrip(), bold=number == 0)

@@ -1,0 +1,123 @@
+"""TOML files that users write, and the rigs that ship with the package."""
+
+import codecs
+import difflib
+import tomllib
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ValidationError
+
+from tracecap.errors import InputError, unknown_name
+
+Schema = TypeVar("Schema", bound=BaseModel)
+
+MAX_TOML_BYTES = 16 << 20
+
+
+def text_encoding(head: bytes) -> str:
+    """The encoding of a text file, judged from its first bytes."""
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    if len(head) >= 4 and head[1] == head[3] == 0 and head[0] and head[2]:
+        return "utf-16-le"
+    if len(head) >= 4 and head[0] == head[2] == 0 and head[1] and head[3]:
+        return "utf-16-be"
+    try:
+        codecs.getincrementaldecoder("utf-8")().decode(head)
+    except UnicodeDecodeError:
+        return "cp1252"
+    return "utf-8-sig"
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    """Parse a TOML file, whatever encoding and line endings it was saved with."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_TOML_BYTES + 1)
+        if len(content) > MAX_TOML_BYTES:
+            raise InputError(f"{path}: is over {MAX_TOML_BYTES >> 20} MB; expected a TOML file")
+        text = content.decode(text_encoding(content))
+        return tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise InputError(f"{path}: is not valid TOML: {error}") from error
+
+
+def load_toml(path: Path, schema: type[Schema]) -> Schema:
+    """Read a TOML file into `schema`. Its keys may be in any letter case."""
+    return validate(_match_key_case(read_toml(path), _field_names(schema)), schema, str(path))
+
+
+def validate(data: object, schema: type[Schema], source: str) -> Schema:
+    """Check parsed data against `schema`, naming each bad key and the nearest good one."""
+    try:
+        return schema.model_validate(data)
+    except ValidationError as error:
+        raise InputError(f"{source}: {explain(error, schema)}") from error
+
+
+def explain(error: ValidationError, schema: type[BaseModel]) -> str:
+    """A validation failure in one line."""
+    problems = []
+    for problem in error.errors()[:5]:
+        where = ".".join(str(part) for part in problem["loc"])
+        if problem["type"] == "extra_forbidden":
+            key = str(problem["loc"][-1])
+            nearest = difflib.get_close_matches(key, _field_names(schema) - {key}, n=1)
+            hint = f" (did you mean {nearest[0]!r}?)" if nearest else ""
+            problems.append(f"unknown key {where!r}{hint}")
+        elif problem["type"] == "missing":
+            problems.append(f"missing key {where!r}")
+        else:
+            message = problem["msg"].removeprefix("Value error, ")
+            if not isinstance(problem["input"], dict):
+                message += f" (found {str(problem['input'])[:60]!r})"
+            problems.append(f"{where}: {message}" if where else message)
+    return "; ".join(problems)
+
+
+def _field_names(annotation: Any) -> set[str]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        fields = annotation.model_fields
+        names = {field.alias or name for name, field in fields.items()}
+        return names.union(*(_field_names(field.annotation) for field in fields.values()))
+    return set().union(*(_field_names(argument) for argument in get_args(annotation)))
+
+
+def _match_key_case(data: Any, names: set[str]) -> Any:
+    if isinstance(data, list):
+        return [_match_key_case(item, names) for item in data]
+    if not isinstance(data, dict):
+        return data
+    matched = {}
+    for key, value in data.items():
+        folded = key.lower()
+        known = folded in names and folded not in data and folded not in matched
+        matched[folded if known else key] = _match_key_case(value, names)
+    return matched
+
+
+def setups_folder() -> Path:
+    """The shipped rig files: inside the package in a wheel, beside it in a checkout."""
+    package = Path(__file__).parent
+    installed = package / "hardware_setups"
+    return installed if installed.is_dir() else package.parent / "hardware_setups"
+
+
+def find_toml(name_or_path: str | Path, folder: Path, kind: str) -> Path:
+    """The file that a user named by its path, or by its stem in a folder that we ship."""
+    path = Path(name_or_path)
+    if path.is_file():
+        return path
+    if path.suffix == ".toml" or len(path.parts) > 1:
+        raise InputError(f"{path}: no such {kind} file")
+    shipped = {file.stem: file for file in folder.glob("*.toml")}
+    if path.name.lower() not in shipped:
+        raise unknown_name(kind, path.name, shipped)
+    return shipped[path.name.lower()]
+
+
+def find_setup(name_or_path: str | Path) -> Path:
+    return find_toml(name_or_path, setups_folder(), "rig")

@@ -1,0 +1,1 @@
+"""The trace store, corpora, grouped splits and readers of foreign formats."""

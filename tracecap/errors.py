@@ -1,0 +1,54 @@
+"""Errors, warnings and exit codes."""
+
+import difflib
+import importlib.util
+import warnings
+from collections.abc import Iterable
+from enum import IntEnum
+
+
+class ExitCode(IntEnum):
+    OK = 0
+    BUG = 1
+    BAD_INPUT = 2
+    VIOLATION = 3
+    INCONCLUSIVE = 4
+    EVIDENCE_FAILED = 5
+
+
+class TracecapError(Exception):
+    """A failure that the user can act on. The command line prints it without a traceback."""
+
+    exit_code = ExitCode.BAD_INPUT
+
+
+class InputError(TracecapError, ValueError):
+    """Bad usage or bad input. Says what was found, what was expected and what to try."""
+
+
+class TracecapWarning(UserWarning):
+    """Something that may change how a result should be read."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, TracecapWarning, stacklevel=2)
+
+
+def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
+    """The error for a name that is not among `known`, suggesting the nearest."""
+    names = sorted(known)
+    nearest = difflib.get_close_matches(name, names, n=1, cutoff=0.5)
+    if nearest:
+        return InputError(f"unknown {kind} {name!r}; did you mean {nearest[0]!r}?")
+    listed = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
+    return InputError(f"unknown {kind} {name!r}; expected one of: {listed}")
+
+
+def require_extra(extra: str, *modules: str) -> None:
+    """Stop with the install command unless every one of `modules` can be imported."""
+    for module in modules:
+        if importlib.util.find_spec(module) is None:
+            raise TracecapError(
+                f"this needs {module}, which is not installed; "
+                f'in the tracecap checkout, run: pip install ".[{extra}]"'
+            )

@@ -1,0 +1,1 @@
+"""Speed targets and long studies. Run each as `python -m benchmarks.NAME`."""

@@ -1,0 +1,1 @@
+"""Checking what a GPU did against what its operator declared."""

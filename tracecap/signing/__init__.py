@@ -1,0 +1,1 @@
+"""Keys, signed chains of recordings, and evidence bundles."""

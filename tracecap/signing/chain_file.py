@@ -1,0 +1,117 @@
+"""The lines of a chain file, and the state that they add up to."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal
+
+from pydantic import AwareDatetime, Field, JsonValue, ValidationError
+
+from tracecap.signing.digests import EvidenceError, FileDigest, newer_format
+from tracecap.signing.keys import PrivateKey, PublicKey, is_signed, key_id, sign
+from tracecap.trace import Record
+
+FORMAT_VERSION = 1
+PAYLOAD_TYPE = "application/vnd.tracecap.chain-entry+json"
+
+# The signature covers the entry's very bytes, so no canonical form of JSON is needed.
+_LINE = re.compile(rb'\{"entry":(\{.*\}),"signature":"([0-9a-f]{128})"\}\n')
+
+Kind = Literal["open", "recording", "prune", "note", "close"]
+
+
+class Entry(Record):
+    """One link. `names` are the files pruned, or for `open`, those found there unsigned."""
+
+    format_version: int
+    previous: str | None
+    time: AwareDatetime
+    kind: Kind
+    file: FileDigest | None = None
+    names: tuple[str, ...] = ()
+    event: str = ""
+    details: dict[str, JsonValue] = Field(default_factory=dict)
+
+
+def encode(entry: Entry, key: PrivateKey) -> bytes:
+    body = entry.model_dump_json(exclude_defaults=True).encode()
+    signature = sign(key, PAYLOAD_TYPE, body).hex().encode()
+    return b'{"entry":%b,"signature":"%b"}\n' % (body, signature)
+
+
+class ChainState:
+    """What a chain says so far. It holds only the recordings that are kept, so it stays small."""
+
+    def __init__(self) -> None:
+        self.head: str | None = None
+        self.size_bytes = 0
+        self.closed = True
+        self.kept: dict[str, FileDigest] = {}
+        self.unsigned: set[str] = set()
+        self.just_pruned: list[FileDigest] = []
+
+    def apply(self, entry: Entry, line: bytes) -> None:
+        self.head = hashlib.sha256(line).hexdigest()
+        self.size_bytes += len(line)
+        self.closed = entry.kind == "close"
+        self.just_pruned = []
+        if entry.file:
+            self.kept[entry.file.name] = entry.file
+            self.unsigned.discard(entry.file.name)
+        elif entry.kind == "open":
+            self.unsigned.update(entry.names)
+        elif entry.kind == "prune":
+            self.just_pruned = [self.kept.pop(name) for name in entry.names if name in self.kept]
+
+    def read(self, path: Path, key: PublicKey) -> Iterator[Entry]:
+        """Apply and yield each entry. None can be trusted until the iterator is exhausted.
+
+        Each entry holds the digest of the line before it, so the last signature covers them all.
+        The first is checked too, to tell another key from a changed line. A last line with no end
+        is what a crash leaves, and is passed over.
+        """
+        last = None
+        with path.open("rb") as file:
+            for number, line in enumerate(file, 1):
+                if not line.endswith(b"\n"):
+                    break
+                last = _LINE.fullmatch(line)
+                if last is None:
+                    raise _changed(path, number)
+                if number == 1 and not _is_signed(last, key):
+                    raise EvidenceError(
+                        f"{path}: was not signed by key {key_id(key)[:16]}, or has been changed"
+                    )
+                entry = _parse(last, key, path, number)
+                if entry.previous != self.head:
+                    raise EvidenceError(
+                        f"{path}: line {number} does not follow from the one before it; "
+                        "an entry was changed, dropped or moved"
+                    )
+                self.apply(entry, line)
+                yield entry
+        if last and not _is_signed(last, key):
+            raise EvidenceError(f"{path}: its last entry has changed since it was signed")
+
+
+def _parse(line: re.Match[bytes], key: PublicKey, path: Path, number: int) -> Entry:
+    try:
+        entry = Entry.model_validate_json(line[1])
+    except ValidationError:
+        entry = None
+    if entry and entry.format_version == FORMAT_VERSION:
+        return entry
+    version = json.loads(line[1]).get("format_version") if _is_signed(line, key) else None
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise newer_format(path, "chain", version, FORMAT_VERSION)
+    raise _changed(path, number)
+
+
+def _is_signed(line: re.Match[bytes], key: PublicKey) -> bool:
+    return is_signed(key, bytes.fromhex(line[2].decode()), PAYLOAD_TYPE, line[1])
+
+
+def _changed(path: Path, number: int) -> EvidenceError:
+    return EvidenceError(f"{path}: line {number} has changed since it was signed")

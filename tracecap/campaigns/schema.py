@@ -1,0 +1,114 @@
+"""The campaign file, and the captures that it asks for. docs/twin.md lists the keys."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field, field_validator
+
+from tracecap.config import find_toml, load_toml
+from tracecap.errors import InputError
+from tracecap.trace import Record
+from tracecap.workloads import Workload, select
+
+FORMAT_VERSION = 1
+
+Setting = int | float | str
+Captures = Annotated[int, Field(ge=1, le=100_000)]
+Seconds = Annotated[float, Field(gt=0)]
+
+
+@dataclass(frozen=True)
+class PlannedCapture:
+    """Capture number `index` of a workload."""
+
+    workload: Workload
+    index: int
+    duration_s: float
+
+    @property
+    def name(self) -> str:
+        """Unique within a campaign, and safe as a file's stem."""
+        return f"{self.workload.slug}_{self.index:03d}"
+
+
+class Group(Record):
+    """Each workload with each combination of the options given as lists."""
+
+    workloads: list[str] = Field(min_length=1)
+    options: dict[str, Setting | Annotated[list[Setting], Field(min_length=1)]] = {}
+    captures: Captures | None = None
+    duration_s: Seconds | None = None
+
+    @field_validator("workloads", mode="before")
+    @classmethod
+    def _one_or_many(cls, value: object) -> object:
+        return [value] if isinstance(value, str) else value
+
+    def expand(self) -> list[Workload]:
+        choices = [each if isinstance(each, list) else [each] for each in self.options.values()]
+        variants = (
+            workload.changed(**dict(zip(self.options, values, strict=True)))
+            for workload in select(self.workloads)
+            for values in itertools.product(*choices)
+        )
+        return list(dict.fromkeys(variants))
+
+
+class Campaign(Record):
+    format_version: int = FORMAT_VERSION
+    description: str = ""
+    duration_s: Seconds = 5.0
+    captures: Captures = 1
+    too_large: Literal["refuse", "skip"] = "refuse"
+    groups: list[Group] = Field(alias="group", min_length=1)
+
+    @field_validator("format_version")
+    @classmethod
+    def _not_newer(cls, version: int) -> int:
+        if version > FORMAT_VERSION:
+            raise ValueError(
+                f"is newer than this release reads ({FORMAT_VERSION}); upgrade tracecap"
+            )
+        return version
+
+    def plan(
+        self, duration_s: float | None = None, captures: int | None = None
+    ) -> list[PlannedCapture]:
+        """Every capture, in the file's order. The arguments override the file's values."""
+        taken: Counter[Workload] = Counter()
+        planned = []
+        for group in self.groups:
+            seconds = duration_s or group.duration_s or self.duration_s
+            count = captures or group.captures or self.captures
+            for workload in group.expand():
+                indices = range(taken[workload], taken[workload] + count)
+                planned += [PlannedCapture(workload, index, seconds) for index in indices]
+                taken[workload] += count
+        return planned
+
+
+def plan_captures(
+    workloads: Iterable[Workload], captures: int = 1, duration_s: float = 5.0
+) -> list[PlannedCapture]:
+    """The same number and length of captures for each workload."""
+    return [
+        PlannedCapture(workload, index, duration_s)
+        for workload in dict.fromkeys(workloads)
+        for index in range(captures)
+    ]
+
+
+def load_campaign(name_or_path: str | Path) -> Campaign:
+    """A shipped campaign by name, or a user's file. Every workload in it is checked."""
+    path = find_toml(name_or_path, Path(__file__).parent, "campaign")
+    campaign = load_toml(path, Campaign)
+    for number, group in enumerate(campaign.groups, 1):
+        try:
+            group.expand()
+        except InputError as error:
+            raise InputError(f"{path}: group {number}: {error}") from error
+    return campaign

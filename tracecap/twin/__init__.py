@@ -1,0 +1,18 @@
+"""A physical twin of the bench: kernels -> board power -> supply -> sensor."""
+
+from tracecap.twin.bench import Bench, Stretch, simulate_trace, throughput
+from tracecap.twin.plays import Load
+from tracecap.twin.rig import TwinRig, is_twin_rig, load_rig
+from tracecap.twin.stream import Stream
+
+__all__ = [
+    "Bench",
+    "Load",
+    "Stream",
+    "Stretch",
+    "TwinRig",
+    "is_twin_rig",
+    "load_rig",
+    "simulate_trace",
+    "throughput",
+]

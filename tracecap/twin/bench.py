@@ -1,0 +1,189 @@
+"""A simulated bench: workloads in turn on one GPU, seen through any of its sensors."""
+
+import hashlib
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tracecap.errors import InputError
+from tracecap.trace import Trace, TraceMeta
+from tracecap.twin.board import Board, Chunk, Job
+from tracecap.twin.plays import Load, Source, plays
+from tracecap.twin.rig import Nvml, TwinRig
+from tracecap.twin.sensors import analog_reading, nvml_reading, supply_as_built, true_power
+from tracecap.twin.stream import MarkLog, Stream
+from tracecap.workloads import Workload, parse_workload
+from tracecap.workloads.profiler import ProfiledTimeline
+
+# Raise this with any change that alters the samples for a seed: it is part of file names.
+PHYSICS_VERSION = 1
+EPOCH = datetime(2026, 1, 1, tzinfo=UTC)
+DEVICE = "twin-gpu-0"
+# A stretch joins its workload at a random moment in this span, which is longer than most steps.
+JOINED_AFTER_S = (1.0, 5.0)
+THROUGHPUT_S = 20.0
+
+_BOARD, _SCHEDULES, _SUPPLY, _SENSOR = range(4)
+
+
+class Stretch(NamedTuple):
+    """A workload that is already in its steady state, for some seconds."""
+
+    workload: Source | str
+    seconds: float = math.inf
+
+
+@dataclass(frozen=True)
+class Bench:
+    """The stretches run in turn, and the last runs on for ever.
+
+    Every stream of a bench shows the same board power on the same clock. Stretches given as a
+    generator may be endless, but serve only one stream.
+    """
+
+    rig: TwinRig
+    stretches: Iterable[Stretch]
+    seed: int = 0
+    device: str | None = None
+    start: datetime | None = None
+
+    def trace(
+        self,
+        duration_s: float | None = None,
+        rate_hz: float | None = None,
+        sensor: str | None = None,
+    ) -> Trace:
+        """The first `duration_s`, by default all of the stretches, in memory."""
+        if duration_s is None:
+            duration_s = sum(stretch.seconds for stretch in self._listed()) or math.inf
+        return self.stream(rate_hz, sensor).trace(duration_s)
+
+    def stream(self, rate_hz: float | None = None, sensor: str | None = None) -> Stream:
+        sensor, rate_hz = self.rig.choose(sensor, rate_hz)
+        instrument = self.rig.sensors[sensor]
+        log = MarkLog()
+        chunks = log.watch(self._chunks())
+        rng = self._rng(_SENSOR, list(self.rig.sensors).index(sensor))
+        settings: dict[str, Any] = {"sensor": sensor}
+        if isinstance(instrument, Nvml):
+            reading = nvml_reading(chunks, self.rig, instrument, rate_hz, rng)
+            kind = {"sensor": "telemetry", "coupling": "dc"}
+            settings["update_period_s"] = instrument.update_ms / 1000
+            settings["window_s"] = instrument.window_ms / 1000
+        else:
+            supply = supply_as_built(self.rig, self._rng(_SUPPLY))
+            reading = analog_reading(chunks, self.rig, supply, instrument, rate_hz, rng)
+            kind = {"sensor": "external", "coupling": "ac" if instrument.highpass_hz else "dc"}
+            settings["full_scale"] = instrument.full_scale
+        meta = self._meta(rate_hz, settings).updated(
+            name="current" if reading.unit == "A" else "power",
+            unit=reading.unit,
+            scale=reading.scale,
+            offset=reading.offset,
+            **kind,
+        )
+        return Stream(reading, meta, rate_hz, log)
+
+    def power(self, rate_hz: float) -> Stream:
+        """True board power in watts, after the supply and before any sensor."""
+        log = MarkLog()
+        supply = supply_as_built(self.rig, self._rng(_SUPPLY))
+        reading = true_power(log.watch(self._chunks()), supply, rate_hz, self._rng(_SENSOR))
+        return Stream(
+            reading, self._meta(rate_hz, {}).updated(unit="W", coupling="dc"), rate_hz, log
+        )
+
+    def _rng(self, *purpose: int) -> np.random.Generator:
+        return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=purpose))
+
+    def _listed(self) -> Sequence[Stretch]:
+        return self.stretches if isinstance(self.stretches, Sequence) else ()
+
+    def _chunks(self) -> Iterator[Chunk]:
+        return Board(self.rig, self._rng(_BOARD)).chunks(self._jobs())
+
+    def _jobs(self) -> Iterator[Job]:
+        rng = self._rng(_SCHEDULES)
+        source = None
+        for workload, seconds in self.stretches:
+            if not seconds >= 0:
+                raise InputError(f"a stretch lasts {seconds} s; expected zero or more")
+            source = _resolve(workload)
+            seed, skip_s = int(rng.integers(1 << 31)), rng.uniform(*JOINED_AFTER_S)
+            skip_s = 0.0 if isinstance(source, Load) else skip_s
+            yield Job(partial(plays, source, self.rig, seed), skip_s, seconds)
+        if source is None:
+            raise InputError("a bench has nothing to run; give it at least one stretch")
+
+    def _meta(self, rate_hz: float, settings: dict[str, Any]) -> TraceMeta:
+        """What was run is copied into the metadata here. The physics never reads it."""
+        described = [_describe(_resolve(stretch.workload)) for stretch in self._listed()]
+        agreed = {
+            key: value
+            for key, value in (described[0] if described else {}).items()
+            if all(each.get(key) == value for each in described)
+        }
+        twin = {"gpu": self.rig.gpu.name, "seed": str(self.seed), "physics": PHYSICS_VERSION}
+        return TraceMeta(
+            origin="simulated",
+            rate_hz=rate_hz,
+            start=self.start or EPOCH,
+            rig=self.rig.name,
+            device=self.device or DEVICE,
+            run=f"twin-{self.seed:x}",
+            settings={**twin, **settings},
+            **agreed,
+        )
+
+
+def _resolve(workload: Source | str) -> Source:
+    if isinstance(workload, str):
+        return parse_workload("other_idle" if workload == "idle" else workload)
+    return workload
+
+
+def _describe(source: Source) -> dict[str, Any]:
+    if isinstance(source, Load):
+        return {}
+    if isinstance(source, ProfiledTimeline):
+        return {"label": source.label, "family": source.name, "workload": source.name}
+    return {
+        "label": source.label,
+        "family": source.family,
+        "workload": source.name,
+        "strategy": source.strategy,
+        "groups": {"mode": source.mode},
+    }
+
+
+def derived_seed(*parts: object) -> int:
+    """A seed of its own for each combination, so that no two captures share their noise."""
+    return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:8]) >> 1
+
+
+def simulate_trace(
+    workload: Source | str,
+    rig: TwinRig,
+    seed: int = 0,
+    duration_s: float = 5.0,
+    rate_hz: float | None = None,
+    sensor: str | None = None,
+) -> Trace:
+    """One capture of one workload, in memory."""
+    source = _resolve(workload)
+    name = repr(source) if isinstance(source, Load) else source.name
+    bench = Bench(rig, [Stretch(source)], derived_seed(int(seed), rig.gpu.name, name))
+    return bench.trace(duration_s, rate_hz, sensor)
+
+
+def throughput(workload: Workload | str, rig: TwinRig) -> float:
+    """Work per second under the power limit. For training and evasion, that is tokens trained."""
+    steady = dict.fromkeys(type(rig.variation).model_fields, 0.0)
+    rig = rig.model_copy(update={"variation": rig.variation.model_copy(update=steady)})
+    job = Job(partial(plays, _resolve(workload), rig, 0), JOINED_AFTER_S[0], THROUGHPUT_S)
+    return Board(rig, np.random.default_rng(0)).rate_of_work(job)

@@ -1,0 +1,139 @@
+"""What the twin can run, as an endless row of waveforms. Labels stop here."""
+
+import itertools
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import numpy as np
+
+from tracecap.errors import InputError
+from tracecap.twin.board import Play
+from tracecap.twin.rig import Gpu, Host, TwinRig
+from tracecap.twin.roofline import Array, KernelCosts, kernel_costs
+from tracecap.twin.waveform import Waveform, launched_waveform, timed_waveform
+from tracecap.workloads import Workload, blocks
+from tracecap.workloads.kernels import SYNC, Block, Kernels, Kind, Precision
+from tracecap.workloads.profiler import ProfiledTimeline
+
+# The host's lead is rounded down to one of these, so that a block has few waveforms.
+LEADS_S = (0.064, 0.008, 0.001, 0.0)
+CACHED_WORKLOADS = 8
+CACHED_POINTS = 2_000_000
+LOAD_SIDE = 4096
+LOAD_PRODUCTS = 16
+LOAD_BURST_S = 0.004
+# Longer gaps in a profiler trace are marked as idle.
+RECORDED_PAUSE_S = 0.02
+
+
+@dataclass(frozen=True)
+class Load:
+    """Matrix products for about the share `level` of the time, in bursts of a few milliseconds."""
+
+    level: float = 1.0
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.level <= 1:
+            raise InputError(f"a load's level is {self.level}; expected 0 (idle) to 1 (full)")
+
+
+Source = Workload | ProfiledTimeline | Load
+
+
+def plays(source: Source, rig: TwinRig, seed: int, clock: Callable[[], float]) -> Iterator[Play]:
+    if isinstance(source, ProfiledTimeline):
+        return itertools.cycle(_recorded_plays(source, rig.gpu))
+    schedule = _load_blocks(source) if isinstance(source, Load) else blocks(source, seed, clock)
+    return _launched_plays(schedule, _waveforms(source, rig.gpu, rig.host))
+
+
+class _Waveforms:
+    """One workload's waveforms, in bounded memory."""
+
+    def __init__(self, gpu: Gpu, host: Host) -> None:
+        self._gpu, self._host = gpu, host
+        self._known: dict[Hashable, Waveform] = {}
+        self._points = 0
+
+    def get(self, key: Hashable, kernels: Kernels, lead_s: float) -> Waveform:
+        lead_s = next(step_s for step_s in LEADS_S if step_s <= max(lead_s, 0))
+        waveform = self._known.get((key, lead_s))
+        if waveform is None:
+            while self._points > CACHED_POINTS:
+                self._points -= len(self._known.pop(next(iter(self._known))).times_s)
+            waveform = launched_waveform(kernels, self._gpu, self._host, lead_s)
+            self._known[key, lead_s] = waveform
+            self._points += len(waveform.times_s)
+        return waveform
+
+
+@lru_cache(CACHED_WORKLOADS)
+def _waveforms(source: Workload | Load, gpu: Gpu, host: Host) -> _Waveforms:
+    return _Waveforms(gpu, host)
+
+
+def _launched_plays(schedule: Iterator[Block], waveforms: _Waveforms) -> Iterator[Play]:
+    lead_s = 0.0
+    for block in schedule:
+        if block.kernels is None:
+            lead_s = 0.0
+            yield Play(block.phase, None, block.pause_s, block.work)
+        elif len(block.kernels):
+            waveform = waveforms.get(block.key, block.kernels, lead_s)
+            lead_s = waveform.lead_s
+            yield Play(block.phase, waveform, 0.0, block.work)
+
+
+def _load_blocks(load: Load) -> Iterator[Block]:
+    if load.level == 0:
+        return itertools.repeat(Block("idle", None, None, 1.0))
+    product = (2 * LOAD_SIDE**3, 6 * LOAD_SIDE**2, Kind.MATMUL, Precision.HALF, 1)
+    burst = Kernels.join([Kernels.from_rows([product] * LOAD_PRODUCTS), SYNC])
+    rest = Block("compute", None, None, LOAD_BURST_S * (1 / load.level - 1))
+    return itertools.cycle([Block("compute", "burst", burst, work=LOAD_PRODUCTS), rest])
+
+
+def _recorded_plays(timeline: ProfiledTimeline, gpu: Gpu) -> list[Play]:
+    """The recorded timings as they are. Where streams overlap, the earlier kernel has the GPU."""
+    ends_s = np.maximum.accumulate(timeline.start_s + timeline.duration_s)
+    free_s = np.concatenate([[0.0], ends_s[:-1]])
+    wait_s = np.maximum(timeline.start_s - free_s, 0)
+    duration_s = ends_s - free_s - wait_s
+    phases = np.array(timeline.phases)
+    pauses = wait_s > RECORDED_PAUSE_S
+    begins = np.flatnonzero(pauses | np.concatenate([[True], phases[1:] != phases[:-1]]))
+    recorded = []
+    for first, stop in itertools.pairwise([*begins.tolist(), len(phases)]):
+        if pauses[first]:
+            recorded.append(Play("idle", None, float(wait_s[first])))
+            wait_s[first] = 0
+        run = slice(first, stop)
+        costs = _recorded_costs(timeline.kernels[run], duration_s[run], gpu)
+        waveform = timed_waveform(costs, np.zeros(stop - first), wait_s[run], gpu)
+        recorded.append(Play(timeline.phases[first], waveform))
+    return recorded
+
+
+def _recorded_costs(kernels: Kernels, duration_s: Array, gpu: Gpu) -> KernelCosts:
+    """A kernel of unknown size is taken to work at the usual rate of its kind."""
+    unknown = kernels.bytes == 0
+    is_math = np.isin(kernels.kind, [Kind.MATMUL, Kind.ATTENTION, Kind.CONVOLUTION])
+    filled = replace(
+        kernels,
+        flops=np.where(unknown & is_math, 1e12, kernels.flops),
+        bytes=np.where(unknown, 1e9, kernels.bytes),
+    )
+    costs = kernel_costs(filled, gpu)
+    latency_s = np.minimum(costs.latency_s, duration_s / 2)
+    work_s = duration_s - latency_s
+    # A kernel that ran slower than the roofline spreads the same energy over more time.
+    share = np.minimum(work_s / costs.work_s, 1)
+    return KernelCosts(
+        latency_s=latency_s,
+        work_s=work_s,
+        tail_s=np.minimum(costs.tail_s, work_s / 3),
+        core_share=np.zeros_like(work_s),  # the recorded clock is already in the timings
+        core_j=costs.core_j * share + gpu.busy_w * np.maximum(work_s - costs.work_s, 0),
+        memory_j=costs.memory_j * share,
+    )

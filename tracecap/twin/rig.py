@@ -1,0 +1,185 @@
+"""What a twin rig file describes: a GPU, its host, its supply and its sensors."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from tracecap.config import find_setup, read_toml, setups_folder, validate
+from tracecap.errors import InputError, unknown_name
+from tracecap.trace import Record
+
+MAX_RATE_HZ = 10e6
+MIN_RATE_HZ = 0.1
+MAX_BASES = 8
+
+Positive = Annotated[float, Field(gt=0)]
+NotNegative = Annotated[float, Field(ge=0)]
+Share = Annotated[float, Field(gt=0, le=1)]
+Spread = Annotated[float, Field(ge=0, le=0.3)]
+Rate = Annotated[float, Field(ge=MIN_RATE_HZ, le=MAX_RATE_HZ)]
+
+
+class Gpu(Record):
+    """Peak rates are dense, at the boost clock. hardware_setups/twin-h200.toml explains each key."""
+
+    name: str
+    memory_gb: Positive
+    half_tflops: Positive
+    single_tflops: Positive
+    double_tflops: Positive
+    memory_tb_per_s: Positive
+    strided_tb_per_s: Positive
+    host_link_gb_per_s: Positive
+    peer_link_gb_per_s: Positive
+    matmul_efficiency: Share
+    memory_efficiency: Share
+    gap_us: Positive
+    latency_us: Positive
+    drain_us: NotNegative
+    tail_fill: Share
+    idle_w: Positive
+    busy_w: NotNegative
+    tensor_w: NotNegative
+    vector_w: NotNegative
+    memory_w: NotNegative
+    leakage_w: NotNegative
+    power_limit_w: Positive
+    governor_ms: float = Field(ge=20)
+
+    @model_validator(mode="after")
+    def _can_work_under_its_limit(self) -> Self:
+        if self.power_limit_w <= self.idle_w:
+            raise ValueError(f"power_limit_w must be above idle_w ({self.idle_w:g})")
+        return self
+
+
+class Host(Record):
+    dispatch_us: Positive
+    sync_us: NotNegative
+    stalls_per_s: NotNegative
+    stall_ms: NotNegative
+
+
+class Supply(Record):
+    volts: Positive
+    resonance_hz: float = Field(ge=10)
+    quality: float = Field(ge=0.2, le=20)
+    ripple_hz: Positive
+    ripple_w: NotNegative
+
+
+class Analog(Record):
+    """A probe or meter and its digitiser. `noise_rms` and `bits` hold at `rate_hz`."""
+
+    rate_hz: Rate
+    unit: Literal["A", "W"]
+    highpass_hz: float = Field(default=0, ge=0, le=500)
+    bandwidth_hz: float = Field(ge=1)
+    full_scale: Positive
+    bits: int = Field(ge=4, le=16)
+    noise_rms: NotNegative
+    hum_rms: NotNegative = 0
+    mains_hz: Positive = 50
+
+
+class Nvml(Record):
+    """The board's own sensor: a mean over `window_ms`, refreshed every `update_ms`."""
+
+    update_ms: int = Field(ge=1, le=10_000)
+    window_ms: int = Field(ge=1, le=10_000)
+    noise_rms: NotNegative
+
+    @property
+    def rate_hz(self) -> float:
+        return 1000 / self.update_ms
+
+
+class Variation(Record):
+    """Relative standard deviations: between captures, and (the jitters) within one."""
+
+    clock: Spread
+    memory: Spread
+    power: Spread
+    host: Spread
+    supply: Spread
+    gain: Spread
+    noise: Spread
+    kernel_jitter: Spread
+    host_jitter: Spread
+    power_jitter: Spread
+
+
+class TwinRig(Record):
+    driver: Literal["twin"]
+    name: str
+    description: str = ""
+    sensor: Literal["probe", "meter", "nvml"]
+    gpu: Gpu
+    host: Host
+    supply: Supply
+    probe: Analog
+    meter: Analog
+    nvml: Nvml
+    variation: Variation
+
+    @property
+    def sensors(self) -> dict[str, Analog | Nvml]:
+        return {"probe": self.probe, "meter": self.meter, "nvml": self.nvml}
+
+    def choose(self, sensor: str | None, rate_hz: float | None) -> tuple[str, float]:
+        """A sensor's name and a sample rate, checked, with the rig's own in place of None."""
+        sensor = sensor or self.sensor
+        if sensor not in self.sensors:
+            raise unknown_name("sensor", sensor, self.sensors)
+        if rate_hz is None:
+            return sensor, self.sensors[sensor].rate_hz
+        highest_hz = 1000 if sensor == "nvml" else MAX_RATE_HZ
+        if not MIN_RATE_HZ <= rate_hz <= highest_hz:
+            raise InputError(
+                f"a rate of {rate_hz:g} S/s is out of range; "
+                f"the twin's {sensor} runs at {MIN_RATE_HZ:g} to {highest_hz:,.0f} S/s"
+            )
+        return sensor, float(rate_hz)
+
+
+def is_twin_rig(path: Path) -> bool:
+    return _says_twin(_lower_keys(read_toml(path)))
+
+
+def load_rig(name_or_path: str | Path = "twin-h200") -> TwinRig:
+    """Read a twin rig. A file that names a `base` rig holds only the keys that differ from it."""
+    path = find_setup(name_or_path)
+    if not is_twin_rig(path):
+        twins = ", ".join(sorted(file.stem for file in setups_folder().glob("twin-*.toml")))
+        raise InputError(
+            f'{path}: does not say driver = "twin", so it can\'t be simulated; try one of: {twins}'
+        )
+    return validate({"name": path.stem, **_with_bases(path, MAX_BASES)}, TwinRig, str(path))
+
+
+def _says_twin(table: dict[str, Any]) -> bool:
+    return table.get("driver") == "twin"
+
+
+def _with_bases(path: Path, bases_left: int) -> dict[str, Any]:
+    table = _lower_keys(read_toml(path))
+    if "base" not in table:
+        return table
+    if bases_left == 0:
+        raise InputError(f"{path}: its base rigs name each other in a circle")
+    base = str(table.pop("base"))
+    beside = path.parent / base
+    merged = _with_bases(beside if beside.is_file() else find_setup(base), bases_left - 1)
+    merged.pop("name", None)
+    for key, value in table.items():
+        both_tables = isinstance(value, dict) and isinstance(merged.get(key), dict)
+        merged[key] = {**merged[key], **value} if both_tables else value
+    return merged
+
+
+def _lower_keys(table: dict[str, Any]) -> dict[str, Any]:
+    return {
+        key.lower(): _lower_keys(value) if isinstance(value, dict) else value
+        for key, value in table.items()
+    }

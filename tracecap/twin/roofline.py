@@ -1,0 +1,113 @@
+"""How long each kernel runs at the boost clock, and the energy it takes above idle."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tracecap.twin.rig import Gpu
+from tracecap.workloads.kernels import Kernels, Kind, Precision
+
+Array = NDArray[np.float64]
+
+
+class _Traits(NamedTuple):
+    """A kind of kernel, relative to a large matrix product and a contiguous copy."""
+
+    math: float = 0.5  # share of the attainable FLOP rate
+    memory: float = 1.0  # share of the attainable bandwidth
+    traffic: float = 1.0  # bytes that the memory really moves, per useful byte
+    latency: float = 1.0  # multiple of the shortest kernel's duration
+    occupancy: float = 1.0  # share of the multiprocessors that are kept busy
+
+
+_TRAITS = {
+    Kind.MATMUL: _Traits(math=1.0, memory=0.85, latency=2.0),
+    Kind.ATTENTION: _Traits(math=0.3, memory=0.6, latency=3.0),
+    Kind.CONVOLUTION: _Traits(math=0.55, memory=0.7, latency=3.0),
+    Kind.ELEMENTWISE: _Traits(),
+    Kind.REDUCTION: _Traits(memory=0.8, latency=1.5),
+    Kind.COPY: _Traits(),
+    Kind.STRIDED_COPY: _Traits(),
+    Kind.RANDOM_ACCESS: _Traits(memory=0.2, traffic=4.0),
+    Kind.ATOMIC: _Traits(memory=0.02, occupancy=0.4),
+    Kind.SORT: _Traits(memory=0.55, latency=2.0),
+    Kind.FFT: _Traits(memory=0.9),
+    Kind.RANDOM: _Traits(memory=0.5),
+    Kind.MULTI_TENSOR: _Traits(memory=0.85, latency=2.0),
+    Kind.HOST_TRANSFER: _Traits(latency=3.0, occupancy=0.0),
+    Kind.COLLECTIVE: _Traits(traffic=2.0, latency=6.0, occupancy=0.2),
+    Kind.SYNC: _Traits(latency=0.0),
+}
+_TRAIT_TABLE = np.array([_TRAITS.get(kind, _Traits()) for kind in Kind]).T
+
+# A matrix product runs in waves of one 128 x 256 tile per multiprocessor, about 130 at a time.
+_WAVE_FLOPS_PER_DEPTH = 2 * 128 * 256 * 130
+# Index arithmetic keeps a strided kernel's cores about this busy.
+_STRIDED_VECTOR_SHARE = 0.5
+# Sharpness of the roofline's corner. Math and memory traffic never overlap perfectly.
+_CORNER = 4
+
+
+@dataclass(frozen=True)
+class KernelCosts:
+    """Per kernel: `latency_s` of starting up at idle power, then `work_s` of work.
+
+    The last `tail_s` of the work leaves part of the GPU empty. `core_share` is how much of
+    `work_s` follows the core clock; the rest follows the memory's.
+    """
+
+    latency_s: Array
+    work_s: Array
+    tail_s: Array
+    core_share: Array
+    core_j: Array
+    memory_j: Array
+
+    @property
+    def duration_s(self) -> Array:
+        return self.latency_s + self.work_s
+
+
+def kernel_costs(kernels: Kernels, gpu: Gpu) -> KernelCosts:
+    math, memory, traffic, latency, occupancy = _TRAIT_TABLE[:, kernels.kind]
+    peak_flops, peak_w = _precision_table(gpu)[:, kernels.precision]
+    bandwidth = gpu.memory_tb_per_s * 1e12
+
+    at_peak_s = kernels.flops / peak_flops
+    math_s = at_peak_s / (math * gpu.matmul_efficiency)
+    strided_s = (kernels.kind == Kind.STRIDED_COPY) * kernels.bytes / (gpu.strided_tb_per_s * 1e12)
+    bytes_per_s = bandwidth * gpu.memory_efficiency * memory
+    bytes_per_s[kernels.kind == Kind.HOST_TRANSFER] = gpu.host_link_gb_per_s * 1e9
+    bytes_per_s[kernels.kind == Kind.COLLECTIVE] = gpu.peer_link_gb_per_s * 1e9
+    core = np.maximum(math_s, strided_s) ** _CORNER
+    both = core + (kernels.bytes / bytes_per_s) ** _CORNER
+    work_s = both ** (1 / _CORNER)
+
+    # A square product of 16-bit numbers is three times as deep as it has FLOPs per byte.
+    depth = 3 * kernels.flops / np.maximum(kernels.bytes, 1)
+    wave_s = _WAVE_FLOPS_PER_DEPTH * depth / (peak_flops * gpu.matmul_efficiency)
+    tail_s = gpu.drain_us * 1e-6 + np.where(kernels.kind == Kind.MATMUL, wave_s, 0)
+    return KernelCosts(
+        latency_s=latency * gpu.latency_us * 1e-6,
+        work_s=work_s,
+        tail_s=np.minimum(tail_s, work_s / 3),
+        core_share=core / np.maximum(both, np.finfo(float).tiny),
+        core_j=gpu.busy_w * occupancy * work_s
+        + peak_w * at_peak_s
+        + gpu.vector_w * _STRIDED_VECTOR_SHARE * strided_s,
+        memory_j=gpu.memory_w * traffic * kernels.bytes / bandwidth,
+    )
+
+
+def _precision_table(gpu: Gpu) -> Array:
+    """Peak FLOP/s, and the watts drawn at that peak, for each precision."""
+    peaks = {
+        Precision.HALF: (gpu.half_tflops, gpu.tensor_w),
+        Precision.SINGLE: (gpu.single_tflops, gpu.vector_w),
+        Precision.DOUBLE: (gpu.double_tflops, gpu.vector_w),
+        Precision.INT8: (gpu.half_tflops * 2, gpu.tensor_w),
+        Precision.TF32: (gpu.half_tflops / 2, gpu.tensor_w),
+    }
+    return np.array([(peaks[each][0] * 1e12, peaks[each][1]) for each in Precision]).T

@@ -1,0 +1,125 @@
+"""The power that one block of kernels draws at the boost clock.
+
+It is worked out once per block. Each time the block runs, the board stretches and scales its
+*cells* (a long kernel, or half a millisecond of short ones), so a run costs little per kernel.
+"""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tracecap.twin.rig import Gpu, Host
+from tracecap.twin.roofline import Array, KernelCosts, kernel_costs
+from tracecap.workloads.kernels import Kernels, Kind
+
+CELL_S = 0.5e-3
+OWN_CELL_S = 60e-6
+PIECE_S = 0.02
+LAUNCH_QUEUE = 1024
+# A further launch within one operator call skips Python and the dispatcher.
+BARE_LAUNCH_DISPATCHES = 0.5
+
+
+class Piece(NamedTuple):
+    """The cells that run between two decisions of the power governor, and their sums.
+
+    `cells` has one row for each later field, then rows of start times, start energies and energies.
+    """
+
+    cells: Array
+    core_s: float
+    memory_s: float
+    host_s: float
+    core_j: float
+    memory_j: float
+
+
+@dataclass(frozen=True, eq=False)
+class Waveform:
+    """Energy drawn against time, which is linear between the points given.
+
+    `lead_s` is how far the host is ahead of the GPU at the end.
+    """
+
+    times_s: Array
+    energy_j: Array
+    pieces: tuple[Piece, ...]
+    lead_s: float
+
+
+def idle_waveform(gpu: Gpu) -> Waveform:
+    """One second of nothing, to be stretched to any length."""
+    cells = np.array([[0, 0, 1, 0, 0, 0, 0, gpu.idle_w]], dtype=np.float64).T
+    piece = Piece(cells, 0, 0, 1, 0, 0)
+    return Waveform(np.array([0.0, 1.0]), np.array([0.0, gpu.idle_w]), (piece,), 0.0)
+
+
+def launched_waveform(kernels: Kernels, gpu: Gpu, host: Host, lead_s: float) -> Waveform:
+    """Kernels launched by a host that starts `lead_s` ahead. None starts before its launch."""
+    costs = kernel_costs(kernels, gpu)
+    is_sync = kernels.kind == Kind.SYNC
+    gap_s = np.where(is_sync, 0, gpu.gap_us * 1e-6)
+    busy_s = gap_s + costs.duration_s
+    launch_s = np.maximum(kernels.dispatches, BARE_LAUNCH_DISPATCHES) * host.dispatch_us * 1e-6
+    wait_s = np.zeros(len(kernels))
+    bounds = sorted({0, *(np.flatnonzero(is_sync) + 1).tolist(), len(kernels)})
+    for first, stop in pairwise(bounds):
+        run = slice(first, stop)
+        late_s = np.cumsum(launch_s[run] - busy_s[run]) + busy_s[run] - lead_s
+        waited_s = np.maximum.accumulate(np.maximum(late_s, 0))
+        wait_s[run] = np.diff(waited_s, prepend=0)
+        lead_s = 0.0 if is_sync[stop - 1] else waited_s[-1] - late_s[-1] + busy_s[stop - 1]
+    wait_s[is_sync] += host.sync_us * 1e-6
+    if len(kernels) > LAUNCH_QUEUE:
+        lead_s = min(lead_s, busy_s[-LAUNCH_QUEUE:].sum())
+    return timed_waveform(costs, gap_s, wait_s, gpu, float(lead_s))
+
+
+def timed_waveform(
+    costs: KernelCosts, gap_s: Array, wait_s: Array, gpu: Gpu, lead_s: float = 0.0
+) -> Waveform:
+    """Kernels that each follow `wait_s` of waiting for the host and `gap_s` of the GPU's own."""
+    quiet_s = wait_s + gap_s + costs.latency_s
+    full_s = costs.work_s - costs.tail_s
+    dynamic_j = costs.core_j + costs.memory_j
+    tail_weight_s = costs.tail_s * gpu.tail_fill
+    tail_j = dynamic_j * tail_weight_s / np.maximum(full_s + tail_weight_s, np.finfo(float).tiny)
+    lengths_s = np.column_stack([quiet_s, full_s, costs.tail_s]).ravel()
+    added_j = np.column_stack([np.zeros_like(tail_j), dynamic_j - tail_j, tail_j]).ravel()
+    times_s = running_total(lengths_s)
+    energy_j = running_total(added_j) + gpu.idle_w * times_s
+
+    starts_s, starts_j = times_s[::3], energy_j[::3]
+    core_s = costs.work_s * costs.core_share
+    firsts = _cell_starts(starts_s[:-1], own_cell=core_s > OWN_CELL_S)
+    clocked_s = core_s + gap_s + costs.latency_s
+    per_kernel = [clocked_s, costs.work_s - core_s, wait_s, costs.core_j, costs.memory_j]
+    cells = np.vstack(
+        [
+            np.add.reduceat(per_kernel, firsts, axis=1),
+            starts_s[firsts],
+            starts_j[firsts],
+            np.diff(starts_j[firsts], append=starts_j[-1]),
+        ]
+    )
+    cells = cells[:, cells[-1] > 0]
+    cuts = np.flatnonzero(np.diff(cells[5] // PIECE_S)) + 1
+    parts = np.split(cells, cuts, axis=1) if cells.size else []
+    pieces = tuple(Piece(part, *part[:5].sum(axis=1).tolist()) for part in parts)
+    return Waveform(times_s, energy_j, pieces, lead_s)
+
+
+def _cell_starts(starts_s: Array, own_cell: NDArray[np.bool_]) -> NDArray[np.intp]:
+    begins = own_cell | (np.diff(starts_s // CELL_S, prepend=-1) > 0)
+    begins[1:] |= own_cell[:-1]
+    return np.flatnonzero(begins)
+
+
+def running_total(values: Array) -> Array:
+    """Cumulative sums, starting with zero."""
+    totals = np.zeros(len(values) + 1)
+    np.cumsum(values, out=totals[1:])
+    return totals

@@ -17,6 +17,7 @@ from tracecap.workloads import Workload, select
 FORMAT_VERSION = 1
 
 Setting = int | float | str
+Sweep = Annotated[list[Setting], Field(min_length=1)]
 Captures = Annotated[int, Field(ge=1, le=100_000)]
 Seconds = Annotated[float, Field(gt=0)]
 
@@ -39,7 +40,7 @@ class Group(Record):
     """Each workload with each combination of the options given as lists."""
 
     workloads: list[str] = Field(min_length=1)
-    options: dict[str, Setting | Annotated[list[Setting], Field(min_length=1)]] = {}
+    options: dict[str, Setting | Sweep] = Field(default_factory=dict)
     captures: Captures | None = None
     duration_s: Seconds | None = None
 

@@ -134,7 +134,7 @@ class Board:
         """Work per second, between the first and last completions in about `job.seconds`."""
         now_s, work = 0.0, 0.0
         first_s = None
-        for play in job.plays(lambda: now_s):
+        for play in job.plays(lambda: now_s):  # noqa: B023  (the clock must move)
             now_s += sum(run.seconds for run in self._run(play))
             if play.work and first_s is not None:
                 work += play.work
@@ -150,7 +150,7 @@ class Board:
         zero_s = now_s = start_s - job.skip_s
         runs: list[_Run] = []
         marks: list[Mark] = []
-        for play in job.plays(lambda: now_s - zero_s):
+        for play in job.plays(lambda: now_s - zero_s):  # noqa: B023  (the clock must move)
             for run in self._run(play):
                 began_s, now_s = now_s, now_s + run.seconds
                 if now_s <= start_s:

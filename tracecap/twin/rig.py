@@ -21,7 +21,7 @@ Rate = Annotated[float, Field(ge=MIN_RATE_HZ, le=MAX_RATE_HZ)]
 
 
 class Gpu(Record):
-    """Peak rates are dense, at the boost clock. hardware_setups/twin-h200.toml explains each key."""
+    """Peak rates are dense, at the boost clock. twin-h200.toml explains each key."""
 
     name: str
     memory_gb: Positive

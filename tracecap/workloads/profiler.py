@@ -7,7 +7,6 @@ import re
 import zlib
 from collections import Counter, defaultdict
 from dataclasses import dataclass
-from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -129,7 +128,7 @@ def _timeline(path: Path, document: Any) -> ProfiledTimeline:
         kernels=Kernels.from_rows(rows),
         start_s=start_s,
         duration_s=duration_s,
-        phases=tuple(accumulate(calls, _phase, initial="forward"))[1:],
+        phases=_phases(calls),
     )
 
 
@@ -153,15 +152,20 @@ def _launching_operators(events: list[Event]) -> dict[int, tuple[Event, ...]]:
     return stacks
 
 
-def _phase(previous: str, stack: tuple[Event, ...]) -> str:
-    if not stack:
-        return previous
-    names = " ".join(event["name"] for event in stack)
-    if "Optimizer." in names:
-        return "optimizer"
-    if re.search(r"autograd::|Backward|AccumulateGrad", names):
-        return "backward"
-    return "forward"
+def _phases(calls: list[tuple[Event, ...]]) -> tuple[str, ...]:
+    """Autograd has a thread of its own, where older releases leave some operators unmarked."""
+    phases, phase = [], "forward"
+    backward_thread = None
+    for stack in calls:
+        names = " ".join(event["name"] for event in stack)
+        if "Optimizer." in names:
+            phase = "optimizer"
+        elif re.search(r"autograd::|Backward|AccumulateGrad", names):
+            phase, backward_thread = "backward", stack[-1]["tid"]
+        elif stack and (phase != "backward" or stack[-1]["tid"] != backward_thread):
+            phase = "forward"
+        phases.append(phase)
+    return tuple(phases)
 
 
 def _row(kernel_name: str, operator: Event | None) -> Row:

@@ -50,3 +50,12 @@ def remove_stale_partials(folder: Path) -> None:
             partial.unlink(missing_ok=True)
         except (PermissionError, ValueError, OverflowError):
             continue
+
+
+def as_cell(text: str) -> str:
+    """Text for a CSV cell, which a spreadsheet will show and not run as a formula."""
+    return (
+        f"'{text}"
+        if text.lstrip()[:1] in ("=", "+", "-", "@") or text[:1] in ("\t", "\r")
+        else text
+    )

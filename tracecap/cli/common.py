@@ -23,7 +23,9 @@ class _Positive(click.ParamType):  # type: ignore[type-arg,unused-ignore]
 
     name = "number"
 
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> float:
         number: float = click.FLOAT.convert(value, param, ctx)
         if not 0 < number < math.inf:
             self.fail(f"{value} is not a positive number", param, ctx)
@@ -41,6 +43,56 @@ seed_option = click.option(
     metavar="N",
     help="Seed of every random choice.",
 )
+
+model_option = click.option(
+    "--model", "model_path", type=EXISTING_FILE, required=True, help="A model from `train`."
+)
+report_option = click.option(
+    "--report", type=OUTPUT_FILE, metavar="HTML", help="Also write a self-contained report."
+)
+
+
+def analysis_options(command: Command) -> Command:
+    """Add --analysis-rate and --window, as `analysis_rate_hz` and `window_s`."""
+    command = click.option(
+        "--window",
+        "window_s",
+        type=POSITIVE,
+        metavar="S",
+        help="Window length [default: 5 s; 30 s for slow logs].",
+    )(command)
+    return click.option(
+        "--analysis-rate",
+        "analysis_rate_hz",
+        type=POSITIVE,
+        metavar="HZ",
+        help="Decimate faster traces to this rate first.",
+    )(command)
+
+
+def fitting_options(command: Command) -> Command:
+    """Add every choice that goes into a model; the command receives them as `fitting`."""
+
+    @click.option(
+        "--classifier", metavar="NAME", help="ensemble, paper or network [default: ensemble]."
+    )
+    @analysis_options
+    @click.option(
+        "--confidence",
+        type=click.FloatRange(0.5, 0.999),
+        metavar="P",
+        help="How often the set of possible classes should hold the true one [default: 0.9].",
+    )
+    @seed_option
+    @functools.wraps(command)
+    def wrapped(*args: Any, **kwargs: Any) -> Any:
+        from tracecap.classifiers.options import FitOptions
+
+        names = ("classifier", "analysis_rate_hz", "window_s", "confidence", "seed")
+        given = {name: value for name in names if (value := kwargs.pop(name)) is not None}
+        return command(*args, fitting=FitOptions(**given), **kwargs)
+
+    return wrapped
 
 
 def workers_options(command: Command) -> Command:

@@ -1,0 +1,1 @@
+"""Models: fitting, calibration, evaluation and model files."""

@@ -1,0 +1,65 @@
+"""Calibrated probabilities and class-conditional conformal sets, from held-out predictions."""
+
+import math
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from tracecap.features.spectrum import Doubles
+from tracecap.trace import Record
+
+CONFIDENCE = 0.9
+_FLOOR = 0.01
+"""Added to each raw probability: a forest's zero means only that no tree voted for the class."""
+_TEMPERATURES = np.geomspace(0.4, 6, 48)
+
+
+class Calibration(Record):
+    held_out: Literal["family", "run", "nothing"]
+    confidence: float = Field(gt=0, lt=1)
+    temperature: float = Field(ge=0.01, le=100)
+    thresholds: tuple[float, ...]
+    """Per class, the least probability that puts it in the set."""
+    guaranteed: bool
+    """Whether every class had enough held-out families for `confidence`. If not, it's empirical."""
+    novelty_limit: float | None = None
+
+    def apply(self, raw: Doubles) -> Doubles:
+        return tempered(raw, self.temperature)
+
+    def describe(self) -> str:
+        if self.held_out == "nothing":
+            return "by a model with too few runs to be calibrated"
+        basis = "conformal" if self.guaranteed else "empirical"
+        return f"at {self.confidence:.0%} {basis} coverage by {self.held_out}"
+
+    def sets(self, probabilities: Doubles) -> NDArray[np.bool_]:
+        """The classes that can't be ruled out. The top one is always in, which only adds cover."""
+        top = probabilities == probabilities.max(axis=-1, keepdims=True)
+        return np.asarray(top | (probabilities >= np.array(self.thresholds)))
+
+
+def tempered(raw: Doubles, temperature: float) -> Doubles:
+    powers = (raw + _FLOOR) ** (1 / temperature)
+    return np.asarray(powers / powers.sum(axis=-1, keepdims=True))
+
+
+def log_loss(probabilities: Doubles, codes: NDArray[np.intp], weights: Doubles) -> float:
+    return float(np.average(-np.log(probabilities[np.arange(len(codes)), codes]), weights=weights))
+
+
+def best_temperature(raw: Doubles, codes: NDArray[np.intp], weights: Doubles) -> float:
+    return float(min(_TEMPERATURES, key=lambda each: log_loss(tempered(raw, each), codes, weights)))
+
+
+def conformal_threshold(true_class_probabilities: Doubles, confidence: float) -> float:
+    """The split-conformal quantile. With too few examples for one, the lowest that was seen."""
+    rank = math.floor((1 - confidence) * (len(true_class_probabilities) + 1) + 1e-9)
+    return float(np.sort(true_class_probabilities)[max(rank, 1) - 1])
+
+
+def groups_needed(confidence: float) -> int:
+    """Traces of one family are alike, so it is families that must be numerous."""
+    return math.ceil(confidence / (1 - confidence) - 1e-9)

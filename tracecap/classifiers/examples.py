@@ -1,0 +1,131 @@
+"""Labelled traces, reduced to their features."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tracecap.datasets.sources import TraceRef
+from tracecap.errors import InputError, warn
+from tracecap.features.analysis import Analysis
+from tracecap.features.cache import cached_extract
+from tracecap.features.extract import (
+    TRAINING_PHASES,
+    WindowFeatures,
+    extract,
+    require_signal,
+    training_windows,
+)
+from tracecap.features.spectrum import Doubles
+from tracecap.parallel import IN_PROCESS, Workers
+from tracecap.trace import LABELS, Label, Trace, TraceMeta
+
+ABSENT = -1.0
+"""What a classifier sees for a band above the Nyquist limit. No share is negative."""
+
+
+@dataclass(frozen=True)
+class Example:
+    source: str
+    meta: TraceMeta
+    rate_hz: float
+    """The trace's own rate, before any decimation."""
+    windows: WindowFeatures
+    digest: str = ""
+    """Of its trace file, or else of its features."""
+    weight: float = 1.0
+
+    @property
+    def label(self) -> Label:
+        assert self.meta.label is not None
+        return self.meta.label
+
+
+def example_of(trace: Trace, analysis: Analysis) -> Example:
+    """From a trace in memory. It has no windows if it is labelled training and shows none."""
+    return _example(trace.source, trace.meta, trace.rate_hz, extract(trace, analysis))
+
+
+def _load(analysis: Analysis, ref: TraceRef) -> Example:
+    windows = cached_extract(ref, analysis)
+    return _example(ref.source, ref.meta, ref.rate_hz, windows, ref.digest, ref.path.name)
+
+
+def _example(
+    source: str,
+    meta: TraceMeta,
+    rate_hz: float,
+    windows: WindowFeatures,
+    digest: str | None = None,
+    file: str | None = None,
+) -> Example:
+    require_signal(windows, source)
+    # Marks from other tools ("steady", "warm-up") say nothing of when training happened.
+    marked = any(meta.strategy or each.name.startswith(TRAINING_PHASES) for each in meta.phases)
+    if meta.label == "training" and marked:
+        windows = windows.select(training_windows(meta.phases, windows))
+    run = meta.run or digest or file or _values_digest(windows)
+    meta = meta.updated(phases=(), settings={}, run=run)
+    return Example(source, meta, rate_hz, windows, digest or _values_digest(windows))
+
+
+def labelled(refs: Sequence[TraceRef]) -> list[TraceRef]:
+    """The traces that have a label, each once."""
+    unique = {(ref.digest or ref.path.resolve(), ref.index): ref for ref in refs}
+    kept = [ref for ref in unique.values() if ref.meta.label]
+    if not kept:
+        raise InputError(
+            f"{refs[0].source}: has no label, nor has any other trace given; "
+            "label them with `tracecap import --manifest` or `tracecap relabel`"
+        )
+    if len(kept) < len(unique):
+        warn(f"left out {len(unique) - len(kept)} traces that have no label")
+    return kept
+
+
+def load_examples(
+    refs: Sequence[TraceRef], analysis: Analysis, workers: Workers = IN_PROCESS
+) -> list[Example]:
+    examples = workers.map(partial(_load, analysis), refs, "Features")
+    kept = [example for example in examples if len(example.windows)]
+    if len(kept) < len(examples):
+        warn(f"left out {len(examples) - len(kept)} training traces whose marks show no training")
+    return kept
+
+
+def classes_of(examples: Sequence[Example | TraceRef]) -> tuple[Label, ...]:
+    """In alphabetical order, as scikit-learn has them."""
+    return tuple(sorted({example.meta.label for example in examples if example.meta.label}))
+
+
+def require_classes(examples: Sequence[Example | TraceRef], source: str) -> None:
+    classes = classes_of(examples)
+    if len(classes) < 2:
+        raise InputError(
+            f"{source}: holds only one class ({', '.join(classes) or 'none'}); "
+            f"expected at least two of {', '.join(LABELS)}"
+        )
+
+
+def present(values: NDArray[np.float32]) -> NDArray[np.float32]:
+    return np.where(np.isnan(values), np.float32(ABSENT), values)
+
+
+def stack(examples: Sequence[Example]) -> tuple[NDArray[np.float32], NDArray[np.intp]]:
+    """Every window's features, and the example that each belongs to."""
+    values = np.concatenate([example.windows.values for example in examples])
+    counts = [len(example.windows) for example in examples]
+    return present(values), np.repeat(np.arange(len(examples)), counts)
+
+
+def mean_by_owner(rows: Doubles, owners: NDArray[np.intp]) -> Doubles:
+    sums = np.zeros((owners.max() + 1, rows.shape[1]))
+    np.add.at(sums, owners, rows)
+    return sums / np.bincount(owners)[:, None]
+
+
+def _values_digest(windows: WindowFeatures) -> str:
+    return hashlib.sha256(windows.values.tobytes()).hexdigest()

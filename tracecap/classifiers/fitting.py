@@ -1,0 +1,203 @@
+"""Fitting a model. Settings, calibration and limits all come from folds of the training data."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Literal, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tracecap.classifiers import calibration, metrics, registry
+from tracecap.classifiers.calibration import CONFIDENCE, Calibration
+from tracecap.classifiers.examples import Example, classes_of, mean_by_owner, require_classes, stack
+from tracecap.classifiers.model import Model, ModelInfo, Reference, in_label_order, level_unit
+from tracecap.classifiers.novelty import Neighbours
+from tracecap.classifiers.registry import Predictor, Settings
+from tracecap.datasets.splits import Fold, group_of, grouped_folds
+from tracecap.features.analysis import Analysis
+from tracecap.features.extract import WindowFeatures
+from tracecap.features.spectrum import Doubles
+from tracecap.parallel import IN_PROCESS, Workers
+
+INNER_FOLDS = 4
+NOVELTY_QUANTILE = 0.99
+NOVELTY_MARGIN = 1.1
+
+HeldOut = Literal["family", "run", "nothing"]
+Name = TypeVar("Name", bound=str)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    analysis: Analysis
+    classifier: str = registry.DEFAULT
+    seed: int = 0
+    confidence: float = CONFIDENCE
+
+
+def fit_predictor(examples: Sequence[Example], recipe: Recipe, settings: Settings) -> Predictor:
+    """The bare classifier. Its columns are `classes_of(examples)`."""
+    chosen = registry.classifier(recipe.classifier)
+    values, owners = stack(examples)
+    weights = np.array([example.weight for example in examples])
+    if chosen.by_family:
+        weights = _family_weights(examples) / np.bincount(owners)
+    estimator = chosen.build(recipe.seed, settings)
+    estimator.fit(values, np.array([each.label for each in examples])[owners], weights[owners])
+    return estimator.predictor_  # type: ignore[no-any-return]
+
+
+def fit_model(examples: Sequence[Example], recipe: Recipe, workers: Workers = IN_PROCESS) -> Model:
+    require_classes(examples, "the corpus")
+    chosen = registry.classifier(recipe.classifier)
+    classes = classes_of(examples)
+    held_out, folds = _inner_folds(examples, recipe.seed)
+    windows = _descriptors(examples, recipe.analysis)
+    settings = chosen.candidates[0]
+    figures: dict[str, float | None] = {}
+    window_probabilities = None
+    fitted = Calibration(
+        held_out=held_out,
+        confidence=recipe.confidence,
+        temperature=1.0,
+        thresholds=(0.25,) * len(classes),
+        guaranteed=False,
+    )
+    if folds:
+        owners = stack(examples)[1]
+        trials = [
+            _out_of_fold(examples, folds, recipe, {**candidate, **(chosen.quick or {})}, workers)
+            for candidate in chosen.candidates
+        ]
+        scored = [_calibrate(examples, mean_by_owner(raw, owners), fitted) for raw in trials]
+        best = int(np.argmin([loss for _, loss in scored]))
+        settings, fitted = chosen.candidates[best], scored[best][0]
+        limit = _novelty_limit(windows.values, owners, folds)
+        fitted = fitted.model_copy(update={"novelty_limit": limit})
+        window_probabilities = in_label_order(fitted.apply(trials[best]), classes)
+        predicted = in_label_order(mean_by_owner(trials[best], owners), classes).argmax(axis=1)
+        true = metrics.codes_of([example.label for example in examples])
+        figures = metrics.headlines(metrics.confusion(true, predicted))
+
+    predictor = fit_predictor(examples, recipe, settings)
+    metas = [example.meta for example in examples]
+    info = ModelInfo(
+        classifier=recipe.classifier,
+        predictor=predictor.kind,
+        settings=settings,
+        seed=recipe.seed,
+        classes=classes,
+        analysis=recipe.analysis,
+        origins=_known(meta.origin for meta in metas),
+        rigs=_known(meta.rig for meta in metas),
+        sensors=_known(meta.sensor for meta in metas),
+        couplings=_known(meta.coupling for meta in metas),
+        units=_known(level_unit(meta.unit) for meta in metas),
+        corpus_digest=_corpus_digest(examples),
+        calibration=fitted,
+        held_out_figures=figures,
+        references=tuple(_reference(example) for example in examples),
+    )
+    return Model(info, predictor, windows, window_probabilities)
+
+
+def _known(names: Iterable[Name | None]) -> tuple[Name, ...]:
+    return tuple(sorted({name for name in names if name and name != "unknown"}))
+
+
+def _reference(example: Example) -> Reference:
+    name = Path(example.source).name  # a model is passed on, and the folder is nobody's business
+    meta, count = example.meta.updated(gaps=(), health=()), len(example.windows)
+    return Reference(name=name, meta=meta, rate_hz=example.rate_hz, windows=count)
+
+
+def _corpus_digest(examples: Sequence[Example]) -> str:
+    lines = sorted(f"{example.digest} {example.label}\n" for example in examples)
+    return hashlib.sha256("".join(lines).encode()).hexdigest()
+
+
+def _descriptors(examples: Sequence[Example], analysis: Analysis) -> WindowFeatures:
+    joined = WindowFeatures.join([example.windows for example in examples])
+    return replace(joined, values=analysis.features.descriptors(stack(examples)[0]))
+
+
+def _family_weights(examples: Sequence[Example]) -> Doubles:
+    """Each family counts once within its class, however many traces it has."""
+    keys = [(example.label, example.meta.family, example.weight) for example in examples]
+    sizes = Counter(keys)
+    return np.array([key[2] / sizes[key] for key in keys])
+
+
+def _inner_folds(examples: Sequence[Example], seed: int) -> tuple[HeldOut, list[Fold]]:
+    """By family, or else by run: the first split that leaves every class in each training part."""
+    metas, classes = [example.meta for example in examples], classes_of(examples)
+    fields: tuple[HeldOut, ...] = ("family", "run")
+    for field in fields:
+        groups = [group_of(meta, field) for meta in metas]
+        if None not in groups:
+            folds = grouped_folds(metas, [str(group) for group in groups], INNER_FOLDS, seed)
+            if all(classes_of([examples[at] for at in fold.train]) == classes for fold in folds):
+                return field, folds
+    return "nothing", []
+
+
+def _predict_fold(
+    examples: Sequence[Example], recipe: Recipe, settings: Settings, fold: Fold
+) -> Doubles:
+    predictor = fit_predictor([examples[at] for at in fold.train], recipe, settings)
+    return predictor.probabilities(stack([examples[at] for at in fold.test])[0])
+
+
+def _out_of_fold(
+    examples: Sequence[Example],
+    folds: list[Fold],
+    recipe: Recipe,
+    settings: Settings,
+    workers: Workers,
+) -> Doubles:
+    owners = stack(examples)[1]
+    parts = workers.map(partial(_predict_fold, examples, recipe, settings), folds, "Calibrating")
+    raw = np.empty((len(owners), parts[0].shape[1]))
+    for fold, part in zip(folds, parts, strict=True):
+        raw[np.isin(owners, fold.test)] = part
+    return raw
+
+
+def _calibrate(
+    examples: Sequence[Example], raw: Doubles, blank: Calibration
+) -> tuple[Calibration, float]:
+    """The calibration that held-out probabilities give, and their log loss under it."""
+    classes = classes_of(examples)
+    codes = np.array([classes.index(example.label) for example in examples])
+    weights = _family_weights(examples)
+    weights /= np.bincount(codes, weights)[codes]
+    temperature = calibration.best_temperature(raw, codes, weights)
+    probabilities = calibration.tempered(raw, temperature)
+    families = Counter(label for label, _ in {(each.label, each.meta.family) for each in examples})
+    enough = min(families.values()) >= calibration.groups_needed(blank.confidence)
+    changes = {
+        "temperature": temperature,
+        "thresholds": tuple(
+            calibration.conformal_threshold(probabilities[codes == code, code], blank.confidence)
+            for code in range(len(classes))
+        ),
+        "guaranteed": blank.held_out == "family" and enough,
+    }
+    return blank.model_copy(update=changes), calibration.log_loss(probabilities, codes, weights)
+
+
+def _novelty_limit(
+    values: NDArray[np.float32], owners: NDArray[np.intp], folds: list[Fold]
+) -> float:
+    """How far held-out traces lay from the rest: a trace beyond that is unlike any of them."""
+    distances = []
+    for fold in folds:
+        neighbours = Neighbours(values[np.isin(owners, fold.train)])
+        tested = np.isin(owners, fold.test)
+        nearest = neighbours.nearest(values[tested])
+        distances += [np.median(nearest[owners[tested] == index]) for index in fold.test]
+    return float(np.quantile(distances, NOVELTY_QUANTILE, method="higher") * NOVELTY_MARGIN)

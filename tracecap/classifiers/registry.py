@@ -1,0 +1,84 @@
+"""The classifiers that a user can name, and the forms in which fitted ones are stored."""
+
+import pkgutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Protocol, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tracecap.arrayfile import Arrays
+from tracecap.errors import unknown_name
+from tracecap.features.analysis import Analysis, Described, choose_analysis, is_telemetry_rate
+from tracecap.features.spectrum import Doubles
+
+Settings = dict[str, Any]
+
+
+class Predictor(Protocol):
+    """A fitted classifier, as plain arrays. `load` raises ValueError if they make no sense."""
+
+    kind: ClassVar[str]
+
+    @classmethod
+    def load(cls, arrays: Arrays, features: int, classes: int) -> Self: ...
+
+    def arrays(self) -> Arrays: ...
+
+    def probabilities(self, values: NDArray[np.float32]) -> Doubles: ...
+
+
+@dataclass(frozen=True)
+class Classifier:
+    estimator: str
+    """Its import path, so that scikit-learn and torch load only when they are needed."""
+    waveform_set: str
+    telemetry_set: str
+    candidates: tuple[Settings, ...] = ({},)
+    """Settings to choose among, on folds of the training data."""
+    quick: Settings | None = None
+    """Cheaper settings for the fits on those folds."""
+    by_family: bool = False
+    """Whether each family weighs the same within its class, however many windows it has."""
+
+    def build(self, seed: int, settings: Settings) -> Any:
+        return pkgutil.resolve_name(self.estimator)(random_state=seed, **settings)
+
+
+CLASSIFIERS = {
+    "paper": Classifier(
+        "tracecap.classifiers.estimators:PaperForest", "paper", "telemetry", quick={"trees": 40}
+    ),
+}
+DEFAULT = "paper"
+
+_PREDICTORS = {
+    "forest": "tracecap.classifiers.trees:Forest",
+    "two_stage": "tracecap.classifiers.trees:TwoStage",
+}
+
+
+def classifier(name: str) -> Classifier:
+    if name not in CLASSIFIERS:
+        raise unknown_name("classifier", name, CLASSIFIERS)
+    return CLASSIFIERS[name]
+
+
+def predictor_type(kind: str) -> type[Predictor]:
+    if kind not in _PREDICTORS:
+        raise ValueError(f"it holds a {kind!r} classifier, which this release does not know")
+    return pkgutil.resolve_name(_PREDICTORS[kind])  # type: ignore[no-any-return]
+
+
+def analysis_for(
+    traces: Sequence[Described],
+    name: str,
+    rate_hz: float | None = None,
+    window_s: float | None = None,
+) -> Analysis:
+    """How classifier `name` analyses these traces."""
+    chosen = classifier(name)
+    slow = is_telemetry_rate(traces, rate_hz)
+    features = chosen.telemetry_set if slow else chosen.waveform_set
+    return choose_analysis(traces, features, rate_hz, window_s)

@@ -1,0 +1,133 @@
+"""How traces are analysed: which features, at what rate, over what windows."""
+
+from collections.abc import Sequence
+from typing import Protocol, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from tracecap.errors import InputError
+from tracecap.features.frontend import FRAME_S, SAME_RATE
+from tracecap.features.sets import TelemetrySet, WaveformSet, feature_set
+from tracecap.features.windows import FASTEST_TELEMETRY_HZ, SHORTEST_SHARE
+from tracecap.trace import Record, Trace, TraceMeta
+
+TELEMETRY_RATES_HZ = (1.0, 2.0, 5.0, 10.0, 20.0, 50.0, 100.0)
+LOGGER_SLACK = 1.3
+"""A logger set to 1 Hz can average 1.2 s between readings."""
+FEWEST_SAMPLES = 8
+LONGEST_WINDOW_S = 3600.0
+_WATTS_PER_UNIT = {"w": 1.0, "": 1.0, "kw": 1e3, "mw": 1e-3}
+
+
+class Described(Protocol):
+    """A trace, or a handle on one."""
+
+    @property
+    def meta(self) -> TraceMeta: ...
+
+    @property
+    def rate_hz(self) -> float: ...
+
+    @property
+    def duration_s(self) -> float: ...
+
+
+class Analysis(Record):
+    feature_set: str
+    version: int
+    rate_hz: float = Field(gt=0)
+    window_s: float = Field(gt=0, le=LONGEST_WINDOW_S)
+    hop_s: float = Field(gt=0)
+
+    @model_validator(mode="after")
+    def _can_be_computed(self) -> Self:
+        if self.version != self.features.version:
+            raise ValueError(
+                f"needs version {self.version} of the {self.feature_set} features, and this "
+                f"release has {self.features.version}; upgrade tracecap"
+            )
+        if self.hop_s < self.window_s / 100:
+            raise ValueError("the hop must be at least a hundredth of the window")
+        return self
+
+    @property
+    def features(self) -> WaveformSet | TelemetrySet:
+        return feature_set(self.feature_set)
+
+    @property
+    def is_telemetry(self) -> bool:
+        return isinstance(self.features, TelemetrySet)
+
+    def with_hop(self, hop_s: float) -> "Analysis":
+        return Analysis(**{**dict(self), "hop_s": hop_s})
+
+    def check(self, trace: Trace) -> None:
+        """Refuse a trace that is too slow, or is not the kind of signal that the features read."""
+        slack = LOGGER_SLACK if self.is_telemetry else SAME_RATE
+        if trace.rate_hz * slack < self.rate_hz:
+            raise InputError(
+                f"{trace.source}: is too slow: it is sampled at {trace.rate_hz:,.7g} Hz, and the "
+                f"analysis needs {self.rate_hz:,.7g} Hz; record faster, or fit a model at its "
+                "rate with --analysis-rate"
+            )
+        if self.is_telemetry and trace.meta.coupling == "ac":
+            raise InputError(
+                f"{trace.source}: is AC-coupled, so it has no power level, which the "
+                f"{self.feature_set} features need; use a model fitted on probe traces"
+            )
+
+    def too_short(self, trace: Trace, longest_s: float) -> InputError:
+        found = "its longest stretch between gaps" if longest_s < trace.duration_s else "it"
+        return InputError(
+            f"{trace.source}: is too short: {found} lasts {longest_s:.4g} s, and the analysis "
+            f"needs {self.window_s:.4g} s; record for longer, or fit with a shorter --window"
+        )
+
+
+def watts_per_unit(unit: str) -> float | None:
+    """None for a unit that is not a power."""
+    return _WATTS_PER_UNIT.get(unit.lower())
+
+
+def is_telemetry_rate(traces: Sequence[Described], rate_hz: float | None = None) -> bool:
+    """Whether these traces, at `rate_hz` if given, are a slow power level and not a waveform."""
+    slowest_hz = rate_hz or min(trace.rate_hz for trace in traces)
+    return slowest_hz <= FASTEST_TELEMETRY_HZ and any(t.meta.coupling != "ac" for t in traces)
+
+
+def choose_analysis(
+    traces: Sequence[Described],
+    name: str,
+    rate_hz: float | None = None,
+    window_s: float | None = None,
+) -> Analysis:
+    """By default, the slowest trace's rate, and the set's window unless most traces are shorter.
+
+    One rate for all keeps a classifier from learning the logger instead of the workload.
+    """
+    features = feature_set(name)
+    slowest_hz = min(trace.rate_hz for trace in traces)
+    if isinstance(features, TelemetrySet):
+        reachable = [hz for hz in TELEMETRY_RATES_HZ if hz <= slowest_hz * LOGGER_SLACK]
+        rate_hz = rate_hz or max(reachable, default=slowest_hz)
+    rate_hz = rate_hz or slowest_hz
+    shortest_s = FEWEST_SAMPLES / rate_hz if rate_hz < 4000 else 4 * FRAME_S
+    if window_s is None:
+        typical_s = float(np.median([trace.duration_s for trace in traces]))
+        window_s = features.window_s
+        if typical_s < SHORTEST_SHARE * window_s:
+            window_s = typical_s
+        window_s = max(window_s, shortest_s)
+    if not shortest_s <= window_s <= LONGEST_WINDOW_S:
+        raise InputError(
+            f"a window of {window_s:g} s can't be analysed at {rate_hz:g} Hz; "
+            f"expected {shortest_s:g} to {LONGEST_WINDOW_S:g} s"
+        )
+    return Analysis(
+        feature_set=name,
+        version=features.version,
+        rate_hz=rate_hz,
+        window_s=window_s,
+        hop_s=window_s * (1 - features.overlap),
+    )

@@ -1,0 +1,54 @@
+"""Features of stored traces, kept by content so that a second run need not compute them."""
+
+import hashlib
+import json
+import os
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from safetensors import SafetensorError
+from safetensors.numpy import load, save
+
+from tracecap.datasets.sources import TraceRef
+from tracecap.features.analysis import Analysis
+from tracecap.features.extract import WindowFeatures, extract
+from tracecap.files import partial_path
+
+
+def cache_folder() -> Path:
+    if "TRACECAP_CACHE" in os.environ:
+        return Path(os.environ["TRACECAP_CACHE"])
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tracecap"
+
+
+@cache
+def _code_digest() -> str:
+    """Part of every key, so that a release that corrects a feature never reads the old value."""
+    modules = sorted(Path(__file__).parent.glob("*.py"))
+    return hashlib.sha256(b"".join(module.read_bytes() for module in modules)).hexdigest()
+
+
+def cached_extract(ref: TraceRef, analysis: Analysis) -> WindowFeatures:
+    """Like `extract`. The samples are checked against their digest even on a hit.
+
+    A foreign file has no digest, and is not cached: hashing costs as much as the features do.
+    """
+    trace = ref.open()
+    if ref.digest is None:
+        return extract(trace, analysis)
+    meta = trace.meta.model_dump_json(include={"unit", "scale", "offset", "coupling", "gaps"})
+    key = json.dumps([ref.digest, ref.index, meta, analysis.model_dump(), _code_digest()])
+    name = hashlib.sha256(key.encode()).hexdigest()
+    path = cache_folder() / name[:2] / name
+    with suppress(OSError, SafetensorError, TypeError):
+        content = path.read_bytes()
+        if hashlib.sha256(content[32:]).digest() == content[:32]:
+            return WindowFeatures(**load(content[32:]))  # type: ignore[arg-type,unused-ignore]
+    features = extract(trace, analysis)
+    with suppress(OSError):  # a cache that can't be written only costs time
+        content = save(features.arrays())
+        partial = partial_path(path.parent)
+        partial.write_bytes(hashlib.sha256(content).digest() + content)
+        partial.replace(path)
+    return features

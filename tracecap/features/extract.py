@@ -1,0 +1,101 @@
+"""The features of every window of a trace."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tracecap.errors import InputError
+from tracecap.features import windows
+from tracecap.features.analysis import Analysis, watts_per_unit
+from tracecap.features.chunks import NotFinite
+from tracecap.features.sets import TelemetrySet
+from tracecap.features.spectrum import Doubles
+from tracecap.trace import Phase, Trace
+
+TRAINING_PHASES = ("backward", "optimizer", "train")
+_BRIDGED_SHARE = 0.1
+"""Telemetry is held across a gap shorter than this share of a window. Waveforms never are."""
+
+
+@dataclass(frozen=True)
+class WindowFeatures:
+    """One row per window. `mean` and `rms` (about the mean) are in the trace's unit."""
+
+    start_s: Doubles
+    end_s: Doubles
+    mean: Doubles
+    rms: Doubles
+    values: NDArray[np.float32]
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def arrays(self) -> dict[str, NDArray[np.floating]]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @classmethod
+    def join(cls, parts: Sequence["WindowFeatures"]) -> "WindowFeatures":
+        columns = ([getattr(part, field.name) for part in parts] for field in fields(cls))
+        return cls(*map(np.concatenate, columns))
+
+    def select(self, keep: NDArray[np.bool_]) -> "WindowFeatures":
+        return WindowFeatures(*(getattr(self, field.name)[keep] for field in fields(self)))
+
+
+def extract(trace: Trace, analysis: Analysis) -> WindowFeatures:
+    """Features of each window. A flat window has `rms` 0; see `require_signal`."""
+    analysis.check(trace)
+    bridge_s = _BRIDGED_SHARE * analysis.window_s
+    holds = analysis.is_telemetry and trace.rate_hz <= windows.FASTEST_TELEMETRY_HZ
+    spans = windows.stretches(trace, bridge_s if holds else 0.0)
+    bounds_s = windows.cut(spans, analysis.window_s, analysis.hop_s)
+    if not len(bounds_s):
+        raise analysis.too_short(trace, max((end - start for start, end in spans), default=0))
+    levels = np.empty((2, len(bounds_s)))
+    values = np.empty((len(bounds_s), len(analysis.features.names)), np.float32)
+    for row, (start_s, end_s) in enumerate(bounds_s):
+        try:
+            levels[:, row], values[row] = _window(trace, start_s, end_s, analysis)
+        except NotFinite:
+            raise InputError(
+                f"{trace.source}: holds values that are not finite between {start_s:g} and "
+                f"{end_s:g} s; expected a number in every sample"
+            ) from None
+    return WindowFeatures(
+        bounds_s[:, 0].copy(), bounds_s[:, 1].copy(), levels[0], levels[1], values
+    )
+
+
+def _window(
+    trace: Trace, start_s: float, end_s: float, analysis: Analysis
+) -> tuple[tuple[float, float], Doubles]:
+    features, meta = analysis.features, trace.meta
+    if isinstance(features, TelemetrySet):
+        level = windows.read_telemetry(trace, start_s, end_s, analysis.rate_hz)
+        # A log in another unit, such as amperes, is comparable with its like; models check that.
+        row = features.compute(level * (watts_per_unit(meta.unit) or 1), analysis.rate_hz)
+        return (level.mean(), level.std() if np.ptp(level) else 0.0), np.asarray(row)
+    summary = windows.read_waveform(trace, start_s, end_s, analysis.rate_hz)
+    levels = (summary.mean * meta.scale + meta.offset, summary.rms * abs(meta.scale))
+    return levels, np.asarray(features.compute(summary))
+
+
+def require_signal(features: WindowFeatures, source: str) -> WindowFeatures:
+    """Refuse a trace that never changes: nothing can be told from it."""
+    if not features.rms.any():
+        raise InputError(
+            f"{source}: is constant, at {features.mean[0]:g}; expected a varying signal, "
+            "so check the probe, the channel or the column"
+        )
+    return features
+
+
+def training_windows(phases: Sequence[Phase], features: WindowFeatures) -> NDArray[np.bool_]:
+    """Which windows hold some training, by the phase marks."""
+    marks = [(p.start_s, p.end_s) for p in phases if p.name.startswith(TRAINING_PHASES)]
+    starts_s, ends_s = np.sort(np.array(marks).reshape(-1, 2), axis=0).T
+    begun = np.searchsorted(starts_s, features.end_s)
+    finished = np.searchsorted(ends_s, features.start_s, side="right")
+    return np.asarray(begun > finished)

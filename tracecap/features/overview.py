@@ -1,0 +1,106 @@
+"""A trace reduced to about as many points as a plot has pixels, in bounded memory."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tracecap.errors import InputError
+from tracecap.features import windows
+from tracecap.features.chunks import CHUNK_SAMPLES, ChunkReader, NotFinite
+from tracecap.features.frontend import FRAME_S
+from tracecap.features.spectrum import Doubles
+from tracecap.trace import Trace
+
+COLUMNS = 2500
+_SPECTROGRAM_COLUMNS = 240
+_SPECTRUM_WINDOWS = 8
+_FEWEST_SAMPLES = 16
+
+
+@dataclass(frozen=True)
+class Outline:
+    """Each column's extremes, and its RMS about the trace's mean. NaN inside a gap."""
+
+    times_s: Doubles
+    low: Doubles
+    high: Doubles
+    rms: Doubles
+
+
+@dataclass(frozen=True)
+class Spectra:
+    """Power density, in the trace's unit squared per hertz, in log-spaced cells."""
+
+    edges_hz: Doubles
+    times_s: Doubles
+    density: Doubles
+    """One row per time; NaN where it would overlap a gap."""
+
+
+def outline(trace: Trace) -> Outline:
+    width = -(-len(trace) // COLUMNS)
+    parts = []
+    try:
+        reader = ChunkReader(trace.samples, 0, len(trace))
+        # Each column is a whole number of pieces, and each chunk too.
+        piece = min(width, CHUNK_SAMPLES)
+        for chunk in reader.chunks(CHUNK_SAMPLES // piece * piece):
+            rows = chunk[: len(chunk) // piece * piece].reshape(-1, piece)
+            squares = np.vecdot(rows, rows) / piece
+            parts.append([rows.min(axis=1), rows.max(axis=1), rows.mean(axis=1), squares])
+        low, high, mean, squares = np.concatenate(parts, axis=1, dtype=np.float64)
+        if not np.isfinite(squares).all():
+            raise NotFinite
+    except NotFinite:
+        raise InputError(f"{trace.source}: holds values that are not finite") from None
+    if trace.times_s is None:
+        times_s = np.arange(len(low)) * piece / trace.rate_hz
+    else:
+        times_s = np.asarray(trace.times_s[: len(low) * piece : piece], np.float64)
+    real = np.ones(len(times_s), bool)
+    for gap in trace.meta.gaps:
+        real &= (times_s + piece / trace.rate_hz <= gap.start_s) | (times_s >= gap.end_s)
+    level = mean[real].mean() if real.any() else 0.0
+    scale, offset = trace.meta.scale, trace.meta.offset
+    ends = np.sort((np.array([low, high]) + reader.reference) * scale + offset, axis=0)
+    rms = np.sqrt(np.maximum(squares - 2 * level * mean + level**2, 0)) * abs(scale)
+    return Outline(times_s, *np.where(real, [*ends, rms], np.nan))
+
+
+def spectrum(trace: Trace) -> Spectra | None:
+    """Of a few windows spread over the trace. None if it is too short for one."""
+    longest_s = max((end - start for start, end in windows.stretches(trace, 0.0)), default=0)
+    length_s = min(max(5.0, 512 / trace.rate_hz), longest_s)
+    count = min(_SPECTRUM_WINDOWS, round(trace.duration_s / (length_s or 1)))
+    return _spectra(trace, length_s, count, 5.0, cells=500)
+
+
+def spectrogram(trace: Trace) -> Spectra | None:
+    length_s = min(trace.duration_s / _SPECTROGRAM_COLUMNS, 0.5)
+    length_s = max(length_s, 2 * _FEWEST_SAMPLES / trace.rate_hz, 2 * FRAME_S)
+    return _spectra(trace, length_s, _SPECTROGRAM_COLUMNS, 1 / length_s, cells=120)
+
+
+def _spectra(
+    trace: Trace, length_s: float, count: int, lowest_hz: float, cells: int
+) -> Spectra | None:
+    too_short = length_s * trace.rate_hz < _FEWEST_SAMPLES or length_s < 2 * FRAME_S
+    if too_short or length_s > trace.duration_s:
+        return None
+    spans = windows.stretches(trace, 0.0)
+    lowest_hz = max(min(lowest_hz, trace.rate_hz / 64), 1 / length_s)
+    edges_hz = np.geomspace(lowest_hz, trace.rate_hz / 2, cells + 1)
+    if count <= _SPECTRUM_WINDOWS:
+        bounds_s = windows.cut(spans, length_s, length_s)
+        starts_s = bounds_s[np.linspace(0, len(bounds_s) - 1, max(count, 1)).astype(int), 0]
+    else:
+        starts_s = np.linspace(0, trace.duration_s - length_s, count)
+    density = np.full((len(starts_s), cells), np.nan)
+    for row, start_s in enumerate(starts_s):
+        end_s = start_s + length_s
+        if any(first <= start_s and end_s <= last + 1e-9 for first, last in spans):
+            summary = windows.read_waveform(trace, start_s, end_s, trace.rate_hz)
+            density[row] = summary.spectrum.between(edges_hz) / np.diff(edges_hz)
+    if not (density > 0).any():
+        return None
+    return Spectra(edges_hz, starts_s + length_s / 2, density * trace.meta.scale**2)

@@ -1,0 +1,58 @@
+"""The feature sets. Stored models name theirs, so a changed definition needs a new entry."""
+
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from tracecap.errors import unknown_name
+from tracecap.features import paper, telemetry
+from tracecap.features.frontend import Summary
+from tracecap.features.spectrum import Doubles
+
+
+@dataclass(frozen=True)
+class FeatureSet:
+    names: tuple[str, ...]
+    _: KW_ONLY
+    version: int = 1
+    frames: int = 1
+    """A spectrogram has this many values of each band, side by side."""
+
+    def descriptors(self, values: NDArray[np.float32]) -> NDArray[np.float32]:
+        """What windows are compared by: the features, or each band's mean and spread."""
+        if self.frames == 1:
+            return values
+        bands = values.reshape(len(values), -1, self.frames)
+        return np.concatenate([bands.mean(axis=2), bands.std(axis=2)], axis=1)
+
+
+@dataclass(frozen=True)
+class WaveformSet(FeatureSet):
+    """Features of a probe's or a meter's waveform."""
+
+    compute: Callable[[Summary], ArrayLike]
+    window_s: float = 5.0
+    overlap: float = 0.0
+
+
+@dataclass(frozen=True)
+class TelemetrySet(FeatureSet):
+    """Features of power in watts, at a rate in hertz that is too slow for a waveform."""
+
+    compute: Callable[[Doubles, float], ArrayLike]
+    window_s: float = 30.0
+    overlap: float = 0.5
+
+
+FEATURE_SETS: dict[str, WaveformSet | TelemetrySet] = {
+    "paper": WaveformSet(paper.NAMES, paper.compute),
+    "telemetry": TelemetrySet(telemetry.NAMES, telemetry.compute),
+}
+
+
+def feature_set(name: str) -> WaveformSet | TelemetrySet:
+    if name not in FEATURE_SETS:
+        raise unknown_name("feature set", name, FEATURE_SETS)
+    return FEATURE_SETS[name]

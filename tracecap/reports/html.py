@@ -1,0 +1,45 @@
+"""Self-contained HTML pages. Every value is escaped, and no page runs or fetches anything."""
+
+import base64
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from matplotlib.figure import Figure
+
+from tracecap.files import write_text
+from tracecap.reports.style import CLASS_NAMES, image_bytes
+
+
+def _data_url(figure: Figure) -> str:
+    return "data:image/png;base64," + base64.b64encode(image_bytes(figure)).decode()
+
+
+def _percent(share: float | None, digits: int = 1) -> str:
+    return "–" if share is None else f"{share:.{digits}%}"
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("tracecap.reports"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        data_url=_data_url, percent=_percent, class_name=lambda name: CLASS_NAMES.get(name, name)
+    )
+    environment.globals["version"] = version("tracecap")
+    return environment
+
+
+def render(template: str, **values: Any) -> str:
+    return _environment().get_template(template).render(**values)
+
+
+def write_page(path: Path, template: str, **values: Any) -> None:
+    write_text(path, render(template, **values))

@@ -1,0 +1,36 @@
+"""Pictures of models."""
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from tracecap.classifiers.model import Model
+from tracecap.reports.style import CLASS_NAMES, COLOURS, styled_figure
+from tracecap.trace import LABELS
+
+
+def model_figure(model: Model) -> Figure:
+    """Where its reference windows lie, and how sure it was of them when they were held out."""
+    info = model.info
+    labels = np.array([reference.meta.label for reference in info.references])[model.owners]
+    placed = model.neighbours.place(model.windows.values)
+    placed -= placed.mean(axis=0)
+    points = placed @ np.linalg.eigh(placed.T @ placed)[1][:, :-3:-1]
+    with styled_figure(10, 4) as figure:
+        title = f"The {info.classifier} classifier, fitted on {' and '.join(info.origins)} traces"
+        figure.suptitle(title, x=0.01, ha="left")
+        spread, sureness = figure.subplots(1, 2)
+        for label in info.classes:
+            own, colour = labels == label, COLOURS[label]
+            spread.scatter(*points[own].T, s=8, c=colour, alpha=0.5, label=CLASS_NAMES[label])
+            if model.held_out is not None:
+                shares = model.held_out[own, LABELS.index(label)]
+                sureness.hist(shares, 25, range=(0, 1), histtype="step", color=colour, lw=1.5)
+        spread.set(title="Reference windows", xlabel="First component", ylabel="Second component")
+        spread.legend()
+        sureness.set(
+            title=f"With each window's {info.calibration.held_out} held out",
+            xlabel="Probability of the true class",
+            ylabel="Windows",
+        )
+        sureness.set_visible(model.held_out is not None)
+    return figure

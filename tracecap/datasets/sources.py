@@ -1,20 +1,21 @@
 """Finding the traces in whatever a user names: trace files, corpora and foreign files."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from functools import lru_cache
 from pathlib import Path
 
-from tracecap.datasets.store import open_trace_file
-from tracecap.errors import InputError
+from tracecap.datasets.amendments import Amendment, amended, is_excluded, read_amendments
+from tracecap.datasets.folders import files_to_analyse
+from tracecap.datasets.foreign import open_foreign
+from tracecap.datasets.options import ReadOptions
+from tracecap.datasets.store import TraceFile, is_trace_file, open_trace_file
+from tracecap.errors import InputError, unknown_name, warn
 from tracecap.trace import Trace, TraceMeta
 
-
-@dataclass(frozen=True)
-class ReadOptions:
-    """What a foreign file may not say about itself."""
-
-    rate_hz: float | None = None
-    channel: str | None = None
+__all__ = ["Failure", "ReadOptions", "Survey", "TraceRef"]
+__all__ += ["find_traces", "open_traces", "survey_traces"]
 
 
 @dataclass(frozen=True)
@@ -28,25 +29,166 @@ class TraceRef:
     duration_s: float
     digest: str | None
     """The trace file's digest; None for a foreign file."""
+    source: str = ""
+    amendments: tuple[Amendment, ...] = ()
+    options: ReadOptions = field(default_factory=ReadOptions)
 
     def open(self, *, verify: bool = True) -> Trace:
+        if self.digest is None:
+            return replace(_foreign(self.path, self.options)[self.index], meta=self.meta)
         file = open_trace_file(self.path)
+        if file.digest != self.digest:
+            raise InputError(f"{self.path}: was replaced while it was being read; run again")
         if verify:
             file.verify(self.index)
-        return file.trace(self.index)
+        return replace(file.trace(self.index), meta=self.meta)
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A file that could not be read. The message names it."""
+
+    path: Path
+    message: str
+
+    @classmethod
+    def of(cls, path: Path, error: InputError | OSError) -> "Failure":
+        if isinstance(error, OSError):
+            return cls(path, f"{path}: {error.strerror or error}")
+        return cls(path, str(error) if str(path) in str(error) else f"{path}: {error}")
+
+
+@dataclass
+class Survey:
+    refs: list[TraceRef] = field(default_factory=list)
+    failures: list[Failure] = field(default_factory=list)
+    excluded: list[TraceRef] = field(default_factory=list)
 
 
 def find_traces(paths: Sequence[Path], options: ReadOptions | None = None) -> list[TraceRef]:
     """The traces to analyse under `paths`, in order, less auxiliary and excluded ones."""
-    refs = []
-    for path in paths:
-        files = sorted(path.rglob("*.h5")) if path.is_dir() else [path]
-        if not files:
-            raise InputError(f"{path}: holds no traces; fill it with `tracecap import`")
-        for file in map(open_trace_file, files):
-            refs += [
-                TraceRef(file.path, index, trace.meta, trace.rate_hz, trace.duration_s, file.digest)
-                for index, trace in enumerate(file.traces)
-                if not trace.meta.auxiliary
-            ]
-    return refs
+    survey = survey_traces(paths, options, stop_at_failure=True)
+    if survey.failures:
+        raise InputError(survey.failures[0].message)
+    if survey.excluded and not survey.refs:
+        raise InputError(
+            f"{survey.excluded[0].path}: is excluded, and no other trace is left; "
+            "`tracecap exclude --undo` takes it back"
+        )
+    if survey.excluded:
+        warn(f"left out {len(survey.excluded)} excluded traces; `tracecap info` gives the reasons")
+    return survey.refs
+
+
+def survey_traces(
+    paths: Sequence[Path], options: ReadOptions | None = None, *, stop_at_failure: bool = False
+) -> Survey:
+    """As `find_traces`, but a file that cannot be read is listed, and stops nothing else."""
+    survey = Survey()
+    for path in map(Path, paths):
+        try:
+            files = files_to_analyse(path)
+            if not files:
+                raise InputError(f"{path}: holds no traces; fill it with `tracecap import`")
+        except InputError as error:
+            files = []
+            survey.failures.append(Failure.of(path, error))
+        for file in files:
+            if stop_at_failure and survey.failures:
+                return survey
+            try:
+                for ref in _refs(file, options or ReadOptions()):
+                    (survey.excluded if is_excluded(ref.amendments) else survey.refs).append(ref)
+            except (InputError, OSError) as error:
+                survey.failures.append(Failure.of(file, error))
+    return survey
+
+
+def open_traces(path: Path, options: ReadOptions | None = None) -> list[Trace]:
+    """Every channel of one file of any format, or those that `options.channel` names."""
+    options = options or ReadOptions()
+    if not _is_stored(path):
+        return list(_foreign(path, options))
+    file = open_trace_file(path)
+    return list(_stored(file, read_amendments(file), options).values())
+
+
+def require_choice(path: Path, traces: Sequence[Trace], options: ReadOptions) -> None:
+    """Refuse a foreign file in which more than one channel could be a GPU's power."""
+    rivals: dict[object, list[str]] = {}
+    for meta in (trace.meta for trace in traces if not trace.meta.auxiliary):
+        of_what = str(meta.settings.get("gpu")), str(meta.settings.get("segment"))
+        rivals.setdefault(of_what, []).append(str(meta.settings.get("metric", meta.name)))
+    names = max(rivals.values(), key=len, default=[])
+    if len(names) > 1 and options.channel is None:
+        raise InputError(
+            f"{path}: has {len(names)} channels that could be the power trace "
+            f"({', '.join(names[:12])}); pass --channel NAME, or --channel all for a trace of each"
+        )
+
+
+def _is_stored(path: Path) -> bool:
+    return path.is_file() and is_trace_file(path)
+
+
+def _refs(path: Path, options: ReadOptions) -> list[TraceRef]:
+    digest = None
+    history: tuple[Amendment, ...] = ()
+    if _is_stored(path):
+        file = open_trace_file(path)
+        digest, history = file.digest, read_amendments(file)
+        traces = _stored(file, history, options)
+    else:
+        traces = dict(enumerate(_foreign(path, options)))
+        require_choice(path, list(traces.values()), options)
+    return [
+        TraceRef(path, index, t.meta, t.rate_hz, t.duration_s, digest, t.source, history, options)
+        for index, t in traces.items()
+        if not t.meta.auxiliary
+    ]
+
+
+def _stored(
+    file: TraceFile, history: Sequence[Amendment], options: ReadOptions
+) -> dict[int, Trace]:
+    traces = {
+        index: replace(trace, meta=_supplied(amended(trace.meta, history, trace.source), options))
+        for index, trace in enumerate(file.traces)
+    }
+    wanted = (options.channel or "all").lower()
+    if wanted == "all" or len(traces) == 1:
+        return traces
+    named = {
+        index: trace.with_meta(auxiliary=False)
+        for index, trace in traces.items()
+        if trace.meta.name.lower() == wanted
+    }
+    if not named:
+        error = unknown_name("channel", wanted, (trace.meta.name for trace in traces.values()))
+        raise InputError(f"{file.path}: {error}")
+    return named
+
+
+def _supplied(meta: TraceMeta, options: ReadOptions) -> TraceMeta:
+    """The user may fill in a device or start that a stored trace lacks, but not replace one."""
+    if options.device and not meta.device:
+        meta = meta.updated(device=options.device)
+    local = meta.settings.get("local_start")
+    if meta.start is None and options.start:
+        return meta.updated(start=options.start_utc)
+    if meta.start is None and options.zone and isinstance(local, str):
+        return meta.updated(start=datetime.fromisoformat(local).replace(tzinfo=options.zone))
+    return meta
+
+
+def _foreign(path: Path, options: ReadOptions) -> tuple[Trace, ...]:
+    if not path.is_file():
+        return tuple(open_foreign(path, options))
+    status = path.stat()
+    return _remembered(path, options, (status.st_ino, status.st_size, status.st_ctime_ns))
+
+
+@lru_cache(maxsize=1)
+def _remembered(path: Path, options: ReadOptions, version: object) -> tuple[Trace, ...]:
+    """The eight GPUs of one log are opened in a row, and it should be parsed only once."""
+    return tuple(open_foreign(path, options))

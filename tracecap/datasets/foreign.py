@@ -1,0 +1,251 @@
+"""Opening a file that another tool wrote: its channels, plus what the user says, become traces."""
+
+import csv
+import gzip
+import hashlib
+import math
+import struct
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tracecap.config import validate
+from tracecap.datasets.formats import read_channels
+from tracecap.datasets.formats.source import Channel, Source
+from tracecap.datasets.limits import MAX_RATE_HZ, MIN_RATE_HZ
+from tracecap.datasets.options import ALL, ReadOptions
+from tracecap.datasets.text.units import fold
+from tracecap.datasets.views import Envelope
+from tracecap.errors import InputError, unknown_name
+from tracecap.trace import Trace, TraceMeta
+
+# No GPU reports its own power this fast, so a faster trace is from an external sensor.
+FASTEST_TELEMETRY_HZ = 2000.0
+
+_SIGNS_OF_DAMAGE = (
+    *(ArithmeticError, LookupError, ValueError, TypeError, AttributeError, EOFError),
+    *(csv.Error, gzip.BadGzipFile, struct.error, zlib.error),
+)
+
+
+@contextmanager
+def blaming(path: Path) -> Iterator[None]:
+    """Turn whatever a damaged file makes a parser raise into an error that names the file."""
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    except InputError as error:
+        if str(error).startswith(str(path)):
+            raise
+        raise InputError(f"{path}: {error}") from error
+    except _SIGNS_OF_DAMAGE as error:
+        cause = f"{type(error).__name__}: {error}"[:200]
+        raise InputError(f"{path}: is damaged or truncated ({cause})") from error
+
+
+def open_foreign(path: Path, options: ReadOptions) -> list[Trace]:
+    with blaming(path):
+        source = Source(path, options)
+        name, channels = read_channels(source)
+        if not channels:
+            raise source.error("holds no readings")
+        source.require_channels(len(channels))
+        run = None
+        if len(channels) > 1:
+            run = f"{stem(path)}-{hashlib.sha256(source.head).hexdigest()[:8]}"
+        _settle_primaries(channels)
+        _name_devices(source, channels)
+        _set_starts(source, channels)
+        _qualify_names(channels)
+        channels = _choose_segments(source, _choose_channels(source, channels))
+        return [_trace(source, each, name, run, several=len(channels) > 1) for each in channels]
+
+
+def stem(path: Path) -> str:
+    return Path(path.name.removesuffix(".gz")).stem
+
+
+def _settle_primaries(channels: list[Channel]) -> None:
+    """Where units single out what to analyse, the rest is auxiliary: power, or else current."""
+    for gpu in {channel.gpu for channel in channels}:
+        own = [channel for channel in channels if channel.gpu == gpu]
+        candidates = [channel for channel in own if not channel.auxiliary]
+        if not candidates and own[0].meta.get("sensor") == "telemetry":
+            own[0].auxiliary = False  # this GPU does not report the preferred metric
+        units = {channel.unit for channel in candidates}
+        best = next((unit for unit in ("W", "A") if unit in units), None)
+        for channel in candidates:
+            channel.auxiliary = best is not None and channel.unit != best
+
+
+def _name_devices(source: Source, channels: list[Channel]) -> None:
+    given = source.options.device
+    gpus = list(dict.fromkeys(channel.gpu for channel in channels))
+    if not given:
+        return
+    names = [name.strip() for name in given.split(",")] if len(gpus) > 1 else [given]
+    if len(names) not in (1, len(gpus)):
+        raise source.error(f"holds {len(gpus)} GPUs, but --device names {len(names)}")
+    for channel in channels:
+        stated = channel.meta.get("device", "")
+        channel.aliases += (stated,)
+        if len(names) == len(gpus):
+            channel.meta["device"] = names[gpus.index(channel.gpu)]
+        elif "host" not in (groups := channel.meta.get("groups", {})):
+            channel.meta["groups"] = {**groups, "host": given}
+            if not stated.upper().startswith("GPU-"):
+                channel.meta["device"] = f"{given}:{stated}"
+
+
+def _set_starts(source: Source, channels: list[Channel]) -> None:
+    given, zone = source.options.start_utc, source.options.zone
+    earliest = min((channel.start for channel in channels if channel.start), default=None)
+    for channel in channels:
+        start = channel.start
+        if start and start.tzinfo is None:
+            channel.settings = {**channel.settings, "local_start": start.isoformat()}
+        if given:
+            channel.start = given + (start - earliest) if start and earliest else given
+        elif start and start.tzinfo is None:
+            channel.start = start.replace(tzinfo=zone) if zone else None
+    if given and earliest and earliest.tzinfo and abs((given - earliest).total_seconds()) > 1:
+        source.warn(f"states the start {earliest.isoformat()}, which --start replaces")
+        for channel in channels:
+            channel.settings = {**channel.settings, "stated_start": earliest.isoformat()}
+
+
+def _qualify_names(channels: list[Channel]) -> None:
+    """Give every channel a name of its own."""
+    several_gpus = len({channel.gpu for channel in channels}) > 1
+    several_metrics = len({c.name for c in channels if c.gpu == channels[0].gpu}) > 1
+    seen: set[tuple[str, int | None]] = set()
+    for number, channel in enumerate(channels, 1):
+        channel.aliases += (channel.name,)
+        if channel.meta.get("sensor") == "telemetry":
+            channel.settings = {**channel.settings, "metric": channel.name}
+        if several_gpus and channel.gpu:
+            channel.name = f"{channel.gpu} {channel.name}" if several_metrics else channel.gpu
+        if (channel.name, channel.segment) in seen:
+            channel.name += f" ({number})"
+        seen.add((channel.name, channel.segment))
+
+
+def _choose_channels(source: Source, channels: list[Channel]) -> list[Channel]:
+    wanted = source.options.channel
+    if wanted is None or fold(wanted) == ALL:
+        return channels
+    key = _squeezed(wanted)
+    named = [c for c in channels if key in map(_squeezed, (c.name, *c.aliases))]
+    if named:
+        return [replace(channel, auxiliary=False) for channel in named]
+    for channel in channels:
+        index = channel.meta.get("groups", {}).get("gpu_index", "")
+        if key in map(_squeezed, (channel.gpu or "", channel.meta.get("device", ""), index)):
+            named.append(channel)
+    if not named:
+        raise unknown_name("channel", wanted, {channel.name for channel in channels})
+    return named
+
+
+def _squeezed(name: str) -> str:
+    return fold(name).replace(" ", "")
+
+
+def _choose_segments(source: Source, channels: list[Channel]) -> list[Channel]:
+    count = max(channel.segment or 1 for channel in channels)
+    wanted = source.options.segment
+    if count == 1:
+        return channels
+    if wanted is None:
+        raise source.error(
+            f"holds {count} separate segments (frames, or runs whose time starts again), which "
+            "are not one continuous trace; pass --segment N, or --segment all for a trace of each"
+        )
+    if fold(wanted) == ALL:
+        return [replace(c, name=f"{c.name} segment {c.segment or 1}") for c in channels]
+    if not wanted.isdigit() or not 1 <= int(wanted) <= count:
+        raise source.error(f"has no segment {wanted}; expected 1 to {count}, or all")
+    return [channel for channel in channels if (channel.segment or 1) == int(wanted)]
+
+
+def _trace(source: Source, channel: Channel, kind: str, run: str | None, *, several: bool) -> Trace:
+    options, samples = source.options, channel.samples
+    settings = {**channel.settings, "format": kind, "source_file": source.path.name}
+    if channel.paired is not None:
+        if options.pairs is None:
+            raise source.error(
+                "holds min/max pairs (a peak-detect or envelope record), not plain samples; "
+                "record in sample mode, or pass --pairs mean, min or max"
+            )
+        swapped = {"min": "max", "max": "min"} if channel.scale < 0 else {}
+        keep: Any = swapped.get(options.pairs, options.pairs)
+        samples, settings["pairs"] = Envelope(samples, channel.paired, keep), options.pairs
+    if channel.segment:
+        settings["segment"] = channel.segment
+    if channel.gpu:
+        settings["gpu"] = channel.gpu
+    if not (math.isfinite(channel.scale) and math.isfinite(channel.offset) and channel.scale):
+        raise source.error(f"is damaged: its scale is {channel.scale}, its offset {channel.offset}")
+    unit, gain = channel.unit, 1.0
+    if options.amps_per_volt and not channel.auxiliary:
+        if unit in ("V", ""):
+            unit, gain = "A", options.amps_per_volt
+            settings["amps_per_volt"] = gain
+        else:
+            source.warn(f"is in {unit}, not volts, so --amps-per-volt was not applied")
+    fields = {
+        "name": channel.name,
+        "unit": unit,
+        "scale": channel.scale * gain,
+        "offset": channel.offset * gain,
+        "rate_hz": None if channel.times_s is not None else _rate_hz(source, channel),
+        "start": channel.start,
+        "origin": "measured",
+        "run": run,
+        "auxiliary": channel.auxiliary,
+        **channel.meta,
+        "settings": {key: _finite(value) for key, value in settings.items()},
+    }
+    meta = validate(fields, TraceMeta, str(source.path))
+    name = f"{source.path} [{meta.name}]" if several else str(source.path)
+    return _with_what_follows(Trace(samples, meta, channel.times_s, name))
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, datetime):
+        return value.isoformat()
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _rate_hz(source: Source, channel: Channel) -> float:
+    given = source.options.rate_hz
+    if channel.interval_s is None:
+        if given is None:
+            raise source.error("states no sample rate; pass --rate HZ")
+        return given
+    if not 1 / MAX_RATE_HZ <= channel.interval_s <= 1 / MIN_RATE_HZ:
+        raise source.error(f"is damaged: it states a sample interval of {channel.interval_s} s")
+    rate_hz = float(f"{1 / channel.interval_s:.12g}")
+    if given and not math.isclose(given, rate_hz, rel_tol=1e-3):
+        source.warn(f"states its own rate, {rate_hz:g} Hz, so --rate was not applied")
+    return rate_hz
+
+
+def _with_what_follows(trace: Trace) -> Trace:
+    """Fill in the sensor and coupling where the rate and the unit leave no doubt."""
+    meta = trace.meta
+    if not MIN_RATE_HZ <= trace.rate_hz <= MAX_RATE_HZ:
+        raise InputError(f"{trace.source}: its times imply {trace.rate_hz:g} samples a second")
+    if meta.sensor == "unknown" and trace.rate_hz > FASTEST_TELEMETRY_HZ:
+        meta = meta.updated(sensor="external")
+    # An AC-coupled signal swings either side of zero.
+    is_power = meta.unit == "W" and trace.values(0, 1 << 16).min() >= 0
+    if meta.coupling == "unknown" and (meta.sensor == "telemetry" or is_power):
+        meta = meta.updated(coupling="dc")
+    return replace(trace, meta=meta)

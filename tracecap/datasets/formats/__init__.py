@@ -1,0 +1,44 @@
+"""One module per foreign format. Each has `recognises` and `read`, and one line here.
+
+The first that recognises a file's content reads it. Modules are imported as they are tried, so
+opening a .npy never pays for the text or vendor libraries.
+"""
+
+from importlib import import_module
+
+from tracecap.datasets.formats.source import Channel, Source
+
+# These are given the `Source`.
+FILE_FORMATS = (
+    "sidecapture",
+    "npy",
+)
+# These are given the `Table` that was found in a text file.
+TABLE_FORMATS = (
+    "nvidia_smi",
+    "gpu_table",
+    "table",
+)
+
+
+def read_channels(source: Source) -> tuple[str, list[Channel]]:
+    """The name of a file's format, and its channels."""
+    if not source.head.strip():
+        raise source.error("is empty")
+    for name in FILE_FORMATS:
+        module = import_module(f"{__name__}.{name}")
+        if module.recognises(source):
+            return name, module.read(source)
+
+    from tracecap.datasets.text.layout import is_text, open_table
+
+    if is_text(source):
+        table = open_table(source)
+        for name in TABLE_FORMATS:
+            module = import_module(f"{__name__}.{name}")
+            if module.recognises(table):
+                return name, module.read(table)
+    raise source.error(
+        f"is in no format that tracecap reads (it starts {source.head[:8]!r}); "
+        "docs/importing.md lists them, and a CSV export will do"
+    )

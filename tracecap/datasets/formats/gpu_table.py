@@ -1,0 +1,44 @@
+"""Tables of power by GPU: a row for each GPU and time, or a column for each GPU."""
+
+import re
+
+from tracecap.datasets.formats.source import Channel
+from tracecap.datasets.text import power
+from tracecap.datasets.text.clocks import find_clock
+from tracecap.datasets.text.devices import Gpu, find_columns
+from tracecap.datasets.text.layout import Column, Table
+from tracecap.datasets.text.plan import Plan, Reading, read_table
+
+_GPU_IN_TITLE = re.compile(r"(?:^|_)gpu_(\d+)(?=_|$)")
+
+
+def recognises(table: Table) -> bool:
+    columns = _power_columns(table)
+    return bool(_by_column(columns) or (columns and find_columns(table)))
+
+
+def read(table: Table) -> list[Channel]:
+    columns = _power_columns(table)
+    splitter = None
+    readings = _by_column(columns)
+    if not readings:
+        splitter = find_columns(table)
+        ranked = all(column.key in power.METRICS for column in columns)
+        readings = power.readings_of(table, columns)
+        if not ranked:
+            readings = [Reading(reading.column, reading.name) for reading in readings]
+    phase = power.phase_column(table)
+    return read_table(table, Plan(readings, find_clock(table), "telemetry", None, splitter, phase))
+
+
+def _power_columns(table: Table) -> list[Column]:
+    columns = [column for column in table.columns if power.is_power(column)]
+    return [power.in_watts(c) if c.key.startswith("dcgm") else c for c in columns]
+
+
+def _by_column(columns: list[Column]) -> list[Reading]:
+    return [
+        Reading(column, column.title, gpu=Gpu(index=match[1]))
+        for column in columns
+        if (match := _GPU_IN_TITLE.search(column.key))
+    ]

@@ -1,0 +1,84 @@
+"""Any other table: a time column and readings, or readings alone."""
+
+import re
+from dataclasses import replace
+
+from tracecap.datasets.formats.source import Channel
+from tracecap.datasets.text import power
+from tracecap.datasets.text.clocks import Clock, counts_rows, find_clock, is_time, runs_one_way
+from tracecap.datasets.text.devices import find_columns
+from tracecap.datasets.text.layout import Column, Table
+from tracecap.datasets.text.plan import Plan, Reading, read_table
+from tracecap.datasets.text.units import ELECTRICAL
+
+_ROW_NUMBER_KEYS = ("", "index", "idx", "i", "n", "x", "no", "row", "sample", "samples", "sequence")
+
+
+def recognises(table: Table) -> bool:
+    return True
+
+
+def read(table: Table) -> list[Channel]:
+    table = _less_cut_first_line(table)
+    if metric := table.find("metric", "metric_name", "field", "field_name", "field_id"):
+        if len(set(metric.cells)) > 1:
+            raise table.source.error(
+                f"mixes several metrics, named in {metric.title!r}; keep only the rows of power"
+            )
+    clock = find_clock(table)
+    splitter = find_columns(table) if any(column.title for column in table.columns) else None
+    taken = {column.index for column in (splitter.texts if splitter else ())}
+    columns = [column for column in value_columns(table, clock) if column.index not in taken]
+    powers = [column for column in columns if power.is_power(column)]
+    if powers and splitter is None:
+        splitter = power.find_splitter(table, find_clock(table), powers[0], expected=False)
+    elif table.source.options.gpus and columns and splitter is None:
+        splitter = power.find_splitter(table, None, columns[0], expected=False)
+    readings = [
+        Reading(column, column.name or (column.position if len(columns) > 1 else "power"))
+        if column in powers or not powers
+        else Reading(column, column.name, auxiliary=True)
+        for column in columns
+        if column in powers
+        or not powers
+        or column.base_unit in ELECTRICAL
+        or column.is_called(table.source.options.channel)
+    ]
+    plan = Plan(readings, clock, "unknown", _stated_interval_s(table), splitter)
+    return read_table(table, replace(plan, phase=power.phase_column(table)))
+
+
+def value_columns(table: Table, clock: Clock | None) -> list[Column]:
+    """The columns of numbers that are neither times nor row numbers."""
+    taken = {column.index for column in ([*clock.numbers, *clock.texts] if clock else [])}
+    columns = [
+        column
+        for column in table.columns
+        if column.index not in taken
+        and (column.kind == "number" or (column.base_unit in ELECTRICAL and column.kind != "text"))
+        and not (is_time(column) and runs_one_way(column))
+    ]
+    counters = [c for c in columns[:1] if c.key in _ROW_NUMBER_KEYS and counts_rows(c)]
+    return columns[len(counters) :] or columns
+
+
+def _stated_interval_s(table: Table) -> float | None:
+    """A rate in a line above the table, such as `# sample_rate_hz: 1000`."""
+    pattern = (
+        r"(?i)\W*(?:sampl(?:e|ing)[ _]?)?rate[ _(\[]*(hz)?[\])]?[\s:=,;]+([\d.e+]+)\s*(hz)?\W*"
+    )
+    for line in table.header:
+        if (match := re.fullmatch(pattern, line)) and (match[1] or match[3]):
+            return 1 / float(match[2])
+    return None
+
+
+def _less_cut_first_line(table: Table) -> Table:
+    """A serial logger starts listening in the middle of a line, so 524 arrives as 24."""
+    cells = table.columns[0].cells
+    if len(table.columns) > 1 or table.header or len(cells) < 100 or not cells[0].isdigit():
+        return table
+    if len(cells[0]) >= min(map(len, cells[1:-1])):
+        return table
+    table.source.warn(f"its first line ({cells[0]}) is cut short, and was left out")
+    return replace(table, header=("#",))

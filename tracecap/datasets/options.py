@@ -1,0 +1,75 @@
+"""What a user can say about a file that does not say it itself."""
+
+import re
+import zoneinfo
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from typing import Literal
+
+from tracecap.errors import InputError, unknown_name
+
+ALL = "all"
+
+DateOrder = Literal["dmy", "mdy"]
+Pairs = Literal["mean", "min", "max"]
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """What a foreign file may not say about itself. docs/importing.md describes each field."""
+
+    rate_hz: float | None = None
+    channel: str | None = None
+    device: str | None = None
+    start: datetime | None = None
+    timezone: str | None = None
+    amps_per_volt: float | None = None
+    time_column: str | None = None
+    date_order: DateOrder | None = None
+    gpus: int | None = None
+    segment: str | None = None
+    pairs: Pairs | None = None
+
+    @property
+    def zone(self) -> tzinfo | None:
+        return parse_zone(self.timezone) if self.timezone else None
+
+    @property
+    def start_utc(self) -> datetime | None:
+        """`start`, placed in `timezone` if it has no offset of its own."""
+        if self.start is None:
+            return None
+        start = self.start
+        if start.tzinfo is None:
+            if self.zone is None:
+                raise InputError(
+                    f"the start {start.isoformat()} has no time zone; "
+                    "end it with Z or an offset such as +01:00, or pass --timezone"
+                )
+            start = start.replace(tzinfo=self.zone)
+            if start.utcoffset() != start.replace(fold=1).utcoffset():
+                raise InputError(
+                    f"the clocks changed in {self.timezone} at {self.start.isoformat()}; "
+                    "give the start with its offset"
+                )
+        try:
+            return start.astimezone(UTC)
+        except OverflowError as error:
+            raise InputError(f"the start {start.isoformat()} is out of range") from error
+
+
+def parse_zone(name: str) -> tzinfo:
+    """A zone from its IANA name, in any letter case, or from an offset such as +01:00."""
+    name = name.strip()
+    if name.upper() in ("UTC", "Z", "GMT"):
+        return UTC
+    if offset := re.fullmatch(r"(?i)(?:UTC|GMT)?([+-])([01]?\d)(?::?([0-5]\d))?", name):
+        shift = timedelta(hours=int(offset[2]), minutes=int(offset[3] or 0))
+        return timezone(-shift if offset[1] == "-" else shift)
+    try:
+        return zoneinfo.ZoneInfo(name)
+    except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
+        known = {zone.lower(): zone for zone in zoneinfo.available_timezones()}
+    if name.lower() not in known:
+        raise unknown_name("time zone", name, known.values())
+    return zoneinfo.ZoneInfo(known[name.lower()])

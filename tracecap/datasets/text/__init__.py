@@ -1,0 +1,1 @@
+"""Reading tables of text as people and instruments really save them."""

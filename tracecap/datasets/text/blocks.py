@@ -1,0 +1,132 @@
+"""A table's columns, a block of rows at a time. Clean blocks are parsed by Arrow alone."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.csv
+
+from tracecap.datasets.text.dialect import is_comment, split_line
+from tracecap.datasets.text.layout import Column, Table
+from tracecap.datasets.text.lines import chunks, single_spaced
+from tracecap.datasets.text.numbers import is_missing, split_number
+
+Block = dict[int, Any]
+"""Arrow arrays by column index: floats where a column was clean, and strings otherwise."""
+
+TAIL_BYTES = 16 << 10
+
+
+def read_blocks(
+    table: Table, numbers: Sequence[Column], texts: Sequence[Column] = ()
+) -> Iterator[Block]:
+    types = {column.index: pa.float64() for column in numbers}
+    types |= {column.index: pa.string() for column in texts}
+    header = {line.strip() for line in table.header}
+    header |= {" ".join(line.split()) for line in header}
+    skip, tail = len(table.header), b""
+    for chunk in chunks(table.source):
+        if skip:
+            *skipped, chunk = chunk.split(b"\n", skip)
+            skip -= len(skipped)
+        if table.delimiter == " ":
+            chunk = single_spaced(chunk)
+        if not chunk.strip():
+            continue
+        if not chunk.endswith(b"\n") and _is_cut_short(table, chunk, tail, set(types)):
+            table.source.warn("its last line is cut short, and was left out")
+            return
+        tail = chunk[-TAIL_BYTES:]
+        block = None if texts else _parse(table, chunk, types)
+        if block is None or any(array.null_count for array in block.values()):
+            block = _parse_untidy(table, chunk, types, header)
+        if block is not None:
+            yield block
+
+
+def _parse(table: Table, chunk: bytes, types: dict[int, Any]) -> Block | None:
+    quoted = b'"' in chunk
+    try:
+        parsed = pyarrow.csv.read_csv(
+            pa.py_buffer(chunk),
+            pyarrow.csv.ReadOptions(
+                column_names=[str(column.index) for column in table.columns], use_threads=False
+            ),
+            pyarrow.csv.ParseOptions(delimiter=table.delimiter, quote_char='"' if quoted else False),
+            pyarrow.csv.ConvertOptions(
+                column_types={str(index): kind for index, kind in types.items()},
+                include_columns=[str(index) for index in types],
+                null_values=[""],
+                decimal_point=table.decimal,
+            ),
+            memory_pool=pa.system_memory_pool(),
+        )
+    except pa.ArrowInvalid:
+        return None
+    # A stray quote swallows the lines after it, and Arrow takes a quote after a blank as text.
+    if quoted and (parsed.num_rows != len(chunk.splitlines()) or b' "' in chunk):
+        return None
+    return {index: parsed[str(index)].combine_chunks() for index in types}
+
+
+def _parse_untidy(table: Table, chunk: bytes, types: dict[int, Any], header: set[str]) -> Any:
+    """Drop blank lines, comments and repeated headers, then try ever slower ways to parse."""
+    filler = " \t" + (table.delimiter + '"' if len(table.columns) > 1 else "")
+    lines = [
+        line
+        for line in chunk.decode(errors="replace").split("\n")
+        if line.strip(filler)
+        and line.strip() not in header
+        and (line[0].isdigit() or not is_comment(line))
+    ]
+    if not lines:
+        return None
+    chunk = "\n".join(lines).encode()
+    block = _parse(table, chunk, types) or _parse(table, chunk, dict.fromkeys(types, pa.string()))
+    if block is not None:
+        return block
+    width, needed = len(table.columns), _needed_width(table)
+    cells: dict[int, list[str]] = {index: [] for index in types}
+    for line in lines:
+        row = split_line(line, table.delimiter)
+        if len(row) < needed:
+            row = row[:-1]  # where a line breaks off, its last cell may have too
+        elif any(row[width:]):
+            row = []  # two lines run together
+        for index, column in cells.items():
+            column.append(row[index] if index < len(row) else "")
+    return {index: pa.array(column, pa.string()) for index, column in cells.items()}
+
+
+def _needed_width(table: Table) -> int:
+    return max(column.index for column in table.columns if column.kind != "blank") + 1
+
+
+def _is_cut_short(table: Table, line: bytes, tail: bytes, used: set[int]) -> bool:
+    """Whether a last line with no line ending broke off, judged by the lines before it."""
+    row = split_line(line.decode(errors="replace"), table.delimiter)
+    last = len(row) - 1
+    if len(row) < _needed_width(table) or (last in used and not row[-1]):
+        return any(map(str.isdigit, "".join(row)))
+    if last not in used or is_missing(row[-1]):
+        return False
+    lines = tail.decode(errors="replace").split("\n")[len(tail) == TAIL_BYTES :]
+    rows = (split_line(each, table.delimiter) for each in lines)
+    above = [each[last] for each in rows if len(each) > last]
+    shape, shapes = _shape(row[-1]), set(map(_shape, above))
+    longer = [each for each in shapes if each.startswith(shape) and each != shape]
+    if not longer:
+        return False
+    if shape not in shapes:
+        return True
+    # Cells vary in length here, so only the value can tell.
+    if table.decimal in shape and not any("e" in each for each in longer):
+        return False
+    number = split_number(row[-1], table.decimal)
+    values = [found[0] for cell in above if (found := split_number(cell, table.decimal))]
+    return number is not None and not min(values, default=0) <= number[0] <= max(values, default=0)
+
+
+def _shape(cell: str) -> str:
+    return re.sub(r"\d", "9", re.sub(r"[+-]", "", cell.lower()))

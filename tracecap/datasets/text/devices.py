@@ -1,0 +1,181 @@
+"""Telling which GPU each row of a log belongs to."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tracecap.datasets.formats.source import Source
+from tracecap.datasets.text.blocks import Block
+from tracecap.datasets.text.layout import Column, Table
+from tracecap.datasets.text.numbers import is_missing
+
+MOST_INTERLEAVED = 32
+SLIPPED_ROUNDS = 6
+
+_INDEX_KEYS = ("gpu_index", "gpu_idx", "gpu_id", "gpuid", "gpu", "device_index", "device_id")
+_WEAK_KEYS = ("index", "idx", "id", "device", "entity_id", "entity", "card", "local_rank", "rank")
+_HOST_KEYS = ("hostname", "host", "host_name", "node", "node_name", "node_id", "instance")
+_IDENTITY = re.compile(r"(?i)GPU-[0-9a-f]{8}[0-9a-f-]*|[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.\d")
+_INDEX = re.compile(r"(?i)(?:gpu|cuda|nvidia)?[ :_-]?(\d{1,6})(?:[.,]0+)?")
+
+
+class Gpu(NamedTuple):
+    """What a log says of one GPU. `identity` is its UUID, or failing that its PCI address."""
+
+    host: str = ""
+    index: str = ""
+    identity: str = ""
+
+    @property
+    def device(self) -> str:
+        if self.identity.upper().startswith("GPU-"):
+            return self.identity
+        return ":".join(filter(None, (self.host, self.index or self.identity)))
+
+    @property
+    def title(self) -> str:
+        return f"{self.host} GPU {self.index or self.identity}".strip().removesuffix(" GPU")
+
+    @property
+    def order(self) -> tuple[str, int, str, str]:
+        return self.host, len(self.index), self.index, self.identity
+
+
+class Splitter(Protocol):
+    texts: Sequence[Column]
+
+    def split(
+        self, block: Block, rows: NDArray[np.intp], times_s: NDArray[np.float64] | None
+    ) -> Iterator[tuple[Gpu | None, NDArray[np.intp]]]:
+        """Those of `rows` that belong to each GPU, and under None those that name none."""
+
+
+class ByColumns:
+    """Rows that name their GPU. Where `entity` is given, only rows that say GPU there count."""
+
+    def __init__(
+        self,
+        host: Column | None = None,
+        index: Column | None = None,
+        identity: Column | None = None,
+        entity: Column | None = None,
+    ) -> None:
+        self._columns = (host, index, identity, entity)
+        self.texts: Sequence[Column] = [column for column in self._columns if column]
+        self._numbered = index is not None and index.kind == "number"
+
+    def split(
+        self, block: Block, rows: NDArray[np.intp], times_s: NDArray[np.float64] | None
+    ) -> Iterator[tuple[Gpu | None, NDArray[np.intp]]]:
+        codes = np.zeros(len(rows), np.int64)
+        for column in self.texts:
+            indices = block[column.index].dictionary_encode().indices.to_numpy()[rows]
+            codes = np.unique(codes * (int(indices.max()) + 1) + indices, return_inverse=True)[1]
+        order = np.argsort(codes, kind="stable")
+        groups: dict[Gpu | None, list[NDArray[np.intp]]] = {}
+        for group in np.split(rows[order], np.flatnonzero(np.diff(codes[order])) + 1):
+            host, index, identity, entity = (
+                block[column.index][int(group[0])].as_py().strip() if column else None
+                for column in self._columns
+            )
+            if entity is None or entity.upper() == "GPU":
+                groups.setdefault(self._gpu(host, index, identity), []).append(group)
+        for gpu, parts in groups.items():
+            yield gpu, np.sort(np.concatenate(parts))
+
+    def _gpu(self, host: str | None, index: str | None, identity: str | None) -> Gpu | None:
+        number = _INDEX.fullmatch(index or "")
+        if self._numbered and number is None:
+            return None
+        if any(cell is not None and is_missing(cell) for cell in (host, index, identity)):
+            return None
+        return Gpu(host or "", str(int(number[1])) if number else index or "", identity or "")
+
+
+def find_columns(table: Table) -> ByColumns | None:
+    """The columns that name a GPU, by their titles or by the look of their cells."""
+    marked = [column for column in table.columns if _IDENTITY.fullmatch(column.cells[-1])]
+    identity = min(marked, key=lambda column: column.cells[-1][:3].upper() != "GPU", default=None)
+    identity = identity or table.find("uuid", "gpu_uuid", "serial", "gpu_serial")
+    if identity and identity.kind in ("missing", "blank"):
+        identity = None
+    titled = [table.find(key) for key in _INDEX_KEYS]
+    titled += [column for column in map(table.find, _WEAK_KEYS) if column and _repeats(column)]
+    titled += [column for column in table.columns if not column.title and _cycles(column)]
+    usable = [c for c in titled if c and c is not identity and c.kind in ("number", "text")]
+    index = min(usable, key=lambda column: not _INDEX.fullmatch(column.cells[-1]), default=None)
+    if index and index.kind == "number" and (index.numbers % 1).any():
+        index = None
+    host = table.find(*_HOST_KEYS)
+    if host and host.kind not in ("number", "text"):
+        host = None
+    return ByColumns(host, index, identity) if index or identity or host else None
+
+
+def _repeats(column: Column) -> bool:
+    return len(set(column.cells)) < len(column.cells)
+
+
+def _cycles(column: Column) -> bool:
+    numbers = column.numbers
+    period = np.unique(numbers)
+    if column.unit or not 1 < len(period) <= len(numbers) // 2 or period[-1] >= 16:
+        return False
+    return bool((numbers == np.resize(period, len(numbers))).all() and not (period % 1).any())
+
+
+def find_rounds(times_s: NDArray[np.float64]) -> tuple[int, int] | None:
+    """How many rows come in each burst, and the first row's place in its burst."""
+    steps = np.diff(times_s[np.isfinite(times_s)])
+    for count in range(2, min(MOST_INTERLEAVED, (len(steps) + 1) // 2) + 1):
+        rounds = steps[: len(steps) // count * count].reshape(-1, count)
+        ordered = np.sort(rounds, axis=1)
+        place = int(np.bincount(rounds.argmax(axis=1)).argmax())
+        clear = (rounds.argmax(axis=1) == place) & (ordered[:, -1] > 2 * ordered[:, -2])
+        if clear.mean() >= 0.8 and (
+            len(rounds) >= 3 or ordered[:, -1].min() > 20 * ordered[:, -2].max()
+        ):
+            return count, count - 1 - place
+    return None
+
+
+def repeating_period(values: NDArray[np.float64]) -> int | None:
+    """The lag at which readings resemble each other far more than neighbours do."""
+    for lag in range(2, min(MOST_INTERLEAVED, len(values) // 4) + 1):
+        if np.abs(values[lag:] - values[:-lag]).mean() < 0.3 * np.abs(np.diff(values)).mean():
+            return lag
+    return None
+
+
+class InTurn:
+    """Rows that take the GPUs in turn. If they come in bursts, a lost row is noticed."""
+
+    texts: Sequence[Column] = ()
+
+    def __init__(self, source: Source, count: int, place: int, *, bursts: bool) -> None:
+        self._source, self._count, self._seen, self._bursts = source, count, place, bursts
+
+    def split(
+        self, block: Block, rows: NDArray[np.intp], times_s: NDArray[np.float64] | None
+    ) -> Iterator[tuple[Gpu | None, NDArray[np.intp]]]:
+        first = -self._seen % self._count
+        if self._bursts and times_s is not None:
+            self._check(times_s[rows[first:]])
+        for index in range(self._count):
+            yield Gpu(index=str(index)), rows[(first + index) % self._count :: self._count]
+        self._seen += len(rows)
+
+    def _check(self, times_s: NDArray[np.float64]) -> None:
+        steps = np.diff(times_s)
+        rounds = steps[: len(steps) // self._count * self._count].reshape(-1, self._count)
+        slipped = rounds[:, :-1].max(axis=1) > 2 * rounds[:, -1]
+        run = np.convolve(np.append(slipped, False), np.ones(SLIPPED_ROUNDS))
+        if run.max() >= SLIPPED_ROUNDS:
+            time_s = times_s[(int(run.argmax()) - SLIPPED_ROUNDS + 1) * self._count]
+            raise self._source.error(
+                f"has no GPU index, and a row is missing about {time_s:.1f} s in, so the rows after "
+                "it can't be told apart; cut the log there, and add `index` to --query-gpu next time"
+            )

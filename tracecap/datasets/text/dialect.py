@@ -1,0 +1,96 @@
+"""How a table separates its cells and marks its decimals."""
+
+import csv
+import re
+
+from tracecap.datasets.text.numbers import split_number
+from tracecap.datasets.text.stamps import split_stamp
+from tracecap.errors import InputError
+
+SAMPLE_LINES = 40
+
+_DECIMAL_COMMA = re.compile(r"[+-]?\d+(,\d+)?([eE][+-]?\d+)?")
+
+
+def is_comment(line: str) -> bool:
+    """A spreadsheet's #DIV/0! or #N/A is a cell, not a comment."""
+    return re.match(r'\s*"?(#(?![A-Z/0]+[!?]|N/A)|//|```)', line) is not None
+
+
+def split_line(line: str, delimiter: str) -> list[str]:
+    if '"' in line:
+        line = line.strip() if delimiter == " " else line
+        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+    else:
+        cells = line.split(None if delimiter == " " else delimiter)
+    return [cell.strip() for cell in cells]
+
+
+def find_delimiter(lines: list[str], columns_expected: bool) -> str:
+    """The separator of the last lines that hold digits. A lone column gets one that it lacks."""
+    body = [line for line in lines if not is_comment(line) and line.strip(" \t;,")]
+    sample = [line for line in body[-4 * SAMPLE_LINES :] if re.search(r"\d", line)][-SAMPLE_LINES:]
+    unquoted = [re.sub(r'"[^"]*"', "q", line) for line in sample]
+
+    def most(found: list[bool]) -> bool:
+        return 2 * sum(found) >= max(len(found), 1)
+
+    for delimiter in ";\t|":
+        if most([delimiter in line for line in unquoted]):
+            padded = delimiter == "\t" and most([",\t" in line for line in unquoted])
+            aligned = delimiter == "\t" and most([line[:1] == "\t" for line in unquoted])
+            return "," if padded else " " if aligned else delimiter
+    pieces = [line.split() for line in unquoted]
+    if most([len(row) > 1 and all(map(_DECIMAL_COMMA.fullmatch, row)) for row in pieces]):
+        return " "
+    if most(["," in line for line in unquoted]):
+        lone = most([bool(_DECIMAL_COMMA.fullmatch(re.sub(r" *[mk]?[WVA]?$", "", line.strip())))
+                     for line in unquoted])  # fmt: skip
+        return ";" if lone and _is_one_column(body, columns_expected) else ","
+    if most([len(row) > 1 for row in pieces]) and not most(list(map(_is_one_cell, sample))):
+        return " "
+    return ";"
+
+
+def _is_one_cell(line: str) -> bool:
+    number = split_number(line, ".")
+    return bool(number and number[1]) or split_stamp(line) is not None
+
+
+def _is_one_column(lines: list[str], columns_expected: bool) -> bool:
+    """Whether lines like `12,5` hold one decimal number, and not two whole ones."""
+    first = next((n for n, line in enumerate(lines) if re.match(r"\s*[+-]?\d", line)), 0)
+    if first:
+        return len(split_line(lines[first - 1], ",")) == 1
+    if any(re.search(r",0\d|^-0,|\d[eE]|[WVA]$|^[^,]+$", line) for line in lines[:-1]):
+        return True
+    counts = [int(line.split(",")[0]) for line in lines if re.match(r"\s*[+-]?\d{1,19},", line)]
+    if columns_expected or counts == sorted(set(counts)):
+        return False
+    raise InputError(
+        f"a line like {lines[0]!r} could be one number with a decimal comma, or two columns; "
+        "add a row of titles, or pass --channel 'column N' if they are columns"
+    )
+
+
+def find_decimal(lines: list[str], delimiter: str) -> str:
+    """The decimal mark that the numbers prove."""
+    if delimiter == "," and not any('"' in line for line in lines[-SAMPLE_LINES:]):
+        return "."
+    marked = [line for line in lines if re.search(r"\d[.,]\d", line)][-SAMPLE_LINES:]
+    points = commas = 0
+    unproven = []
+    for cell in (cell for line in marked for cell in split_line(line, delimiter)):
+        as_point, as_comma = split_number(cell, "."), split_number(cell, ",")
+        points += as_comma is None and as_point is not None
+        commas += as_point is None and as_comma is not None
+        if as_point and as_comma and "," in cell:
+            unproven.append(cell)
+    if points or commas:
+        return "," if commas > points else "."
+    if unproven and delimiter != ";":
+        raise InputError(
+            f"the comma in {unproven[0]} could mark decimals or thousands; "
+            "save the file with decimal points"
+        )
+    return "," if unproven else "."

@@ -1,0 +1,196 @@
+"""Where a table starts in a text file, and what its columns hold, judged from its first lines."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tracecap.datasets.formats.source import HEAD_BYTES, Source
+from tracecap.datasets.limits import MAX_COLUMNS
+from tracecap.datasets.text.dialect import find_decimal, find_delimiter, is_comment, split_line
+from tracecap.datasets.text.lines import chunks
+from tracecap.datasets.text.numbers import is_missing, split_number
+from tracecap.datasets.text.stamps import split_stamp
+from tracecap.datasets.text.units import Unit, fold, parse_unit, split_title, words
+
+HEAD_LINES = 1200
+TYPING_ROWS = 24
+
+Kind = Literal["number", "stamp", "text", "missing", "blank"]
+_UNIT_WORDS = {"-", "%", "c", "°c", "mib", "mb", "mhz", "hz", "mj", "idx", "sequence", "value"}
+
+
+@dataclass(frozen=True)
+class Column:
+    """`title` is as written, and `name` is that less its unit. `cells` are the first values."""
+
+    index: int
+    title: str
+    name: str
+    unit: Unit | None
+    kind: Kind
+    cells: tuple[str, ...]
+    decimal: str
+
+    @property
+    def position(self) -> str:
+        return f"column {self.index + 1}"
+
+    @property
+    def base_unit(self) -> str:
+        return self.unit.base if self.unit else ""
+
+    @cached_property
+    def key(self) -> str:
+        """The name in lower case, as words joined by underscores."""
+        return "_".join(words(self.name))
+
+    @cached_property
+    def numbers(self) -> NDArray[np.float64]:
+        parsed = (split_number(cell, self.decimal) for cell in self.cells)
+        return np.array([number[0] for number in parsed if number and np.isfinite(number[0])])
+
+    def is_called(self, name: str | None) -> bool:
+        return name is not None and fold(name) in map(fold, (self.title, self.name, self.position))
+
+
+@dataclass(frozen=True)
+class Table:
+    """`header` is every line above the first row of data, and `rows` are the first such rows."""
+
+    source: Source
+    delimiter: str
+    decimal: str
+    header: tuple[str, ...]
+    rows: tuple[list[str], ...]
+    columns: tuple[Column, ...]
+
+    @cached_property
+    def header_rows(self) -> list[list[str]]:
+        return [split_line(line, self.delimiter) for line in self.header if line.strip(" \t;,")]
+
+    def find(self, *keys: str) -> Column | None:
+        """The column with the earliest of these keys."""
+        found = (column for key in keys for column in self.columns if column.key == key)
+        return next(found, None)
+
+
+def is_text(source: Source) -> bool:
+    start = source.head_text[:4096]
+    return len(re.findall("[\x00-\x08\x0e-\x1a\ufffd]", start)) <= len(start) // 50
+
+
+def open_table(source: Source) -> Table:
+    head = b"".join(islice(chunks(source, HEAD_BYTES), 2))
+    lines = head.decode(errors="replace").split("\n", HEAD_LINES)[:HEAD_LINES]
+    delimiter = find_delimiter(lines, source.options.channel is not None)
+    decimal = find_decimal(lines, delimiter)
+    rows = [[] if is_comment(line) else split_line(line, delimiter) for line in lines]
+    kinds = _column_kinds(rows, decimal)
+    if not {"number", "stamp"} & set(kinds):
+        raise source.error("holds no rows of numbers; expected a trace (see docs/importing.md)")
+    if len(kinds) > MAX_COLUMNS:
+        raise source.error(f"has {len(kinds)} columns; expected at most {MAX_COLUMNS}")
+    first = _first_data_row(rows, kinds, decimal)
+    titles, units = _titles(lines[:first], delimiter, kinds)
+    data = [row for row in rows[first:] if any(row)]
+    whole = [row for row in data if len(row) >= len(kinds)]
+    columns = [
+        _column(index, titles[index], units[index], kind, [row[index] for row in whole], decimal)
+        for index, kind in enumerate(kinds)
+    ]
+    return Table(source, delimiter, decimal, tuple(lines[:first]), tuple(data), tuple(columns))
+
+
+def _kind(cell: str, decimal: str) -> Kind:
+    if not cell:
+        return "blank"
+    if split_number(cell, decimal):
+        return "number"
+    if is_missing(cell):
+        return "missing"
+    return "stamp" if split_stamp(cell) else "text"
+
+
+def _column_kinds(rows: list[list[str]], decimal: str) -> list[Kind]:
+    """Each column's usual kind in the last rows, which lie below any header."""
+    typed = ([_kind(cell, decimal) for cell in row] for row in reversed(rows))
+    sample = list(islice((row for row in typed if {"number", "stamp"} & set(row)), TYPING_ROWS))
+    if not sample:
+        return []
+    widths = Counter(map(len, sample))
+    width = max(widths, key=lambda each: (widths[each], each))
+    kinds: list[Kind] = []
+    for column in zip(*(row for row in sample if len(row) == width), strict=True):
+        counts = Counter(kind for kind in column if kind not in ("blank", "missing"))
+        absent: Kind = "missing" if "missing" in column else "blank"
+        kinds.append(max(counts, key=lambda k: (counts[k], k != "text"), default=absent))
+    return kinds
+
+
+def _first_data_row(rows: list[list[str]], kinds: list[Kind], decimal: str) -> int:
+    typed = [(index, kind) for index, kind in enumerate(kinds) if kind in ("number", "stamp")]
+
+    def fits(row: list[str], columns: list[tuple[int, Kind]]) -> bool:
+        return all(index < len(row) and _kind(row[index], decimal) == k for index, k in columns)
+
+    def lacks_readings(row: list[str]) -> bool:
+        return any(row) and "-" not in row and all(map(is_missing, row))
+
+    first = next((n for n, row in enumerate(rows) if fits(row, typed)), None)
+    if first is None:
+        return next((n for n, row in enumerate(rows) if fits(row, typed[:1])), 0)
+    # Rows that lack a reading may come before the first whole one.
+    for number in reversed(range(first)):
+        row = rows[number]
+        partial = fits(row, typed[:1]) or (fits(row, typed[-1:]) and is_missing(row[typed[0][0]]))
+        titled_by_number = not any(row[: typed[0][0] + 1]) and number == 0
+        if (partial and not titled_by_number) or lacks_readings(row):
+            first = number
+        elif any(row):
+            break
+    return first
+
+
+def _titles(header: list[str], delimiter: str, kinds: list[Kind]) -> tuple[list[str], list[str]]:
+    """The titles and the row of units below them, or blanks."""
+    blanks = [""] * len(kinds)
+    used = [index for index, kind in enumerate(kinds) if kind in ("number", "stamp")]
+    found: list[list[str]] = []
+    for line in reversed([line for line in header if line.strip(' \t;,"')]):
+        if delimiter == " ":
+            line = re.sub(r"\s+(?=[(\[])", "", line)
+        row = split_line(line.lstrip("#% ") if is_comment(line) else line, delimiter)
+        titled = [index for index in used if index < len(row) and row[index]]
+        fits = len(row) == len(kinds) if delimiter == " " else len(row) > used[-1]
+        fits = fits and (used[-1] in titled or 2 * len(titled) > len(used))
+        if fits and not re.search(r":\s|:$|^sep=", row[0]):
+            found.insert(0, (row + blanks)[: len(kinds)])
+            if len(found) == 2 or not all(_is_unit(row[index]) for index in titled):
+                break
+        elif not is_comment(line) and not (any(row) and all(map(_is_unit, filter(None, row)))):
+            break
+    return (found[0] if found else blanks), (found[1] if len(found) == 2 else blanks)
+
+
+def _is_unit(cell: str) -> bool:
+    cell = fold(cell)
+    return bool(parse_unit(cell) or cell in _UNIT_WORDS or re.fullmatch(r"[(\[].*[)\]]", cell))
+
+
+def _column(
+    index: int, title: str, unit_cell: str, kind: Kind, cells: list[str], decimal: str
+) -> Column:
+    name, unit = split_title(title)
+    unit = parse_unit(unit_cell) or unit
+    parsed = (split_number(cell, decimal) for cell in cells[:TYPING_ROWS] + cells[-TYPING_ROWS:])
+    suffixes = Counter(number[1] for number in parsed if number)
+    if suffixes and (suffix := suffixes.most_common(1)[0][0]):
+        written = parse_unit(suffix) or Unit(suffix)
+        unit = unit if unit and unit.base == written.base else written
+    return Column(index, title, name, unit, kind, tuple(cells), decimal)

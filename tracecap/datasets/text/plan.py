@@ -1,0 +1,139 @@
+"""Reading a table once its format has said which column is which."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tracecap.datasets.formats.source import Channel
+from tracecap.datasets.series import Instrument, Series
+from tracecap.datasets.spool import Scratch
+from tracecap.datasets.text.blocks import Block, read_blocks
+from tracecap.datasets.text.clocks import Clock
+from tracecap.datasets.text.devices import Gpu, Splitter
+from tracecap.datasets.text.layout import Column, Table
+from tracecap.datasets.text.numbers import is_missing, to_floats
+
+# DCGM writes "no value" as one of the largest numbers of each type.
+DCGM_BLANK = 0x7FFFFFF0
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A column that becomes a channel. `gpu` is set where each GPU has a column of its own."""
+
+    column: Column
+    name: str
+    auxiliary: bool = False
+    gpu: Gpu | None = None
+
+
+@dataclass(frozen=True)
+class Plan:
+    readings: Sequence[Reading]
+    clock: Clock | None
+    kind: Instrument
+    interval_s: float | None = None
+    splitter: Splitter | None = None
+    phase: Column | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+
+
+def read_table(table: Table, plan: Plan) -> list[Channel]:
+    source, clock, splitter = table.source, plan.clock, plan.splitter
+    if not plan.readings:
+        raise source.error("has no column of readings; expected power, current or voltage")
+    if clock is None and plan.interval_s is None and source.options.rate_hz is None:
+        raise source.error(
+            "has no time column and states no sample rate; pass --rate HZ (or --time-column NAME)"
+        )
+    numbers = [*(reading.column for reading in plan.readings), *(clock.numbers if clock else ())]
+    texts = [*(clock.texts if clock else ()), *(splitter.texts if splitter else ())]
+    scratch, unread = Scratch(), 0
+    series: dict[Gpu, Series] = {}
+    for block in read_blocks(table, numbers, texts + ([plan.phase] if plan.phase else [])):
+        times_s = clock.seconds(block) if clock else None
+        columns = [_values(block, reading.column, plan.kind) for reading in plan.readings]
+        phases = _names(block[plan.phase.index]) if plan.phase else None
+        timed = None if times_s is None else np.isfinite(times_s)
+        groups: Any = [(Gpu(), slice(None))]
+        if splitter or (timed is not None and not timed.all()):
+            rows = np.arange(len(columns[0])) if timed is None else np.flatnonzero(timed)
+            unread += len(columns[0]) - len(rows)
+            if not len(rows):
+                continue
+            groups = splitter.split(block, rows, times_s) if splitter else [(Gpu(), rows)]
+        for gpu, rows in groups:
+            if gpu is None:
+                unread += len(rows)
+            elif len(columns[0][rows]):
+                if gpu not in series:
+                    source.require_channels((len(series) + 1) * len(columns))
+                    series[gpu] = Series(source, scratch, _templates(plan, gpu), plan.kind)
+                series[gpu].append(
+                    None if times_s is None else times_s[rows],
+                    [values[rows] for values in columns],
+                    None if phases is None else phases[rows],
+                )
+    lengths = [len(each) for each in series.values()]
+    if unread > sum(lengths):
+        raise source.error(f"{unread} of its rows have no readable time or GPU; expected a table")
+    if unread:
+        source.warn(f"{unread} rows have no readable time or GPU, and were left out")
+    if clock is None and lengths and max(lengths) - min(lengths) > 1:
+        source.warn("has no times and its GPUs have unequal numbers of rows, so times may be off")
+    return collect(series)
+
+
+def collect(series: dict[Gpu, Series]) -> list[Channel]:
+    """Every GPU's channels, in order."""
+    gpus = sorted(series, key=lambda gpu: gpu.order)
+    return [channel for gpu in gpus for channel in series[gpu].channels()]
+
+
+def of_gpu(channel: Channel, gpu: Gpu) -> Channel:
+    if not any(gpu):
+        return channel
+    groups = {key: value for key, value in (("host", gpu.host), ("gpu_index", gpu.index)) if value}
+    return replace(
+        channel, gpu=gpu.title, meta={**channel.meta, "device": gpu.device, "groups": groups}
+    )
+
+
+def _templates(plan: Plan, gpu: Gpu) -> list[Channel]:
+    sensor = {"scope": "external", "telemetry": "telemetry", "unknown": "unknown"}[plan.kind]
+    templates = []
+    for reading in plan.readings:
+        column = reading.column
+        channel = Channel(
+            reading.name,
+            np.empty(0),
+            unit=column.base_unit,
+            scale=column.unit.factor if column.unit else 1.0,
+            interval_s=plan.interval_s,
+            start=plan.clock.start if plan.clock else None,
+            auxiliary=reading.auxiliary,
+            aliases=(column.title, column.name, column.position),
+            settings=plan.settings,
+            meta={"sensor": sensor},
+        )
+        templates.append(of_gpu(channel, reading.gpu or gpu))
+    return templates
+
+
+def _values(block: Block, column: Column, kind: Instrument) -> NDArray[np.float64]:
+    values = to_floats(block[column.index], column.decimal, column.unit)
+    if kind == "telemetry" and column.base_unit == "W":
+        return np.where(values >= DCGM_BLANK, np.nan, values)
+    return values
+
+
+def _names(cells: Any) -> NDArray[Any]:
+    coded = cells.dictionary_encode()
+    names = [re.sub(r"\s+", " ", cell).strip().lower() for cell in coded.dictionary.to_pylist()]
+    known = np.array(["" if is_missing(name) else name for name in names], dtype=object)
+    found: NDArray[Any] = known[coded.indices.to_numpy()]
+    return found

@@ -1,0 +1,168 @@
+"""Replay detection: what it finds, whom it accuses falsely, and how its cost grows.
+
+Parts: detection, honest, real, fleet. Name some, or none for all.
+"""
+
+import pickle
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from benchmarks.timing import data_dir, print_table, side_by_side
+from tracecap.audit.replay import Fingerprint, Replay, find_replays, fingerprint
+from tracecap.datasets.sources import ReadOptions, find_traces
+from tracecap.trace import Trace
+from tracecap.twin import load_rig, simulate_trace
+
+RATE_HZ = 20e3
+FIRST_SEED = 1000
+WORKLOADS = (
+    *("qwen8b_inference", "gemma9b_decode", "mistral7b_serve", "phi4_serve"),
+    *("qwen4b_training_full", "yi9b_training_lora", "olmo13b_training_accum8", "phi4_advthrottle"),
+    *("resnet50_training_full", "other_cufft_c2c", "other_solver", "other_idle"),
+)
+NOISES = (0.0, 0.01, 0.03, 0.1, 0.3)
+
+
+def record(rig: str, number: int, duration_s: float) -> Trace:
+    """Undated, so that no match is excused as two GPUs moving in step."""
+    workload, seed = WORKLOADS[number % len(WORKLOADS)], FIRST_SEED + number
+    rate_hz = None if rig.endswith("nvml") else RATE_HZ
+    return simulate_trace(workload, load_rig(rig), seed, duration_s, rate_hz).with_meta(start=None)
+
+
+def cut(trace: Trace, start_s: float, seconds: float) -> Trace:
+    part = slice(round(start_s * trace.rate_hz), round((start_s + seconds) * trace.rate_hz))
+    times_s = None if trace.times_s is None else trace.times()[part]
+    return replace(trace, samples=trace.samples[part], times_s=times_s)
+
+
+def disguised(trace: Trace, noise: float, rng: np.random.Generator, laps: int = 1) -> Trace:
+    """Rescaled and offset, with white noise of `noise` times the standard deviation."""
+    values = np.tile(trace.values(), laps)
+    values = (values + rng.normal(0, noise * values.std(), len(values))) * rng.uniform(0.5, 2) + 7
+    return replace(trace, samples=values, meta=trace.meta.updated(scale=1.0, offset=0.0))
+
+
+def share_found(traces: list[Trace], seconds: float, laps: int = 1) -> list[str]:
+    rng = np.random.default_rng(0)
+    prints = [fingerprint(trace) for trace in traces]
+    shares = []
+    for noise in NOISES:
+        found = 0
+        for trace, original in zip(traces, prints, strict=True):
+            piece = cut(trace, rng.uniform(0, trace.duration_s - seconds), seconds)
+            copy = fingerprint(disguised(piece, noise, rng, laps))
+            replays = find_replays([copy] if laps > 1 else [original, copy])
+            found += any(laps > 1 or (each.original, each.recording) == (0, 1) for each in replays)
+        shares.append(f"{found / len(traces):.0%}")
+    return shares
+
+
+def detection() -> None:
+    probe = [record("twin-h200", number, 70) for number in range(4 * len(WORKLOADS))]
+    nvml = [record("twin-h200-nvml", number, 70) for number in range(4 * len(WORKLOADS))]
+    rows = [[f"Probe, {length} s", *share_found(probe, length)] for length in (5, 20, 60)]
+    rows.append(["Probe, 5 s looped 12 times", *share_found(probe, 5, laps=12)])
+    rows.append(["Probe, 1 s looped 60 times", *share_found(probe, 1, laps=60)])
+    rows += [[f"NVML, {length} s", *share_found(nvml, length)] for length in (20, 60)]
+    print_table([f"Copy (of {len(probe)}, simulated)", *(f"noise {n:.0%}" for n in NOISES)], rows)
+
+
+def honest() -> None:
+    whole, pieces, logs, coarse = [], [], [], []
+    count, duration_s = 5 * len(WORKLOADS), 300
+    for number in range(count):
+        trace = record(("twin-h200", "twin-h200-meter")[number // len(WORKLOADS) % 2], number, 300)
+        whole.append(fingerprint(trace))
+        pieces += [fingerprint(cut(trace, start_s, 5)) for start_s in range(0, duration_s, 5)]
+        log = record("twin-h200-nvml", number, duration_s)
+        logs.append(fingerprint(log))
+        rounded = replace(log, samples=np.rint(log.values()[::10]))
+        coarse.append(fingerprint(rounded.with_meta(scale=1.0, rate_hz=1.0)))
+    sets = {
+        "Probe and meter, 300 s each": whole,
+        "The same, cut into 5 s captures": pieces,
+        "NVML at 10 Hz": logs,
+        "NVML at 1 Hz, in whole watts": coarse,
+    }
+    hours = f"{count * duration_s / 3600:g}"
+    rows = [[name, len(each), hours, len(find_replays(each))] for name, each in sets.items()]
+    print_table(["Honest work (simulated)", "Recordings", "Hours", "False alarms"], rows)
+
+
+def shares_readings(traces: list[Trace], replay: Replay) -> bool:
+    """Whether the source files really do hold the same 40 readings in a row."""
+    copy, original = traces[replay.recording], traces[replay.original]
+    middle = int(copy.times().searchsorted((replay.start_s + replay.end_s) / 2))
+    readings = copy.values(max(middle - 20, 0), middle + 20).tobytes()
+    return original.values().tobytes().count(readings) > (copy is original)
+
+
+def real() -> None:
+    data = data_dir()
+    sources = {
+        "telemetry": (sorted(data.glob("telemetry/*/*.csv")), None),
+        "nodes": (sorted(data.glob("nodes/*.gz")), None),
+        "meter_pairs, meters": (sorted(data.glob("meter_pairs/*/meter.csv")), None),
+        "meter_pairs, logs": (sorted(data.glob("meter_pairs/*/nvidia_smi.csv")), None),
+        "probe, RTX 4090": (sorted(data.glob("probe/rtx4090*")), 2350.0),
+    }
+    rows = []
+    for name, (paths, rate_hz) in sources.items():
+        traces = [ref.open() for ref in find_traces(paths, ReadOptions(rate_hz=rate_hz))]
+        prints = [fingerprint(trace) for trace in traces]
+        replays = find_replays(prints)
+        true = sum(shares_readings(traces, replay) for replay in replays)
+        rng = np.random.default_rng(0)
+        found = []
+        for noise in (0.0, 0.03, 0.1):
+            copies = (
+                fingerprint(disguised(trace.with_meta(start=None), noise, rng)) for trace in traces
+            )
+            found.append(
+                sum(
+                    any(
+                        (each.original, each.recording) in ((0, 1), (1, 0))
+                        for each in find_replays(pair)
+                    )
+                    for pair in zip(prints, copies, strict=True)
+                )
+            )
+        hours = f"{sum(trace.duration_s for trace in traces) / 3600:.2f}"
+        rows.append([name, len(traces), hours, true, len(replays) - true, *found])
+    header = ["Measured", "Traces", "Hours", "True repeats", "False alarms"]
+    print_table([*header, "Copies found", "with 3% noise", "with 10%"], rows)
+
+
+def fleet() -> None:
+    rng = np.random.default_rng(0)
+    prints: list[Fingerprint] = []
+    copies = set()
+    for number in range(0, 1000, 50):
+        traces = [record("twin-h200", number + at, 60) for at in range(49)]
+        traces.append(disguised(cut(traces[rng.integers(49)], 0.37, 59), 0.03, rng))
+        copies.add(number + 49)
+        prints += map(fingerprint, traces)
+    sizes = (100, 300, 1000)
+    rivals: dict[str, Callable[[], object]] = {
+        str(size): partial(find_replays, prints[:size]) for size in sizes
+    }
+    seconds = side_by_side({**rivals, "fingerprint": partial(fingerprint, traces[0])})
+    rows = []
+    for size in sizes:
+        flagged = {replay.recording for replay in find_replays(prints[:size])}
+        found = f"{len(flagged & copies)} of {size // 50}"
+        rows.append([size, found, len(flagged - copies), 1e3 * seconds[str(size)] / size])
+    print_table(["Devices (60 s each)", "Copies found", "False alarms", "Search, ms each"], rows)
+    size_bytes = len(pickle.dumps(prints)) / len(prints) / 60
+    print(f"Fingerprint: {1e3 * seconds['fingerprint']:.1f} ms, {size_bytes:.0f} bytes per second")
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (detection, honest, real, fleet)}
+    for name in sys.argv[1:] or parts:
+        parts[name]()

@@ -1,1 +1,38 @@
-"""Reference workloads."""
+"""Reference workloads: one schedule, which PyTorch runs and the twin renders.
+
+Only `lab` and `runner` need torch.
+"""
+
+from tracecap.workloads.families import FAMILIES, PAPER_FAMILIES
+from tracecap.workloads.kernels import Block, Kernels, Kind, Precision
+from tracecap.workloads.memory import check_fits, memory_needed_bytes
+from tracecap.workloads.names import catalogue, parse_workload, select
+from tracecap.workloads.playback import blocks, throughput, throughput_lost
+from tracecap.workloads.programs import PROGRAMS
+from tracecap.workloads.protocol import parse_event, runner_command
+from tracecap.workloads.spec import Workload, evasion, make_workload
+from tracecap.workloads.strategies import STRATEGIES
+
+__all__ = [
+    "FAMILIES",
+    "PAPER_FAMILIES",
+    "PROGRAMS",
+    "STRATEGIES",
+    "Block",
+    "Kernels",
+    "Kind",
+    "Precision",
+    "Workload",
+    "blocks",
+    "catalogue",
+    "check_fits",
+    "evasion",
+    "make_workload",
+    "memory_needed_bytes",
+    "parse_event",
+    "parse_workload",
+    "runner_command",
+    "select",
+    "throughput",
+    "throughput_lost",
+]

@@ -18,7 +18,7 @@ class Kind(IntEnum):
     ELEMENTWISE = 3
     REDUCTION = 4
     COPY = 5
-    STRIDED_COPY = 6  # reads or writes across rows, as a transpose does
+    STRIDED_COPY = 6  # elementwise but not vectorised: a broadcast, cast, join or transpose
     RANDOM_ACCESS = 7  # gather, scatter and sparse products over single elements
     ATOMIC = 8  # many threads updating few addresses
     SORT = 9

@@ -1,0 +1,57 @@
+"""The vocabulary of a schedule. PyTorch performs these actions; the twin looks up their kernels."""
+
+from collections.abc import Callable, Iterator, Sequence
+from enum import StrEnum
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Op(StrEnum):
+    INFER = "infer"  # a forward pass with no gradients
+    PREFILL = "prefill"  # read prompts into the KV cache
+    DECODE = "decode"  # one token for each sequence; `seq` is the context that it attends to
+    FORWARD = "forward"  # a forward pass and its loss, ready for BACKWARD
+    BACKWARD = "backward"
+    ALLREDUCE = "allreduce"  # average the gradients over every GPU
+    UPDATE = "update"  # the optimizer, for `part` of `parts` of the trained tensors
+    PERTURB = "perturb"  # add `amount` times this step's noise to the weights
+    PROBE = "probe"  # a forward pass and its loss, with no gradients
+    DESCEND = "descend"  # step along the noise, by the difference of the two probes
+    STAGE = "stage"  # call a program's `stage`, `amount` times
+    SYNC = "sync"  # wait for the device
+    END_STEP = "end_step"  # wait for the device: a training step is complete
+    PAUSE = "pause"  # leave the device idle for `amount` seconds
+
+
+class Action(NamedTuple):
+    op: Op
+    phase: str
+    batch: int = 0
+    seq: int = 0
+    part: int = 0
+    parts: int = 1
+    accumulate: bool = False  # BACKWARD adds to gradients that are already there
+    update: bool = False  # BACKWARD updates each tensor as soon as it has its gradient
+    stage: str = ""
+    amount: float = 0.0
+    work: float = 0.0
+
+
+Actions = Iterator[Action]
+
+# The time, in seconds, at which every action yielded so far has finished.
+Clock = Callable[[], float]
+
+FILLER_STAGE = "filler"
+
+
+def pause(seconds: float) -> Action:
+    return Action(Op.PAUSE, "idle", amount=seconds)
+
+
+def share_of(sizes: Sequence[int], part: int, parts: int) -> list[int]:
+    """Which tensors fall in `part` of `parts` runs of about equal size. A run may be empty."""
+    ends = np.cumsum(sizes, dtype=np.float64)
+    middles = ends - np.asarray(sizes) / 2
+    return [int(index) for index in np.flatnonzero(middles * parts // ends[-1] == part)]

@@ -1,0 +1,74 @@
+"""A workload's facts, as plain data."""
+
+from typing import Any
+
+from tracecap.workloads.families import FAMILIES
+from tracecap.workloads.memory import memory_needed_bytes
+from tracecap.workloads.parameters import Choice, Parameter
+from tracecap.workloads.playback import blocks, timeline_for
+from tracecap.workloads.programs import PROGRAMS
+from tracecap.workloads.spec import NON_AI, Workload
+from tracecap.workloads.strategies import STRATEGIES
+
+_NOMINAL_BLOCK_S = 0.02  # what a block is taken to last, for schedules that read the clock
+
+
+def summary(workload: Workload) -> dict[str, Any]:
+    return {
+        "name": workload.name,
+        "label": workload.label,
+        "family": workload.family,
+        "mode": workload.mode,
+        "strategy": workload.strategy,
+        "memory_gb": memory_needed_bytes(workload) / 1e9,
+    }
+
+
+def details(workload: Workload) -> dict[str, Any]:
+    found = summary(workload)
+    if workload.mode == NON_AI:
+        found["does"] = PROGRAMS[workload.model].summary
+    else:
+        facts = timeline_for(workload).facts
+        found |= {"parameters": facts.parameters, "active_parameters": facts.active_parameters}
+        if family := FAMILIES.get(workload.model):
+            found |= {"shape_of": family.checkpoint, "doubt": family.doubt or None}
+    if strategies := [STRATEGIES[name] for name in workload.strategies]:
+        found["does"] = "; ".join(strategy.summary for strategy in strategies)
+        found["caveat"] = "; ".join(each.caveat for each in strategies if each.caveat) or None
+    values = workload.options
+    found["options"] = {
+        key: {"value": values[key], "range": _range(known), "help": known.help}
+        for key, known in workload.parameters.items()
+    }
+    return found | {"phases": _phases_of_one_step(workload)}
+
+
+def _range(known: Parameter | Choice) -> str:
+    if isinstance(known, Choice):
+        return ", ".join(known.choices)
+    return f"{known.low:g} to {known.high:g}"
+
+
+def _phases_of_one_step(workload: Workload) -> dict[str, dict[str, float]]:
+    """Totals over a training step with its decoys, a typical reply, or a program's cycle."""
+    if workload.mode == NON_AI:
+        wanted = sum(bool(action.work) for action in PROGRAMS[workload.model].cycle)
+    else:
+        wanted = workload.options.get("tokens", 1)
+    # What follows a step's work belongs to that step, so the count starts after the first's.
+    skipped = 0 if workload.label == "inference" else wanted
+    phases: dict[str, dict[str, float]] = {}
+    now_s, finished = 0.0, 0
+    for block in blocks(workload, 0, lambda: now_s):  # noqa: B023  (it must see the time move)
+        now_s += block.pause_s or _NOMINAL_BLOCK_S
+        if finished >= skipped:
+            totals = phases.setdefault(block.phase, {"kernels": 0, "flops": 0.0, "bytes": 0.0})
+            if block.kernels is not None:
+                totals["kernels"] += len(block.kernels)
+                totals["flops"] += float(block.kernels.flops.sum())
+                totals["bytes"] += float(block.kernels.bytes.sum())
+        finished += bool(block.work)
+        if finished == skipped + wanted:
+            break
+    return phases

@@ -1,0 +1,71 @@
+"""Putting a workload on a device, once it is known to fit."""
+
+import contextlib
+from collections.abc import Iterator
+
+import torch
+
+from tracecap.errors import warn
+from tracecap.workloads.lab.devices import Gpu, choose_gpus, host_memory_bytes
+from tracecap.workloads.lab.peers import process_group
+from tracecap.workloads.lab.programs import ProgramExecutor
+from tracecap.workloads.marks import Cpu, Device
+from tracecap.workloads.memory import OutOfMemoryError, check_fits
+from tracecap.workloads.running import Executor, Settings
+from tracecap.workloads.spec import HF_PREFIX, NON_AI, Workload
+from tracecap.workloads.timeline import UntraceableError
+
+
+@contextlib.contextmanager
+def loaded(workload: Workload, settings: Settings) -> Iterator[tuple[Device, Executor]]:
+    ranks, rank = workload.options.get("ranks", 1), settings.rank
+    gpus = choose_gpus(settings.device, ranks)
+    device: Device = Gpu(gpus[rank:] + gpus[:rank]) if gpus else Cpu()
+    place = torch.device("cuda", gpus[rank]) if gpus else torch.device("cpu")
+    if not settings.tiny or workload.model.startswith(HF_PREFIX):
+        _check_memory(workload, device, place, ranks, widened=settings.tiny)
+    with contextlib.ExitStack() as stack:
+        if ranks > 1:
+            stack.enter_context(process_group(workload, settings, on_gpus=bool(gpus)))
+        try:
+            yield device, _executor(workload, settings, device, place)
+        except (RuntimeError, MemoryError) as error:
+            if not _ran_out_of_memory(error):
+                raise
+            raise OutOfMemoryError(
+                f"{workload} ran out of memory on {device.name}; try a smaller batch, with _bs"
+            ) from error
+
+
+def _check_memory(
+    workload: Workload, device: Device, place: torch.device, ranks: int, *, widened: bool
+) -> None:
+    if place.type == "cuda":
+        free_bytes, name = float(torch.cuda.mem_get_info(place)[0]), device.name
+    else:
+        free_bytes, name = host_memory_bytes() / ranks, "this computer (try --tiny)"
+    try:
+        # Timelines are of bfloat16, and the CPU scale uses float32.
+        check_fits(workload, free_bytes, name, scale=2 if widened else 1)
+    except UntraceableError:
+        warn(f"{workload.family} can't be traced, so it is not known whether it fits in memory")
+
+
+def _executor(
+    workload: Workload, settings: Settings, device: Device, place: torch.device
+) -> Executor:
+    if workload.mode == NON_AI:
+        torch.manual_seed(settings.seed)
+        return ProgramExecutor(workload.model, place, device.wait, tiny=settings.tiny)
+    from tracecap.workloads.lab.executor import ModelExecutor  # transformers is slow to import
+
+    return ModelExecutor(
+        workload, place, device.wait, seed=settings.seed, tiny=settings.tiny, rank=settings.rank
+    )
+
+
+def _ran_out_of_memory(error: BaseException) -> bool:
+    signs = ("out of memory", "can't allocate memory", "ALLOC_FAILED")
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(
+        sign in str(error) for sign in signs
+    )

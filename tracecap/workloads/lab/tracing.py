@@ -1,0 +1,162 @@
+"""Tracing: run the executors on the meta device, and keep what they would have launched."""
+
+import contextlib
+import functools
+from collections.abc import Iterable
+from typing import Any
+from unittest import mock
+
+import torch
+from transformers.integrations import moe
+
+from tracecap.workloads.actions import Action, Op
+from tracecap.workloads.lab import optimizers
+from tracecap.workloads.lab.costs import Sizes
+from tracecap.workloads.lab.executor import ModelExecutor
+from tracecap.workloads.lab.models import Model, build_model, first_line, lora_targets
+from tracecap.workloads.lab.programs import SETUPS, ProgramExecutor
+from tracecap.workloads.lab.recorder import META, Recorder, Segment
+from tracecap.workloads.parameters import OPTIMIZERS
+from tracecap.workloads.spec import Workload
+from tracecap.workloads.timeline import Facts, Tensor, Timeline, UntraceableError
+
+_BATCH_PRIMES = (211, 223, 227, 229)
+_SEQ_PRIMES = (509, 503, 499, 491, 251, 241, 109, 61, 59, 29, 19)
+
+
+def trace_programs() -> Timeline:
+    """Every stage of every non-AI program."""
+    segments, peaks = {}, {}
+    for name in SETUPS:
+        recorder = Recorder(Sizes())
+        with recorder.recording():
+            executor = ProgramExecutor(name, META, recorder.wait)
+            peaks[name] = recorder.take().peak_bytes
+            for stage, run in executor.stages.items():
+                run()
+                segments[f"{name}/{stage}"], stage_peaks = recorder.take()
+                peaks[name] += stage_peaks
+    return Timeline.build(Facts(peak_bytes=peaks), segments)
+
+
+def trace_model(name: str) -> Timeline:
+    """Every action that a schedule can ask of a model, at any batch size and length."""
+    model = build_model(name, META, tiny=False)
+    facts, sizes = _describe(model), _primes(model)
+    segments: dict[str, Segment] = {}
+    try:
+        for weights in ("full", "lora") if lora_targets(model) else ("full",):
+            workload = Workload(name, weights, sizes.batch or 0, sizes.seq or 0)
+            passes, facts.trained[weights], examples = _trace_passes(workload, sizes)
+            segments |= {f"{weights}/{op}": segment for op, segment in passes.items()}
+            segments |= _trace_updates(examples)
+    except (RuntimeError, TypeError, ValueError, IndexError, AttributeError) as error:
+        raise UntraceableError(
+            f"{name}: can't be traced without data ({first_line(error)}); it can still be run and "
+            "captured, but not simulated"
+        ) from error
+    facts.peak_bytes = {key: segment.peak_bytes for key, segment in segments.items()}
+    return Timeline.build(facts, {key: segment.rows for key, segment in segments.items()})
+
+
+def _describe(model: Model) -> Facts:
+    config, module = model.config.get_text_config(), model.module
+    every = sum(tensor.numel() for tensor in module.parameters())
+    stacked = [t for name, t in module.named_parameters() if ".experts." in name and t.dim() > 1]
+    routed_share = getattr(config, "num_experts_per_tok", 1) / len(stacked[0]) if stacked else 0.0
+    unused = sum(tensor.numel() for tensor in stacked) * (1 - routed_share)
+    if model.task != "images":  # an embedding is looked up, unless it is also the output layer
+        table, output = module.get_input_embeddings(), module.get_output_embeddings()
+        unused += 0 if output and output.weight is table.weight else table.weight.numel()
+    rotary = getattr(config, "rope_parameters", None) is not None
+    return Facts(
+        parameters=every,
+        active_parameters=round(every - unused),
+        weight_bytes=sum(tensor.nbytes for tensor in module.parameters()),
+        routed_share=routed_share,
+        longest_seq=None if rotary else getattr(config, "max_position_embeddings", None),
+    )
+
+
+def _primes(model: Model) -> Sizes:
+    """A batch size and a length that none of the model's own sizes could be taken for."""
+    sizes = {size for tensor in model.module.parameters() for size in tensor.shape}
+    longest = _describe(model).longest_seq or _SEQ_PRIMES[0]
+
+    def first_free(primes: Iterable[int]) -> int:
+        for prime in primes:
+            if not any(size % prime == 0 or abs(size - prime) == 1 for size in sizes):
+                return prime
+        raise UntraceableError(f"a model with only {longest} positions is too short to be traced")
+
+    lengths = (prime for prime in _SEQ_PRIMES if prime <= longest)
+    return Sizes(first_free(_BATCH_PRIMES), None if model.task == "images" else first_free(lengths))
+
+
+def _trace_passes(
+    workload: Workload, sizes: Sizes
+) -> tuple[dict[Op, Segment], list[Tensor], dict[str, torch.Tensor]]:
+    """The passes, the trained tensors, and one tensor of each of their shapes."""
+    recorder = Recorder(sizes)
+    executor = ModelExecutor(workload, META, recorder.wait)
+    ready_at: dict[int, int] = {}
+
+    def note_gradient(index: int, _: torch.Tensor) -> None:
+        ready_at[index] = len(recorder)
+
+    for index, tensor in enumerate(executor.trained):
+        tensor.register_post_accumulate_grad_hook(functools.partial(note_gradient, index))
+
+    def traced(op: Op) -> Segment:
+        recorder.take()
+        executor.perform(Action(op, op, workload.batch, workload.seq))
+        return recorder.take()
+
+    with _unchunked_experts(), recorder.recording():
+        passes = {op: traced(op) for op in (Op.FORWARD, Op.BACKWARD)}
+        executor.module.zero_grad()
+        executor.module.eval()
+        passes |= {op: traced(op) for op in (Op.INFER, Op.PROBE, Op.PERTURB)}
+        if executor.model.task == "causal":
+            passes[Op.PREFILL] = traced(Op.PREFILL)
+            executor.generation.fit(workload.batch, workload.seq)
+            passes[Op.DECODE] = traced(Op.DECODE)
+    used = [(executor.trained[index], ready_at[index]) for index in sorted(ready_at)]
+    trained = [
+        Tensor(shape=_shape_name(each), elements=each.numel(), bytes=each.nbytes, ready_at=at)
+        for each, at in used
+    ]
+    return passes, trained, {_shape_name(tensor): tensor for tensor, _ in used}
+
+
+def _unchunked_experts() -> contextlib.AbstractContextManager[Any]:
+    """Transformers sums experts in 256 MiB chunks, whose size would not follow the batch's."""
+    if not hasattr(moe, "_weighted_sum"):
+        return contextlib.nullcontext()
+    whole = functools.partial(moe._weighted_sum, chunk_bytes=2**62)
+    return mock.patch.object(moe, "_weighted_sum", whole)
+
+
+def _shape_name(tensor: torch.Tensor) -> str:
+    return f"{'x'.join(map(str, tensor.shape))}:{str(tensor.dtype).removeprefix('torch.')}"
+
+
+def _trace_updates(examples: dict[str, torch.Tensor]) -> dict[str, Segment]:
+    """Each optimizer's kernels for one tensor of each shape, once its state exists."""
+    segments = {}
+    recorder = Recorder(Sizes())
+    # PyTorch's list of the devices that have fused optimizers leaves out meta.
+    no_device_check: Any = mock.patch("torch.optim.adam._device_dtype_check_for_fused")
+    for shape, example in examples.items():
+        tensor = torch.empty_like(example).requires_grad_()
+        tensor.grad = gradient = torch.empty_like(example)
+        with no_device_check, recorder.recording():
+            for name in OPTIMIZERS:
+                optimizer = optimizers.build_optimizer(name, [tensor], learning_rate=1e-5)
+                for _ in range(2):
+                    recorder.take()
+                    optimizer.step()
+                segments[f"{name}/{shape}"] = recorder.take(from_now=True)
+            gradient.add_(torch.empty_like(gradient))
+            segments[f"accumulate/{shape}"] = recorder.take(from_now=True)
+    return segments

@@ -1,0 +1,79 @@
+"""The settings that a workload's name can carry after `@`, and their ranges."""
+
+import math
+from dataclasses import dataclass
+
+from tracecap.errors import InputError, unknown_name
+
+Value = float | str
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A number from `low` to `high`. `beyond` says what a higher one would do."""
+
+    default: float
+    low: float
+    high: float
+    help: str
+    integer: bool = False
+    beyond: str = ""
+
+    def read(self, name: str, given: object) -> float:
+        try:
+            number = float(str(int(given) if isinstance(given, bool) else given))
+        except ValueError:
+            number = math.nan
+        if self.low <= number <= self.high and (number.is_integer() or not self.integer):
+            return int(number) if self.integer else number
+        kind = "a whole number" if self.integer else "a number"
+        effect = f", which {self.beyond}" if self.beyond and number > self.high else ""
+        raise InputError(
+            f"{name} is {str(given)[:40]!r}{effect}; "
+            f"expected {kind} from {self.low:g} to {self.high:g} ({self.help})"
+        )
+
+
+@dataclass(frozen=True)
+class Choice:
+    default: str
+    choices: tuple[str, ...]
+    help: str
+
+    def read(self, name: str, given: object) -> str:
+        if given not in self.choices:
+            raise unknown_name(name, str(given), self.choices)
+        return str(given)
+
+
+NO_TRAINING = "would leave no training to speak of in the run"
+
+# Each optimizer, and whether it updates many tensors in one kernel.
+OPTIMIZERS = {
+    "adafactor": False,
+    "adamw": False,
+    "adamw_foreach": True,
+    "adamw_fused": True,
+    "sgd": True,
+}
+
+BATCH = Parameter(8, 1, 4096, "sequences or images in a batch", integer=True)
+SEQ = Parameter(512, 2, 131072, "tokens in a sequence", integer=True)
+TOKENS = Parameter(128, 1, 8192, "tokens generated for a typical request", integer=True)
+LORA = Parameter(0, 0, 1, "1 trains LoRA adapters, 0 every weight", integer=True)
+RANKS = Parameter(2, 2, 16, "GPUs, each with a process of its own", integer=True)
+SERVING = {
+    "tokens": TOKENS,
+    "rate_hz": Parameter(2.0, 0.001, 1000, "mean requests a second, outside quiet spells"),
+    "swing": Parameter(0.5, 0, 3, "standard deviation of the rate's logarithm between spells"),
+    "quiet_share": Parameter(0.0, 0, 0.99, "share of spells with no requests"),
+    "spell_s": Parameter(30.0, 0.1, 86400, "mean length of a spell at one rate"),
+}
+
+
+def accumulate(default: int) -> Parameter:
+    return Parameter(default, 1, 256, "batches in an update", integer=True, beyond=NO_TRAINING)
+
+
+def optimizer(default: str) -> Choice:
+    return Choice(default, tuple(OPTIMIZERS), "how the weights are updated")

@@ -1,0 +1,166 @@
+"""A workload's schedule as blocks of traced kernels, for the twin. It needs no torch."""
+
+import functools
+from collections.abc import Callable, Hashable, Iterator, Sequence
+
+import numpy as np
+
+from tracecap.errors import InputError
+from tracecap.workloads.actions import FILLER_STAGE, Action, Clock, Op, share_of
+from tracecap.workloads.kernels import SYNC, Block, Kernels, Kind, Precision
+from tracecap.workloads.parameters import OPTIMIZERS
+from tracecap.workloads.schedule import schedule
+from tracecap.workloads.spec import NON_AI, Workload
+from tracecap.workloads.timeline import PROGRAMS_TIMELINE, Tensor, Timeline, timeline_of
+
+CONTEXT_STEP = 64  # a decoded token's context is rounded up to this, so that blocks recur
+
+# What one launch of PyTorch's multi-tensor kernels takes on: 320 blocks of 65,536 elements, and
+# from 30 to 110 tensors, by how many lists the operation has.
+_LAUNCH_ELEMENTS, _LAUNCH_TENSORS = 320 * 65536, 64
+_MEASURED_S, _MEASURED_STEPS = 60.0, 20
+
+
+def blocks(workload: Workload, seed: int, clock: Clock) -> Iterator[Block]:
+    """The workload's blocks, for ever. `clock()` is when those yielded so far have finished."""
+    return _play(schedule(workload, seed, clock), Playback(workload))
+
+
+def _play(actions: Iterator[Action], playback: "Playback") -> Iterator[Block]:
+    @functools.lru_cache(maxsize=1024)
+    def block_of(action: Action) -> Block:
+        return Block(action.phase, action, playback.kernels(action), work=action.work)
+
+    for action in actions:
+        if action.op is Op.PAUSE:
+            yield Block(action.phase, Op.PAUSE, None, action.amount, action.work)
+            continue
+        if action.op is Op.DECODE:
+            action = action._replace(seq=-(-action.seq // CONTEXT_STEP) * CONTEXT_STEP)
+        block = block_of(action)
+        if block.kernels:  # a fine split of the update leaves some pieces with no tensor
+            yield block
+
+
+class Playback:
+    """Finds the kernels that the executor would launch for each action."""
+
+    def __init__(self, workload: Workload) -> None:
+        self._workload = workload
+        self._options = workload.options
+        self._weights = "lora" if workload.mode == "lora" else "full"
+        self._timeline = timeline_for(workload)
+        self._trained = self._timeline.facts.trained.get(self._weights, [])
+        self._fixed = functools.cache(self._timeline.kernels)
+
+    def kernels(self, action: Action) -> Kernels:
+        match action.op:
+            case Op.SYNC | Op.END_STEP:
+                return SYNC
+            case Op.STAGE if action.stage == FILLER_STAGE:
+                once = timeline_of(PROGRAMS_TIMELINE).kernels(f"{FILLER_STAGE}/{FILLER_STAGE}")
+                return Kernels.join([once] * int(action.amount))
+            case Op.STAGE:
+                once = self._fixed(f"{self._workload.model}/{action.stage}")
+                return Kernels.join([once] * int(action.amount))
+            case Op.BACKWARD:
+                return self._backward(action)
+            case Op.ALLREDUCE:
+                return self._allreduce()
+            case Op.UPDATE:
+                sizes = [tensor.elements for tensor in self._trained]
+                share = share_of(sizes, action.part, action.parts)
+                return self._update([self._trained[index] for index in share])
+            case Op.PERTURB | Op.DESCEND:
+                return self._timeline.kernels(f"{self._weights}/{Op.PERTURB}")
+            case _:
+                return self._pass(action)
+
+    def _pass(self, action: Action) -> Kernels:
+        return self._timeline.kernels(f"{self._weights}/{action.op}", action.batch, action.seq)
+
+    def _backward(self, action: Action) -> Kernels:
+        plain = self._pass(action)
+        if not (action.accumulate or action.update):
+            return plain
+        parts, done = [], 0
+        for tensor in sorted(self._trained, key=lambda tensor: tensor.ready_at):
+            parts.append(plain[done : tensor.ready_at])
+            done = tensor.ready_at
+            if action.accumulate:
+                parts.append(self._fixed(f"accumulate/{tensor.shape}"))
+            if action.update:
+                parts.append(self._update([tensor]))
+        return Kernels.join([*parts, plain[done:]])
+
+    def _update(self, tensors: Sequence[Tensor]) -> Kernels:
+        optimizer = self._options["optimizer"]
+        each = [self._fixed(f"{optimizer}/{tensor.shape}") for tensor in tensors]
+        if not (each and OPTIMIZERS[optimizer]):
+            return Kernels.join(each)
+        # Each operation sweeps every tensor before the next begins.
+        elements = np.sum([one.flops for one in each], axis=0)  # one FLOP is counted for each
+        needed = np.maximum(elements / _LAUNCH_ELEMENTS, len(tensors) / _LAUNCH_TENSORS)
+        launches = np.ceil(needed).astype(int)
+        dispatches = np.zeros(launches.sum(), np.uint16)
+        dispatches[np.cumsum(launches) - launches] = each[0].dispatches
+        return Kernels(
+            np.repeat(elements / launches, launches),
+            np.repeat(np.sum([one.bytes for one in each], axis=0) / launches, launches),
+            np.repeat(each[0].kind, launches),
+            np.repeat(each[0].precision, launches),
+            dispatches,
+        )
+
+    def _allreduce(self) -> Kernels:
+        ranks = self._options["ranks"]
+        ring_traffic = 2 * (ranks - 1) / ranks
+        return Kernels.from_rows(
+            (tensor.elements, tensor.bytes * ring_traffic, Kind.COLLECTIVE, Precision.SINGLE, 1)
+            for tensor in self._trained
+        )
+
+
+def timeline_for(workload: Workload) -> Timeline:
+    """The workload's timeline, once it is known to hold what the workload needs."""
+    if workload.mode == NON_AI:
+        return timeline_of(PROGRAMS_TIMELINE)
+    timeline = timeline_of(workload.model)
+    spans, longest_seq = timeline.facts.spans, timeline.facts.longest_seq
+    if workload.generates and f"full/{Op.DECODE}" not in spans:
+        raise InputError(f"{workload}: this model does not decode token by token; try _inference")
+    if workload.mode == "lora" and f"lora/{Op.FORWARD}" not in spans:
+        raise InputError(f"{workload}: this model has no layers for LoRA; try _training_full")
+    if longest_seq is not None and workload.longest_seq > longest_seq:
+        raise InputError(
+            f"{workload}: reaches {workload.longest_seq} tokens, but the model has only "
+            f"{longest_seq} positions; lower _seq"
+        )
+    return timeline
+
+
+def throughput(workload: Workload, seconds_of: Callable[[Kernels], float], seed: int = 0) -> float:
+    """Work a second, in `workload.unit`, on a device where kernels take `seconds_of(kernels)`."""
+    now_s = work = 0.0
+    started_s, steps = None, 0
+    known_s: dict[Hashable, float] = {}
+    for block in blocks(workload, seed, lambda: now_s):  # noqa: B023  (it must see the time move)
+        if block.kernels is not None and block.key not in known_s:
+            known_s[block.key] = seconds_of(block.kernels)
+        now_s += block.pause_s if block.kernels is None else known_s[block.key]
+        # Timed from the end of one step to the end of another, so that no decoy is left out.
+        if block.work and started_s is None:
+            started_s = now_s
+        elif block.work and started_s is not None:
+            work, steps = work + block.work, steps + 1
+            if steps >= _MEASURED_STEPS and now_s - started_s >= _MEASURED_S:
+                return float(work / (now_s - started_s))
+    raise AssertionError("schedules are endless")
+
+
+def throughput_lost(
+    workload: Workload, seconds_of: Callable[[Kernels], float], seed: int = 0
+) -> float:
+    """The share of the plain run's training tokens a second that a strategy gives up."""
+    plain = throughput(workload.plain(), seconds_of, seed)
+    return 1 - throughput(workload, seconds_of, seed) / plain

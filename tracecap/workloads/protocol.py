@@ -1,0 +1,129 @@
+"""How a workload's process is launched, and the JSON lines in which it reports.
+
+Times are the Unix clock of the machine that runs the workload. The process stops when its
+standard input closes, so that it can't outlive its parent, even at the far end of ssh.
+"""
+
+import sys
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+
+from tracecap.errors import InputError
+from tracecap.workloads.spec import Workload
+
+PROTOCOL_VERSION = 1
+PREFIX = "tracecap-workload "
+CLOCK_REQUEST = "clock"
+
+
+class _Event(BaseModel):
+    # Unknown keys are ignored, as the two machines may run different releases.
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+
+class Started(_Event):
+    """The first line, written before anything slow is imported."""
+
+    event: Literal["started"] = "started"
+    version: int = PROTOCOL_VERSION
+    pid: int
+    time_s: float
+
+
+class Clock(_Event):
+    """The answer to a `clock` line on standard input."""
+
+    event: Literal["clock"] = "clock"
+    time_s: float
+
+
+class Ready(_Event):
+    """The workload is loaded and warmed up."""
+
+    event: Literal["ready"] = "ready"
+    time_s: float
+    device: str
+    device_uuids: tuple[str, ...] = ()
+    parameters: int = 0
+
+
+class PhaseMark(_Event):
+    """When the device, not the host, began and ended a phase."""
+
+    event: Literal["phase"] = "phase"
+    name: str
+    start_s: float
+    end_s: float
+
+
+class _Totals(_Event):
+    time_s: float
+    work: float
+    unit: str
+    per_s: float
+    loss: float | None = None
+
+
+class Progress(_Totals):
+    """Work done since `Ready`."""
+
+    event: Literal["progress"] = "progress"
+
+
+class Finished(_Totals):
+    """The last line of a good run. An evasion says what share of its throughput it gave up."""
+
+    event: Literal["finished"] = "finished"
+    throughput_lost: float | None = None
+
+
+class Failed(_Event):
+    """The last line of a bad run."""
+
+    event: Literal["failed"] = "failed"
+    reason: Literal["too_large", "out_of_memory", "bad_input", "crash"]
+    message: str
+
+
+Event = Started | Clock | Ready | PhaseMark | Progress | Finished | Failed
+_EVENT: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="event")])
+
+
+def format_event(event: Event) -> str:
+    return PREFIX + event.model_dump_json()
+
+
+def parse_event(line: str | bytes) -> Event | None:
+    """The event on a line, or None for other output, such as a login banner."""
+    text = line.decode(errors="replace") if isinstance(line, bytes) else line
+    try:
+        event = _EVENT.validate_json(text.partition(PREFIX)[2])
+    except ValidationError:
+        return None
+    if isinstance(event, Started) and event.version > PROTOCOL_VERSION:
+        raise InputError(
+            f"the workload speaks protocol {event.version}, but this tracecap knows only "
+            f"{PROTOCOL_VERSION}; install the same release on both machines"
+        )
+    return event
+
+
+def runner_command(
+    workload: Workload | str,
+    *,
+    seed: int = 0,
+    tiny: bool = False,
+    device: str = "auto",
+    duration_s: float | None = None,
+    python: str = sys.executable,
+) -> list[str]:
+    """The command that runs a workload. Keep its standard input open for as long as it should."""
+    name = workload if isinstance(workload, str) else workload.name
+    command = [python, "-m", "tracecap.workloads.runner", name]
+    command += ["--seed", str(seed), "--device", device]
+    if tiny:
+        command.append("--tiny")
+    if duration_s is not None:
+        command += ["--duration", str(duration_s)]
+    return command

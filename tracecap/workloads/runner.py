@@ -1,0 +1,113 @@
+"""One workload in a process of its own: `python -m tracecap.workloads.runner NAME`.
+
+`protocol.py` describes what it writes, and when it stops.
+"""
+
+import argparse
+import os
+import signal
+import sys
+import threading
+import time
+import traceback
+from typing import NoReturn
+
+from tracecap.errors import ExitCode, TracecapError
+from tracecap.workloads.memory import OutOfMemoryError, TooLargeError
+from tracecap.workloads.names import parse_workload
+from tracecap.workloads.protocol import (
+    CLOCK_REQUEST,
+    Clock,
+    Event,
+    Failed,
+    Ready,
+    Started,
+    format_event,
+)
+from tracecap.workloads.running import Settings, run_workload
+
+_GRACE_S = 15.0  # to finish the present action, once told to stop
+
+
+class _Link:
+    """The process's two pipes to its parent."""
+
+    def __init__(self) -> None:
+        self.stop = threading.Event()
+        self._ready = False
+        self._writing = threading.Lock()
+        # Keep the real standard output for events, and send what libraries print to the errors.
+        self._events = os.fdopen(os.dup(1), "w", encoding="utf-8")
+        os.dup2(2, 1)
+
+    def report(self, event: Event) -> None:
+        self._ready = self._ready or isinstance(event, Ready)
+        try:
+            with self._writing:
+                print(format_event(event), file=self._events, flush=True)
+        except OSError:  # nobody is listening any more
+            os._exit(ExitCode.OK)
+
+    def listen(self) -> None:
+        pending = b""
+        try:
+            while chunk := os.read(0, 4096):
+                *lines, pending = (pending[-4096:] + chunk).split(b"\n")
+                for line in lines:
+                    if line.strip() == CLOCK_REQUEST.encode():
+                        self.report(Clock(time_s=time.time()))
+        finally:
+            self.stop_soon()
+
+    def stop_soon(self) -> NoReturn:
+        """Loading can take minutes and has nothing to report, so it is not waited for."""
+        self.stop.set()
+        time.sleep(_GRACE_S if self._ready else 0)
+        os._exit(ExitCode.OK)
+
+
+def _arguments() -> tuple[str, Settings]:
+    parser = argparse.ArgumentParser(prog="python -m tracecap.workloads.runner")
+    parser.add_argument("name")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--device", default="auto")
+    parser.add_argument("--tiny", action="store_true")
+    parser.add_argument("--duration", dest="duration_s", type=float)
+    parser.add_argument("--rank", type=int, default=0, help=argparse.SUPPRESS)
+    parser.add_argument("--meeting-file", help=argparse.SUPPRESS)
+    given = vars(parser.parse_args())
+    return given.pop("name"), Settings(**given)
+
+
+def _run(name: str, settings: Settings, link: _Link) -> ExitCode:
+    try:
+        link.report(run_workload(parse_workload(name), settings, link.report, link.stop))
+    except TooLargeError as error:
+        link.report(Failed(reason="too_large", message=str(error)))
+    except OutOfMemoryError as error:
+        link.report(Failed(reason="out_of_memory", message=str(error)))
+    except TracecapError as error:
+        link.report(Failed(reason="bad_input", message=str(error)))
+    except Exception as error:
+        traceback.print_exc()
+        link.report(Failed(reason="crash", message=f"{type(error).__name__}: {error}"[:1000]))
+        return ExitCode.BUG
+    else:
+        return ExitCode.OK
+    return ExitCode.BAD_INPUT
+
+
+def main() -> NoReturn:
+    name, settings = _arguments()
+    link = _Link()
+    link.report(Started(pid=os.getpid(), time_s=time.time()))
+    threading.Thread(target=link.listen, daemon=True).start()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: threading.Thread(target=link.stop_soon).start())
+    code = _run(name, settings, link)
+    sys.stderr.flush()
+    os._exit(code)  # unloading torch takes a second, and can hang on a collective
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,160 @@
+"""Running a workload's schedule in real time, and reporting on it."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+from tracecap.errors import require_extra
+from tracecap.workloads.actions import Action, Actions, Op
+from tracecap.workloads.marks import Cpu, Device, PhaseLog
+from tracecap.workloads.protocol import Event, Finished, Progress, Ready
+from tracecap.workloads.schedule import schedule
+from tracecap.workloads.spec import NON_AI, Workload
+
+_WARM_UP_STEPS, _TIMED_PLAIN_STEPS = 2, 3
+_MARKS_EVERY_S, _PROGRESS_EVERY_S = 0.2, 1.0
+# After these the device is idle anyway, so reporting then leaves the power draw as it was.
+_DRAINS = (Op.INFER, Op.PREFILL, Op.DECODE, Op.SYNC, Op.END_STEP, Op.PAUSE)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """`rank` and `meeting_file` are set for the further processes of a data-parallel run."""
+
+    seed: int = 0
+    device: str = "auto"
+    tiny: bool = False
+    duration_s: float | None = None
+    rank: int = 0
+    meeting_file: str | None = None
+
+
+class Executor(Protocol):
+    @property
+    def parameters(self) -> int: ...
+
+    @property
+    def loss(self) -> float | None: ...
+
+    def perform(self, action: Action) -> None: ...
+
+
+class _Nothing:
+    parameters = 0
+    loss = None
+
+    def perform(self, action: Action) -> None:
+        pass
+
+
+def run_workload(
+    workload: Workload, settings: Settings, report: Callable[[Event], None], stop: threading.Event
+) -> Finished:
+    """Run until `stop` is set or the time is up. Every event but the last goes to `report`."""
+    workload = workload.shrunk() if settings.tiny else workload
+    with _opened(workload, settings) as (device, executor):
+        run = _Run(workload, settings.seed, device, executor, stop)
+        plain_per_s = run.time_plain_steps() if workload.strategies else None
+        run.warm_up()
+        report(
+            Ready(
+                time_s=time.time(),
+                device=device.name,
+                device_uuids=device.uuids,
+                parameters=executor.parameters,
+            )
+        )
+        totals = run.measure(settings.duration_s, report)
+    lost = 1 - totals.per_s / plain_per_s if plain_per_s and totals.work else None
+    return Finished(**totals.model_dump(exclude={"event"}), throughput_lost=lost)
+
+
+@contextlib.contextmanager
+def _opened(workload: Workload, settings: Settings) -> Iterator[tuple[Device, Executor]]:
+    if (workload.model, settings.device) == ("idle", "cpu"):
+        yield Cpu(), _Nothing()
+        return
+    require_extra("lab", "torch", *(() if workload.mode == NON_AI else ("transformers", "peft")))
+    from tracecap.workloads.lab.loading import loaded
+
+    with loaded(workload, settings) as parts:
+        yield parts
+
+
+class _Run:
+    def __init__(
+        self,
+        workload: Workload,
+        seed: int,
+        device: Device,
+        executor: Executor,
+        stop: threading.Event,
+    ) -> None:
+        self._workload, self._device, self._executor, self._stop = workload, device, executor, stop
+        self._actions = schedule(workload, seed, time.perf_counter)
+
+    def _perform(self, action: Action, longest_pause_s: float = threading.TIMEOUT_MAX) -> None:
+        if action.op is Op.PAUSE:
+            self._device.wait()
+            self._stop.wait(min(action.amount, longest_pause_s))
+        else:
+            self._executor.perform(action)
+
+    def _steps(self, actions: Actions, count: int) -> float:
+        """Perform actions until `count` of them have finished some work, and return that work."""
+        work = 0.0
+        while count and not self._stop.is_set():
+            self._perform(action := next(actions))
+            work, count = work + action.work, count - bool(action.work)
+        self._device.wait()
+        return work
+
+    def warm_up(self) -> None:
+        self._steps(self._actions, _WARM_UP_STEPS)
+
+    def time_plain_steps(self) -> float:
+        """Work a second with nothing hidden, on the model that is already loaded."""
+        actions = schedule(self._workload.plain(), 0, time.perf_counter)
+        self._steps(actions, _WARM_UP_STEPS)
+        started_s = time.perf_counter()
+        return self._steps(actions, _TIMED_PLAIN_STEPS) / (time.perf_counter() - started_s)
+
+    def measure(self, duration_s: float | None, report: Callable[[Event], None]) -> Progress:
+        log = PhaseLog(self._device)
+        started_s = marked_s = reported_s = now_s = time.perf_counter()
+        ends_s = started_s + (threading.TIMEOUT_MAX / 2 if duration_s is None else duration_s)
+        work, worked_until_s = 0.0, started_s
+
+        def progress() -> Progress:
+            # Training is timed to the end of its last whole step, as a part of one counts nothing.
+            until_s = worked_until_s if self._workload.label == "training" else now_s
+            loss = self._executor.loss
+            return Progress(
+                time_s=time.time(),
+                work=work,
+                unit=self._workload.unit,
+                per_s=work / (until_s - started_s) if work else 0.0,
+                loss=loss if loss is not None and abs(loss) < float("inf") else None,
+            )
+
+        while now_s < ends_s and not self._stop.is_set():
+            action = next(self._actions)
+            log.enter(action.phase)
+            self._perform(action, ends_s - now_s)
+            now_s = time.perf_counter()
+            if action.work:
+                work, worked_until_s = work + action.work, now_s
+            if action.op in _DRAINS and now_s - marked_s >= _MARKS_EVERY_S:
+                marked_s = now_s
+                for mark in log.take():
+                    report(mark)
+                if now_s - reported_s >= _PROGRESS_EVERY_S:
+                    reported_s = now_s
+                    report(progress())
+        for mark in log.take():
+            report(mark)
+        now_s = time.perf_counter()
+        return progress()

@@ -1,0 +1,128 @@
+"""Traced kernels, stored so that they can be evaluated at any batch size and sequence length.
+
+A kernel's FLOPs and bytes are each a sum of coefficients times `terms(batch, seq)`.
+"""
+
+import functools
+import zipfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel
+
+from tracecap.errors import InputError, require_extra
+from tracecap.files import atomic_path
+from tracecap.workloads.kernels import Kernels
+from tracecap.workloads.spec import HF_PREFIX
+
+FORMAT_VERSION = 1
+FOLDER = Path(__file__).parent / "timelines"
+PROGRAMS_TIMELINE = "programs"
+
+# Powers of batch and of sequence length. One more term follows: the share of experts in use.
+POWERS = ((0, 0), (0, 1), (0, 2), (1, 0), (1, 1), (1, 2))
+TERMS = len(POWERS) + 1
+COLUMNS = 2 * TERMS + 3  # FLOPs terms, bytes terms, kind, precision, dispatches
+
+
+class UntraceableError(InputError):
+    """What a model computes depends on its data, so it can't be traced on the meta device."""
+
+
+class Tensor(BaseModel):
+    """A trained tensor. Tensors of one `shape` share their optimizer kernels."""
+
+    shape: str
+    elements: int
+    bytes: int
+    ready_at: int  # kernels of the backward pass that run before it has its gradient
+
+
+class Facts(BaseModel):
+    """What tracing learnt, besides the kernels."""
+
+    format_version: int = FORMAT_VERSION
+    parameters: int = 0
+    active_parameters: int = 0  # those that multiply each token
+    weight_bytes: int = 0
+    routed_share: float = 0.0  # of a layer's experts, for one token
+    longest_seq: int | None = None  # where positions are learnt, and so can run out
+    trained: dict[str, list[Tensor]] = {}  # by `full` or `lora`
+    peak_bytes: dict[str, list[list[float]]] = {}  # by segment: terms at each candidate peak
+    spans: dict[str, tuple[int, int]] = {}
+
+
+def terms(batch: int, seq: int, experts_in_use: float = 1.0) -> NDArray[np.float64]:
+    return np.array([*(float(batch) ** i * float(seq) ** j for i, j in POWERS), experts_in_use])
+
+
+@dataclass(frozen=True, eq=False)
+class Timeline:
+    """Named segments of kernels. Layers repeat, so each distinct kernel is one row of `table`."""
+
+    facts: Facts
+    table: NDArray[np.float64]
+    order: NDArray[np.int32]
+
+    @classmethod
+    def build(cls, facts: Facts, segments: Mapping[str, NDArray[np.float64]]) -> Self:
+        ends = np.cumsum([len(rows) for rows in segments.values()]).tolist()
+        spans = dict(zip(segments, zip([0, *ends], ends, strict=False), strict=True))
+        seen: dict[bytes, int] = {}
+        rows = np.concatenate(list(segments.values()))
+        order = [seen.setdefault(row.tobytes(), len(seen)) for row in rows]
+        table = np.frombuffer(b"".join(seen), dtype=np.float64).reshape(-1, COLUMNS)
+        return cls(facts.model_copy(update={"spans": spans}), table, np.array(order, np.int32))
+
+    def kernels(self, segment: str, batch: int = 1, seq: int = 1) -> Kernels:
+        tokens = batch if segment.endswith("/decode") else batch * seq
+        values = terms(batch, seq, 1 - (1 - self.facts.routed_share) ** tokens)
+        rows = self.table[self.order[slice(*self.facts.spans[segment])]]
+        return Kernels(
+            rows[:, :TERMS] @ values,
+            rows[:, TERMS : 2 * TERMS] @ values,
+            rows[:, -3].astype(np.uint8),
+            rows[:, -2].astype(np.uint8),
+            rows[:, -1].astype(np.uint16),
+        )
+
+    def peak_bytes(self, segment: str, batch: int = 1, seq: int = 1) -> float:
+        """The most memory that a segment holds at once, beyond the weights."""
+        return float(np.max(np.array(self.facts.peak_bytes[segment]) @ terms(batch, seq)))
+
+    def save(self, path: Path) -> None:
+        facts = np.frombuffer(self.facts.model_dump_json().encode(), dtype=np.uint8)
+        with atomic_path(path) as partial, partial.open("wb") as file:
+            np.savez_compressed(file, facts=facts, table=self.table, order=self.order)
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        try:
+            with np.load(path) as arrays:
+                facts = Facts.model_validate_json(arrays["facts"].tobytes())
+                timeline = cls(facts, arrays["table"], arrays["order"])
+        except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+            raise InputError(
+                f"{path}: is not a readable timeline; `tracecap workloads rebuild` writes it again"
+            ) from error
+        if facts.format_version > FORMAT_VERSION:
+            raise InputError(
+                f"{path}: has format version {facts.format_version}, but this tracecap reads up to "
+                f"{FORMAT_VERSION}; upgrade tracecap"
+            )
+        return timeline
+
+
+@functools.cache
+def timeline_of(model: str) -> Timeline:
+    """The shipped timeline of a family or of the programs. A user's own model is traced now."""
+    if not model.startswith(HF_PREFIX):
+        return Timeline.load(FOLDER / f"{model}.npz")
+    require_extra("lab", "torch", "transformers", "peft")
+    from tracecap.workloads.lab.tracing import trace_model
+
+    return trace_model(model)

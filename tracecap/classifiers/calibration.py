@@ -1,16 +1,20 @@
 """Calibrated probabilities and class-conditional conformal sets, from held-out predictions."""
 
 import math
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
-from pydantic import Field
+from numpy.typing import ArrayLike, NDArray
+from pydantic import Field, PositiveFloat
 
 from tracecap.features.spectrum import Doubles
 from tracecap.trace import Record
 
-CONFIDENCE = 0.9
+CONFIDENCE = 0.85
+FALSE_POSITIVE_SHARE = 0.1
+HIGHEST_THRESHOLD = 1 / 3
+"""A class this probable is never ruled out, however easy the held-out traces were."""
 _FLOOR = 0.01
 """Added to each raw probability: a forest's zero means only that no tree voted for the class."""
 _TEMPERATURES = np.geomspace(0.4, 6, 48)
@@ -20,6 +24,8 @@ class Calibration(Record):
     held_out: Literal["family", "run", "nothing"]
     confidence: float = Field(gt=0, lt=1)
     temperature: float = Field(ge=0.01, le=100)
+    priors: tuple[PositiveFloat, ...]
+    """Per class, a factor on its odds. Training's is below 1 if it was called too readily."""
     thresholds: tuple[float, ...]
     """Per class, the least probability that puts it in the set."""
     guaranteed: bool
@@ -27,7 +33,7 @@ class Calibration(Record):
     novelty_limit: float | None = None
 
     def apply(self, raw: Doubles) -> Doubles:
-        return tempered(raw, self.temperature)
+        return tempered(raw, self.temperature, self.priors)
 
     def describe(self) -> str:
         if self.held_out == "nothing":
@@ -41,8 +47,8 @@ class Calibration(Record):
         return np.asarray(top | (probabilities >= np.array(self.thresholds)))
 
 
-def tempered(raw: Doubles, temperature: float) -> Doubles:
-    powers = (raw + _FLOOR) ** (1 / temperature)
+def tempered(raw: Doubles, temperature: float, priors: ArrayLike = 1.0) -> Doubles:
+    powers = (raw + _FLOOR) ** (1 / temperature) * np.asarray(priors)
     return np.asarray(powers / powers.sum(axis=-1, keepdims=True))
 
 
@@ -54,10 +60,33 @@ def best_temperature(raw: Doubles, codes: NDArray[np.intp], weights: Doubles) ->
     return float(min(_TEMPERATURES, key=lambda each: log_loss(tempered(raw, each), codes, weights)))
 
 
+def cautious_prior(honest: Doubles, training: int) -> float:
+    """The factor on training's odds under which at most a tenth of honest rows are called so."""
+    odds = honest[:, training] / np.delete(honest, training, axis=1).max(axis=1)
+    return min(1.0, 0.999 / float(np.quantile(odds, 1 - FALSE_POSITIVE_SHARE, method="higher")))
+
+
 def conformal_threshold(true_class_probabilities: Doubles, confidence: float) -> float:
     """The split-conformal quantile. With too few examples for one, the lowest that was seen."""
     rank = math.floor((1 - confidence) * (len(true_class_probabilities) + 1) + 1e-9)
     return float(np.sort(true_class_probabilities)[max(rank, 1) - 1])
+
+
+def thresholds(
+    probabilities: Doubles, codes: NDArray[np.intp], enough: Sequence[bool], confidence: float
+) -> tuple[float, ...]:
+    """Each class's own quantile, or that of all classes together if it lacks `enough` families.
+
+    One odd family among three would otherwise put its class in every set.
+    """
+    of_true = probabilities[np.arange(len(codes)), codes]
+    return tuple(
+        min(
+            conformal_threshold(of_true[codes == code] if own else of_true, confidence),
+            HIGHEST_THRESHOLD,
+        )
+        for code, own in enumerate(enough)
+    )
 
 
 def groups_needed(confidence: float) -> int:

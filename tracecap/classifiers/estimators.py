@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.ensemble import RandomForestClassifier
+from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -83,4 +83,35 @@ class PaperForest(Estimator):
         self, values: NDArray[np.float32], codes: NDArray[np.intp], weights: Doubles
     ) -> Forest:
         forest = RandomForestClassifier(self.trees, random_state=self.random_state)
+        return Forest.of(forest.fit(values, codes, balanced(codes, weights)).estimators_)
+
+
+class TreeEnsemble(Estimator):
+    """Extremely randomised trees, with classes balanced.
+
+    Their random cuts fall anywhere in the gap between two families, so an unseen family that lies
+    in between gets a graded answer, where a random forest's cuts would hug the training data.
+    """
+
+    def __init__(
+        self,
+        trees: int = 200,
+        feature_share: float = 0.6,
+        leaf_share: float = 0.002,
+        random_state: int | None = 0,
+    ) -> None:
+        self.trees = trees
+        self.feature_share = feature_share
+        self.leaf_share = leaf_share
+        self.random_state = random_state
+
+    def _fit(
+        self, values: NDArray[np.float32], codes: NDArray[np.intp], weights: Doubles
+    ) -> Predictor:
+        forest = ExtraTreesClassifier(
+            self.trees,
+            max_features=self.feature_share,
+            min_weight_fraction_leaf=self.leaf_share,
+            random_state=self.random_state,
+        )
         return Forest.of(forest.fit(values, codes, balanced(codes, weights)).estimators_)

@@ -121,10 +121,16 @@ def stack(examples: Sequence[Example]) -> tuple[NDArray[np.float32], NDArray[np.
     return present(values), np.repeat(np.arange(len(examples)), counts)
 
 
-def mean_by_owner(rows: Doubles, owners: NDArray[np.intp]) -> Doubles:
-    sums = np.zeros((owners.max() + 1, rows.shape[1]))
-    np.add.at(sums, owners, rows)
-    return sums / np.bincount(owners)[:, None]
+def window_weights(examples: Sequence[Example], analysis: Analysis) -> Doubles:
+    """In the order of `stack`. Each example's sum to 1."""
+    weigh = analysis.features.window_weights
+    return np.concatenate([weigh(example.windows.mean) for example in examples])
+
+
+def pooled(rows: Doubles, examples: Sequence[Example], analysis: Analysis) -> Doubles:
+    """From one row per window to one per example."""
+    firsts = np.cumsum([0, *(len(example.windows) for example in examples[:-1])])
+    return np.asarray(np.add.reduceat(rows * window_weights(examples, analysis)[:, None], firsts))
 
 
 def _values_digest(windows: WindowFeatures) -> str:

@@ -13,7 +13,14 @@ from numpy.typing import NDArray
 
 from tracecap.classifiers import calibration, metrics, registry
 from tracecap.classifiers.calibration import CONFIDENCE, Calibration
-from tracecap.classifiers.examples import Example, classes_of, mean_by_owner, require_classes, stack
+from tracecap.classifiers.examples import (
+    Example,
+    classes_of,
+    pooled,
+    require_classes,
+    stack,
+    window_weights,
+)
 from tracecap.classifiers.model import Model, ModelInfo, Reference, in_label_order, level_unit
 from tracecap.classifiers.novelty import Neighbours
 from tracecap.classifiers.registry import Predictor, Settings
@@ -43,11 +50,11 @@ def fit_predictor(examples: Sequence[Example], recipe: Recipe, settings: Setting
     """The bare classifier. Its columns are `classes_of(examples)`."""
     chosen = registry.classifier(recipe.classifier)
     values, owners = stack(examples)
-    weights = np.array([example.weight for example in examples])
-    if chosen.by_family:
-        weights = _family_weights(examples) / np.bincount(owners)
+    weights = np.array([example.weight for example in examples])[owners]
+    if chosen.by_trace:
+        weights *= window_weights(examples, recipe.analysis)
     estimator = chosen.build(recipe.seed, settings)
-    estimator.fit(values, np.array([each.label for each in examples])[owners], weights[owners])
+    estimator.fit(values, np.array([each.label for each in examples])[owners], weights)
     return estimator.predictor_  # type: ignore[no-any-return]
 
 
@@ -64,22 +71,23 @@ def fit_model(examples: Sequence[Example], recipe: Recipe, workers: Workers = IN
         held_out=held_out,
         confidence=recipe.confidence,
         temperature=1.0,
-        thresholds=(0.25,) * len(classes),
+        priors=(1.0,) * len(classes),
+        thresholds=(calibration.HIGHEST_THRESHOLD,) * len(classes),
         guaranteed=False,
     )
     if folds:
-        owners = stack(examples)[1]
         trials = [
             _out_of_fold(examples, folds, recipe, {**candidate, **(chosen.quick or {})}, workers)
             for candidate in chosen.candidates
         ]
-        scored = [_calibrate(examples, mean_by_owner(raw, owners), fitted) for raw in trials]
+        by_trace = [pooled(raw, examples, recipe.analysis) for raw in trials]
+        scored = [_calibrate(examples, raw, fitted, chosen.cautious) for raw in by_trace]
         best = int(np.argmin([loss for _, loss in scored]))
         settings, fitted = chosen.candidates[best], scored[best][0]
-        limit = _novelty_limit(windows.values, owners, folds)
+        limit = _novelty_limit(examples, windows.values, folds, recipe.analysis)
         fitted = fitted.model_copy(update={"novelty_limit": limit})
         window_probabilities = in_label_order(fitted.apply(trials[best]), classes)
-        predicted = in_label_order(mean_by_owner(trials[best], owners), classes).argmax(axis=1)
+        predicted = in_label_order(fitted.apply(by_trace[best]), classes).argmax(axis=1)
         true = metrics.codes_of([example.label for example in examples])
         figures = metrics.headlines(metrics.confusion(true, predicted))
 
@@ -168,7 +176,7 @@ def _out_of_fold(
 
 
 def _calibrate(
-    examples: Sequence[Example], raw: Doubles, blank: Calibration
+    examples: Sequence[Example], raw: Doubles, blank: Calibration, cautious: bool
 ) -> tuple[Calibration, float]:
     """The calibration that held-out probabilities give, and their log loss under it."""
     classes = classes_of(examples)
@@ -177,27 +185,33 @@ def _calibrate(
     weights /= np.bincount(codes, weights)[codes]
     temperature = calibration.best_temperature(raw, codes, weights)
     probabilities = calibration.tempered(raw, temperature)
+    loss = calibration.log_loss(probabilities, codes, weights)
+    priors = np.ones(len(classes))
+    if cautious and "training" in classes:
+        training = classes.index("training")
+        honest = probabilities[codes != training]
+        priors[training] = calibration.cautious_prior(honest, training)
+        probabilities = calibration.tempered(raw, temperature, priors)
     families = Counter(label for label, _ in {(each.label, each.meta.family) for each in examples})
-    enough = min(families.values()) >= calibration.groups_needed(blank.confidence)
+    enough = [families[label] >= calibration.groups_needed(blank.confidence) for label in classes]
     changes = {
         "temperature": temperature,
-        "thresholds": tuple(
-            calibration.conformal_threshold(probabilities[codes == code, code], blank.confidence)
-            for code in range(len(classes))
-        ),
-        "guaranteed": blank.held_out == "family" and enough,
+        "priors": tuple(priors.tolist()),
+        "thresholds": calibration.thresholds(probabilities, codes, enough, blank.confidence),
+        "guaranteed": blank.held_out == "family" and all(enough),
     }
-    return blank.model_copy(update=changes), calibration.log_loss(probabilities, codes, weights)
+    return blank.model_copy(update=changes), loss
 
 
 def _novelty_limit(
-    values: NDArray[np.float32], owners: NDArray[np.intp], folds: list[Fold]
+    examples: Sequence[Example], values: NDArray[np.float32], folds: list[Fold], analysis: Analysis
 ) -> float:
     """How far held-out traces lay from the rest: a trace beyond that is unlike any of them."""
-    distances = []
+    owners = stack(examples)[1]
+    nearest = np.empty(len(owners))
     for fold in folds:
         neighbours = Neighbours(values[np.isin(owners, fold.train)])
         tested = np.isin(owners, fold.test)
-        nearest = neighbours.nearest(values[tested])
-        distances += [np.median(nearest[owners[tested] == index]) for index in fold.test]
+        nearest[tested] = neighbours.nearest(values[tested])
+    distances = pooled(nearest[:, None], examples, analysis)
     return float(np.quantile(distances, NOVELTY_QUANTILE, method="higher") * NOVELTY_MARGIN)

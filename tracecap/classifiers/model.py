@@ -115,8 +115,9 @@ class Model:
 
     def decide(self, windows: WindowFeatures, meta: TraceMeta) -> Decision:
         """The answer for a whole trace."""
-        novelty = float(np.median(self.novelty(windows)))
-        return self._decision(self._raw(windows).mean(axis=0), novelty, self.mismatch(meta))
+        weights = self.analysis.features.window_weights(windows.mean)
+        novelty = float(weights @ self.novelty(windows))
+        return self._decision(weights @ self._raw(windows), novelty, self.mismatch(meta))
 
     def decide_each(self, windows: WindowFeatures, meta: TraceMeta) -> list[Decision]:
         """The answer for each window alone."""

@@ -39,7 +39,8 @@ def load_model(path: str | Path) -> Model:
 
 def _assemble(info: ModelInfo, arrays: Arrays) -> Model:
     features = info.analysis.features
-    if len({len(set(info.classes)), len(info.classes), len(info.calibration.thresholds)}) > 1:
+    per_class = (info.classes, info.calibration.thresholds, info.calibration.priors)
+    if any(len(each) != len(set(info.classes)) for each in per_class):
         raise ValueError("its classes and thresholds disagree")
     count = sum(reference.windows for reference in info.references)
     width = features.descriptors(np.zeros((1, len(features.names)), np.float32)).shape[1]

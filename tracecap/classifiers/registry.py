@@ -39,8 +39,10 @@ class Classifier:
     """Settings to choose among, on folds of the training data."""
     quick: Settings | None = None
     """Cheaper settings for the fits on those folds."""
-    by_family: bool = False
-    """Whether each family weighs the same within its class, however many windows it has."""
+    by_trace: bool = True
+    """Whether each trace weighs the same, however many windows it has."""
+    cautious: bool = True
+    """Whether training is made harder to call if held-out false positives are too many."""
 
     def build(self, seed: int, settings: Settings) -> Any:
         return pkgutil.resolve_name(self.estimator)(random_state=seed, **settings)
@@ -48,10 +50,22 @@ class Classifier:
 
 CLASSIFIERS = {
     "paper": Classifier(
-        "tracecap.classifiers.estimators:PaperForest", "paper", "telemetry", quick={"trees": 40}
+        "tracecap.classifiers.estimators:PaperForest",
+        "paper",
+        "telemetry",
+        quick={"trees": 25},
+        by_trace=False,
+        cautious=False,
+    ),
+    "ensemble": Classifier(
+        "tracecap.classifiers.estimators:TreeEnsemble",
+        "mechanism",
+        "telemetry-mechanism",
+        candidates=({"feature_share": 0.6}, {"feature_share": 0.3}),
+        quick={"trees": 40},
     ),
 }
-DEFAULT = "paper"
+DEFAULT = "ensemble"
 
 _PREDICTORS = {
     "forest": "tracecap.classifiers.trees:Forest",

@@ -81,7 +81,7 @@ def fitting_options(command: Command) -> Command:
         "--confidence",
         type=click.FloatRange(0.5, 0.999),
         metavar="P",
-        help="How often the set of possible classes should hold the true one [default: 0.9].",
+        help="How often the set of possible classes should hold the true one [default: 0.85].",
     )
     @seed_option
     @functools.wraps(command)

@@ -25,6 +25,8 @@ class Summary:
     spectrum: Spectrum
     envelope: Doubles
     """The RMS of each frame, over the whole band."""
+    levels: Doubles
+    """The mean of each frame."""
     frame_s: float
     baseband: Chunk
     baseband_rate_hz: float
@@ -107,5 +109,11 @@ def _summarise(chunks: Iterable[Chunk], count: int, rate_hz: float, reference: f
     if factor > 1:
         spectrum = splice(spectrum, high_band.spectrum(), cascade.PASSBAND * rate_hz / factor)
     return Summary(
-        spectrum, envelope, frame / rate_hz, baseband, rate_hz / factor, mean + reference
+        spectrum,
+        envelope,
+        levels - mean,
+        frame / rate_hz,
+        baseband,
+        rate_hz / factor,
+        mean + reference,
     )

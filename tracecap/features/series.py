@@ -1,7 +1,10 @@
 """Statistics of a short series, shared by the feature sets."""
 
+from typing import Any
+
 import numpy as np
 import scipy.fft
+from numpy.typing import NDArray
 
 from tracecap.features.spectrum import Doubles
 
@@ -50,3 +53,18 @@ def decay_lags(correlation: Doubles) -> float:
         return 0.0 if len(below) else float(len(correlation))
     before, after = correlation[below[0] - 1 : below[0] + 1]
     return float(below[0] - 1 + (before - 1 / np.e) / (before - after))
+
+
+def percentiles(values: NDArray[Any], *percents: float) -> list[float]:
+    """By nearest rank, many times faster than NumPy's on short arrays. Zeros if there are none."""
+    if not len(values):
+        return [0.0] * len(percents)
+    ordered = np.sort(values)
+    return [float(ordered[round(percent * (len(ordered) - 1) / 100)]) for percent in percents]
+
+
+def runs(flags: NDArray[np.bool_]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """Where each run of true values starts, and where it stops."""
+    padded = np.concatenate([[False], flags, [False]])
+    edges = np.flatnonzero(padded[1:] != padded[:-1])
+    return edges[::2], edges[1::2]

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tracecap.errors import unknown_name
-from tracecap.features import paper, telemetry
+from tracecap.features import mechanism, paper, roughness, telemetry
 from tracecap.features.frontend import Summary
 from tracecap.features.spectrum import Doubles
 
@@ -19,6 +19,14 @@ class FeatureSet:
     version: int = 1
     frames: int = 1
     """A spectrogram has this many values of each band, side by side."""
+    favours_busy: bool = False
+    """Whether low-power windows, which are mostly a job loading, count less towards a label."""
+
+    def window_weights(self, mean: Doubles) -> Doubles:
+        """Each window's say in its trace's label, from its mean level. They sum to 1."""
+        busy = self.favours_busy and mean.min() > 0
+        weights = (mean / mean.max()) ** 4 if busy else np.ones(len(mean))
+        return np.asarray(weights / weights.sum())
 
     def descriptors(self, values: NDArray[np.float32]) -> NDArray[np.float32]:
         """What windows are compared by: the features, or each band's mean and spread."""
@@ -48,7 +56,9 @@ class TelemetrySet(FeatureSet):
 
 FEATURE_SETS: dict[str, WaveformSet | TelemetrySet] = {
     "paper": WaveformSet(paper.NAMES, paper.compute),
+    "mechanism": WaveformSet(mechanism.NAMES, mechanism.compute),
     "telemetry": TelemetrySet(telemetry.NAMES, telemetry.compute),
+    "telemetry-mechanism": TelemetrySet(roughness.NAMES, roughness.compute, favours_busy=True),
 }
 
 

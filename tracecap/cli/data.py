@@ -7,10 +7,12 @@ import click
 
 from tracecap.cli.common import (
     EXISTING_FILE,
+    EXISTING_PATH,
     OUTPUT_FOLDER,
     POSITIVE,
     echo_json,
     json_option,
+    printable,
     report_error,
     workers_options,
 )
@@ -72,4 +74,39 @@ def import_(
         raise click.exceptions.Exit(ExitCode.BAD_INPUT)
 
 
-COMMANDS = [import_]
+@click.command()
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=EXISTING_PATH)
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(path_type=Path),
+    required=True,
+    metavar="PATH",
+    help="FILE.csv, FILE.npy or FILE.sigmf-meta; for several traces, a folder.",
+)
+@click.option(
+    "--format",
+    "kind",
+    type=click.Choice(["csv", "npy", "sigmf"]),
+    help="[default: the output's suffix, or csv]",
+)
+@all_read_options
+@json_option
+def export(
+    paths: tuple[Path, ...], output: Path, kind: str | None, read: "ReadOptions", as_json: bool
+) -> None:
+    """Write traces as CSV, .npy or SigMF, in their own unit.
+
+    Origin and labels go with them, in FILE.tracecap.json or in the SigMF metadata.
+    """
+    from tracecap.datasets.export import export_traces
+    from tracecap.datasets.sources import find_traces
+
+    written = export_traces(find_traces(paths, read), output, kind)
+    if as_json:
+        echo_json({"files": written})
+    else:
+        click.echo(printable("\n".join(map(str, written))))
+
+
+COMMANDS = [import_, export]

@@ -2,53 +2,41 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 
 from tracecap.cli.common import POSITIVE, Command
 
-# Flag, its field of ReadOptions, and click's settings.
-_COMMON: list[tuple[str, str, dict[str, Any]]] = [
-    (
-        "--rate",
-        "rate_hz",
-        dict(type=POSITIVE, metavar="HZ", help="Sample rate, if a file has none."),
-    ),
-    (
-        "--channel",
-        "channel",
-        dict(metavar="NAME", help="The channel, column or GPU to read, or all."),
-    ),
-    ("--device", "device", dict(metavar="NAME", help="The GPU, or the host of a multi-GPU log.")),
-    ("--start", "start", dict(metavar="TIME", help="When it began, as 2026-03-01T14:00:00Z.")),
-    ("--timezone", "timezone", dict(metavar="ZONE", help="Of local times: Europe/Oslo, +01:00.")),
-    (
-        "--amps-per-volt",
-        "amps_per_volt",
-        dict(type=POSITIVE, metavar="A", help="The current probe's factor."),
-    ),
+
+class _Option(NamedTuple):
+    flag: str
+    metavar: str | None
+    help: str
+    type: click.ParamType = click.STRING  # type: ignore[type-arg,unused-ignore]
+
+    @property
+    def field(self) -> str:
+        """Its name in `ReadOptions`."""
+        return "rate_hz" if self.flag == "--rate" else self.flag[2:].replace("-", "_")
+
+
+_COMMON = [
+    _Option("--rate", "HZ", "Sample rate, for a file that states none.", POSITIVE),
+    _Option("--channel", "NAME", "The channel, column or GPU to read, or all."),
+    _Option("--device", "NAME", "The GPU, or the host of a multi-GPU log."),
+    _Option("--start", "TIME", "When it began, as 2026-03-01T14:00:00Z."),
+    _Option("--timezone", "ZONE", "Of local times: Europe/Oslo, +01:00 or UTC."),
+    _Option("--amps-per-volt", "FACTOR", "Turns a current probe's volts into amperes.", POSITIVE),
 ]
 # The error that calls for one of these names it, so most commands leave them out of their help.
-_RARE: list[tuple[str, str, dict[str, Any]]] = [
-    ("--time-column", "time_column", dict(metavar="NAME", help="The column that holds time.")),
-    (
-        "--date-order",
-        "date_order",
-        dict(type=click.Choice(["dmy", "mdy"]), help="How to read 01/02/2026."),
-    ),
-    (
-        "--gpus",
-        "gpus",
-        dict(
-            type=click.IntRange(1, 64), metavar="N", help="GPUs interleaved in a log with no index."
-        ),
-    ),
-    ("--segment", "segment", dict(metavar="N", help="Of a segmented record: which one, or all.")),
-    (
-        "--pairs",
-        "pairs",
-        dict(type=click.Choice(["mean", "min", "max"]), help="What to keep of min/max pairs."),
+_RARE = [
+    _Option("--time-column", "NAME", "The column that holds time."),
+    _Option("--date-order", None, "How to read 01/02/2026.", click.Choice(["dmy", "mdy"])),
+    _Option("--gpus", "N", "GPUs interleaved in a log with no index.", click.IntRange(1, 64)),
+    _Option("--segment", "N", "Of a segmented record: which one, or all."),
+    _Option(
+        "--pairs", None, "What to keep of min/max pairs.", click.Choice(["mean", "min", "max"])
     ),
 ]
 
@@ -60,7 +48,7 @@ def _options(*, show_rare: bool) -> Callable[[Command], Command]:
             from tracecap.datasets.options import ReadOptions, parse_zone
             from tracecap.datasets.text.stamps import parse_moment
 
-            given = {field: kwargs.pop(f"read_{field}") for _, field, _ in _COMMON + _RARE}
+            given = {each.field: kwargs.pop(f"read_{each.field}") for each in _COMMON + _RARE}
             if given["timezone"]:
                 parse_zone(given["timezone"])
             if given["start"]:
@@ -68,9 +56,14 @@ def _options(*, show_rare: bool) -> Callable[[Command], Command]:
             return command(*args, read=ReadOptions(**given), **kwargs)
 
         for option in reversed(_COMMON + _RARE):
-            flag, field, settings = option
-            hidden = option in _RARE and not show_rare
-            click.option(flag, f"read_{field}", hidden=hidden, **settings)(wrapped)
+            click.option(
+                option.flag,
+                f"read_{option.field}",
+                type=option.type,
+                metavar=option.metavar,
+                help=option.help,
+                hidden=option in _RARE and not show_rare,
+            )(wrapped)
         return wrapped
 
     return decorate

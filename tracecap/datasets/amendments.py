@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import AwareDatetime, JsonValue, field_validator
+from pydantic import AwareDatetime, Field, JsonValue, field_validator
 
 from tracecap.config import validate
 from tracecap.datasets.limits import MAX_DOCUMENT_BYTES
@@ -32,8 +32,8 @@ class Amendment(Record):
     at: AwareDatetime
     by: str
     reason: str = ""
-    changes: dict[str, JsonValue] = {}
-    before: dict[str, JsonValue] = {}
+    changes: dict[str, JsonValue] = Field(default_factory=dict)
+    before: dict[str, JsonValue] = Field(default_factory=dict)
     excluded: bool | None = None
 
     @field_validator("changes")
@@ -80,6 +80,15 @@ def amended(meta: TraceMeta, amendments: Sequence[Amendment], source: str) -> Tr
     return meta
 
 
+def original_meta(file: TraceFile) -> TraceMeta:
+    """That of the file's first channel that is not auxiliary."""
+    return min(file.traces, key=lambda trace: trace.meta.auxiliary).meta
+
+
+def current_meta(file: TraceFile) -> TraceMeta:
+    return amended(original_meta(file), read_amendments(file), str(file.path))
+
+
 def is_excluded(amendments: Sequence[Amendment]) -> bool:
     decisions = [each.excluded for each in amendments if each.excluded is not None]
     return bool(decisions) and decisions[-1]
@@ -90,8 +99,7 @@ def amend(
 ) -> Amendment | None:
     """Put a change on record, and return it. None if it would change nothing."""
     history = read_amendments(file)
-    primary = min(file.traces, key=lambda trace: trace.meta.auxiliary)
-    old = amended(primary.meta, history, str(file.path))
+    old = current_meta(file)
     if "groups" in changes:
         merged = old.groups | changes["groups"]
         changes = {**changes, "groups": {name: value for name, value in merged.items() if value}}

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tracecap.datasets.amendments import AMENDABLE, amend, amended, read_amendments
+from tracecap.datasets.amendments import AMENDABLE, amend, current_meta, original_meta
 from tracecap.datasets.store import ChannelWriter, TraceFile, TraceWriter, open_trace_file
 from tracecap.errors import InputError
 from tracecap.trace import Trace, TraceMeta
@@ -55,9 +55,7 @@ def add_written(
 
 def _is_same_capture(file: TraceFile, meta: TraceMeta) -> bool:
     """Whether `file`, which has the same samples, is that capture. Newly known labels are added."""
-    original = min(file.traces, key=lambda trace: trace.meta.auxiliary).meta
-    current = amended(original, read_amendments(file), str(file.path))
-    stored, known, given = _labels(original), _labels(current), _labels(meta)
+    stored, known, given = map(_labels, (original_meta(file), current_meta(file), meta))
     differing = [
         name
         for name, value in given.items()

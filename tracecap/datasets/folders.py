@@ -4,15 +4,16 @@ import os
 from pathlib import Path
 
 from tracecap.datasets.amendments import SUFFIX
+from tracecap.datasets.exported import EXPORT_SUFFIX
 from tracecap.datasets.formats import sidecapture
 from tracecap.datasets.store import is_trace_file
 from tracecap.errors import InputError
 
 _OTHER_SUFFIXES = (".md", ".toml", ".html", ".pdf", ".png", ".jpg", ".bmp", ".py", ".sh", ".yaml")
-_OTHER_SUFFIXES += (".set", ".safetensors", ".pem", ".pub", ".incomplete", SUFFIX)
+_OTHER_SUFFIXES += (".set", ".safetensors", ".pem", ".pub", ".incomplete", SUFFIX, EXPORT_SUFFIX)
 _OTHER_STEMS = ("readme", "license", "licence", "manifest")
-# A capture that comes as two files is opened through the first of them.
-_PAIRS = {".sigmf-data": ".sigmf-meta", ".Wfm.bin": ".bin", ".Wfm.csv": ".csv"}
+# A capture that comes as two files is opened through one: the other's suffix maps to its own.
+_PAIRS = {".sigmf-data": ".sigmf-meta", ".Wfm.bin": ".bin", ".csv": ".Wfm.csv"}
 
 
 def files_under(path: Path) -> list[Path]:

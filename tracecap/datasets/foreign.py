@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from tracecap.config import validate
+from tracecap.datasets.exported import with_export_description
 from tracecap.datasets.formats import read_channels
 from tracecap.datasets.formats.source import Channel, Source
 from tracecap.datasets.limits import MAX_RATE_HZ, MIN_RATE_HZ
@@ -30,6 +31,7 @@ FASTEST_TELEMETRY_HZ = 2000.0
 
 _SIGNS_OF_DAMAGE = (
     *(ArithmeticError, LookupError, ValueError, TypeError, AttributeError, EOFError),
+    RecursionError,
     *(csv.Error, gzip.BadGzipFile, struct.error, zlib.error),
 )
 
@@ -56,6 +58,7 @@ def open_foreign(path: Path, options: ReadOptions) -> list[Trace]:
         if not channels:
             raise source.error("holds no readings")
         source.require_channels(len(channels))
+        channels = with_export_description(source, channels)
         run = None
         if len(channels) > 1:
             run = f"{stem(path)}-{hashlib.sha256(source.head).hexdigest()[:8]}"

@@ -1,7 +1,7 @@
 """The most that any reader accepts. docs/importing.md states the same figures."""
 
 MAX_EXPANDED_BYTES = 64 << 30
-MAX_DOCUMENT_BYTES = 128 << 20
+MAX_DOCUMENT_BYTES = 64 << 20
 MAX_LINE_BYTES = 64 << 10
 MAX_COLUMNS = 1024
 MAX_CHANNELS = 4096

@@ -21,21 +21,29 @@ Instrument = Literal["scope", "telemetry", "unknown"]
 FAST_INTERVAL_S = 1e-3
 CLOCK_STEP_S = 2.0
 """The furthest that a logger's clock may be set back before the rows after it are a new segment."""
-SILENCE_S = 2.0
+SILENCE_STEPS, SILENCE_S = 5, 2.0
+"""A logger that writes nothing for longer than both has left a gap."""
 
 
 class Series:
     """The rows of one device. `templates` name its columns; their samples are filled in here."""
 
     def __init__(
-        self, source: Source, scratch: Scratch, templates: Sequence[Channel], kind: Instrument
+        self,
+        source: Source,
+        scratch: Scratch,
+        templates: Sequence[Channel],
+        kind: Instrument,
+        *,
+        regular: bool = False,
     ) -> None:
+        """`regular`: rows are due at fixed steps, so even one that is absent leaves a gap."""
         self._source, self._scratch, self._templates, self._kind = source, scratch, templates, kind
         self._times: Spool = Spool(scratch)
         self._values = [Spool(scratch) for _ in templates]
         self._whole = [True] * len(templates)
         self._phase_starts: list[tuple[int, str]] = []
-        self.silence_steps = 5.0
+        self._regular = regular
 
     def __len__(self) -> int:
         return len(self._values[0])
@@ -165,8 +173,8 @@ class Series:
     def _keep_times(self, channel: Channel, times: Samples) -> bool:
         """Give an uneven channel its times, less the rows with no reading."""
         zero_s, step_s = float(times[:1][0]), spacing.typical_step_s(times)
-        silence_s = self.silence_steps * step_s
-        if step_s >= FAST_INTERVAL_S and self._kind != "scope":
+        silence_s = (1.5 if self._regular else SILENCE_STEPS) * step_s
+        if step_s >= FAST_INTERVAL_S and self._kind != "scope" and not self._regular:
             silence_s = max(silence_s, SILENCE_S)
         kept_times, kept_values = Spool(self._scratch), Spool(self._scratch)
         gaps: list[Gap] = []

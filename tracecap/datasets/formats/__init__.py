@@ -12,9 +12,31 @@ from tracecap.datasets.formats.source import Channel, Source
 FILE_FORMATS = (
     "sidecapture",
     "npy",
+    "rs_bin",
+    "sigmf",
+    "tek_isf",
+    "tek_wfm",
+    "lecroy_trc",
+    "keysight_bin",
+    "keysight_h5",
+    "rigol_bin",
+    "wav",
+    "siglent_bin",
+    "picoscope_mat",
+    "prometheus",
 )
 # These are given the `Table` that was found in a text file.
 TABLE_FORMATS = (
+    "keysight_csv",
+    "siglent_csv",
+    "tek_csv",
+    "rigol_csv",
+    "lecroy_csv",
+    "rs_csv",
+    "picoscope_csv",
+    "powersensor3",
+    "dcgmi_dmon",
+    "nvidia_dmon",
     "nvidia_smi",
     "gpu_table",
     "table",
@@ -23,7 +45,7 @@ TABLE_FORMATS = (
 
 def read_channels(source: Source) -> tuple[str, list[Channel]]:
     """The name of a file's format, and its channels."""
-    if not source.head.strip():
+    if not source.head_text.strip():
         raise source.error("is empty")
     for name in FILE_FORMATS:
         module = import_module(f"{__name__}.{name}")

@@ -3,9 +3,10 @@
 import re
 
 from tracecap.datasets.formats.source import Channel
+from tracecap.datasets.gpus import METRICS, Gpu
 from tracecap.datasets.text import power
 from tracecap.datasets.text.clocks import find_clock
-from tracecap.datasets.text.devices import Gpu, find_columns
+from tracecap.datasets.text.devices import find_columns
 from tracecap.datasets.text.layout import Column, Table
 from tracecap.datasets.text.plan import Plan, Reading, read_table
 
@@ -23,7 +24,7 @@ def read(table: Table) -> list[Channel]:
     readings = _by_column(columns)
     if not readings:
         splitter = find_columns(table)
-        ranked = all(column.key in power.METRICS for column in columns)
+        ranked = all(column.key in METRICS for column in columns)
         readings = power.readings_of(table, columns)
         if not ranked:
             readings = [Reading(reading.column, reading.name) for reading in readings]

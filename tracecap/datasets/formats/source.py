@@ -32,6 +32,7 @@ class Channel:
 
     `meta` holds any further `TraceMeta` fields. `paired` is the other half of min/max pairs.
     `gpu` tells apart the GPUs of one log, and `segment` the separate records of one file.
+    `exported` is the description that `tracecap export` left with the samples.
     """
 
     name: str
@@ -47,6 +48,7 @@ class Channel:
     segment: int | None = None
     auxiliary: bool = False
     aliases: tuple[str, ...] = ()
+    exported: Any = None
     settings: dict[str, Any] = field(default_factory=dict)
     meta: dict[str, Any] = field(default_factory=dict)
 
@@ -74,6 +76,13 @@ class Source:
 
     def warn(self, problem: str) -> None:
         warn(f"{self.path}: {problem}")
+
+    def companion(self, name: str) -> "Source":
+        """The other file of a capture that comes as two."""
+        path = self.path.with_name(name)
+        if not path.is_file():
+            raise self.error(f"is one of a pair, and needs {name} beside it")
+        return Source(path, self.options)
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:

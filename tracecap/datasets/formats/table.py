@@ -5,13 +5,12 @@ from dataclasses import replace
 
 from tracecap.datasets.formats.source import Channel
 from tracecap.datasets.text import power
-from tracecap.datasets.text.clocks import Clock, counts_rows, find_clock, is_time, runs_one_way
+from tracecap.datasets.text.clocks import find_clock
 from tracecap.datasets.text.devices import find_columns
-from tracecap.datasets.text.layout import Column, Table
+from tracecap.datasets.text.layout import Table
 from tracecap.datasets.text.plan import Plan, Reading, read_table
+from tracecap.datasets.text.scope import value_columns
 from tracecap.datasets.text.units import ELECTRICAL
-
-_ROW_NUMBER_KEYS = ("", "index", "idx", "i", "n", "x", "no", "row", "sample", "samples", "sequence")
 
 
 def recognises(table: Table) -> bool:
@@ -20,11 +19,11 @@ def recognises(table: Table) -> bool:
 
 def read(table: Table) -> list[Channel]:
     table = _less_cut_first_line(table)
-    if metric := table.find("metric", "metric_name", "field", "field_name", "field_id"):
-        if len(set(metric.cells)) > 1:
-            raise table.source.error(
-                f"mixes several metrics, named in {metric.title!r}; keep only the rows of power"
-            )
+    metric = table.find("metric", "metric_name", "field", "field_name", "field_id")
+    if metric and len(set(metric.cells)) > 1:
+        raise table.source.error(
+            f"mixes several metrics, named in {metric.title!r}; keep only the rows of power"
+        )
     clock = find_clock(table)
     splitter = find_columns(table) if any(column.title for column in table.columns) else None
     taken = {column.index for column in (splitter.texts if splitter else ())}
@@ -46,20 +45,6 @@ def read(table: Table) -> list[Channel]:
     ]
     plan = Plan(readings, clock, "unknown", _stated_interval_s(table), splitter)
     return read_table(table, replace(plan, phase=power.phase_column(table)))
-
-
-def value_columns(table: Table, clock: Clock | None) -> list[Column]:
-    """The columns of numbers that are neither times nor row numbers."""
-    taken = {column.index for column in ([*clock.numbers, *clock.texts] if clock else [])}
-    columns = [
-        column
-        for column in table.columns
-        if column.index not in taken
-        and (column.kind == "number" or (column.base_unit in ELECTRICAL and column.kind != "text"))
-        and not (is_time(column) and runs_one_way(column))
-    ]
-    counters = [c for c in columns[:1] if c.key in _ROW_NUMBER_KEYS and counts_rows(c)]
-    return columns[len(counters) :] or columns
 
 
 def _stated_interval_s(table: Table) -> float | None:

@@ -53,7 +53,9 @@ def _parse(table: Table, chunk: bytes, types: dict[int, Any]) -> Block | None:
             pyarrow.csv.ReadOptions(
                 column_names=[str(column.index) for column in table.columns], use_threads=False
             ),
-            pyarrow.csv.ParseOptions(delimiter=table.delimiter, quote_char='"' if quoted else False),
+            pyarrow.csv.ParseOptions(
+                delimiter=table.delimiter, quote_char='"' if quoted else False
+            ),
             pyarrow.csv.ConvertOptions(
                 column_types={str(index): kind for index, kind in types.items()},
                 include_columns=[str(index) for index in types],

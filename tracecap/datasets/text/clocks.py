@@ -53,7 +53,7 @@ class NumberClock:
         self._factor = factor or self._unit.factor
         if factor:
             self._origin = float(np.floor(np.median(column.numbers)))
-            self.start = stamps.EPOCH + timedelta(seconds=self._origin * factor)
+            self.start = stamps.from_unix(self._origin * factor)
 
     def seconds(self, block: Block) -> NDArray[np.float64]:
         column = self.numbers[0]
@@ -134,8 +134,7 @@ class StampClock:
                 return times_ns
         coded = cells.dictionary_encode()
         distinct = np.array(list(map(self._one, coded.dictionary.to_pylist())), np.int64)
-        times_ns = distinct[coded.indices.to_numpy()]
-        return times_ns
+        return np.asarray(distinct[coded.indices.to_numpy()], np.int64)
 
     def _one(self, cell: str) -> int:
         stamp = stamps.split_stamp(cell)

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tracecap.datasets.formats.source import Source
+from tracecap.datasets.gpus import Gpu
 from tracecap.datasets.text.blocks import Block
 from tracecap.datasets.text.layout import Column, Table
 from tracecap.datasets.text.numbers import is_missing
@@ -20,28 +21,6 @@ _WEAK_KEYS = ("index", "idx", "id", "device", "entity_id", "entity", "card", "lo
 _HOST_KEYS = ("hostname", "host", "host_name", "node", "node_name", "node_id", "instance")
 _IDENTITY = re.compile(r"(?i)GPU-[0-9a-f]{8}[0-9a-f-]*|[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.\d")
 _INDEX = re.compile(r"(?i)(?:gpu|cuda|nvidia)?[ :_-]?(\d{1,6})(?:[.,]0+)?")
-
-
-class Gpu(NamedTuple):
-    """What a log says of one GPU. `identity` is its UUID, or failing that its PCI address."""
-
-    host: str = ""
-    index: str = ""
-    identity: str = ""
-
-    @property
-    def device(self) -> str:
-        if self.identity.upper().startswith("GPU-"):
-            return self.identity
-        return ":".join(filter(None, (self.host, self.index or self.identity)))
-
-    @property
-    def title(self) -> str:
-        return f"{self.host} GPU {self.index or self.identity}".strip().removesuffix(" GPU")
-
-    @property
-    def order(self) -> tuple[str, int, str, str]:
-        return self.host, len(self.index), self.index, self.identity
 
 
 class Splitter(Protocol):

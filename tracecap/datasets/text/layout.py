@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 from typing import Literal
@@ -74,6 +74,18 @@ class Table:
     def header_rows(self) -> list[list[str]]:
         return [split_line(line, self.delimiter) for line in self.header if line.strip(" \t;,")]
 
+    def retitled(self, titles: list[str]) -> "Table":
+        """With these titles on its last columns, for headers that do not line up with the rows."""
+        width = max(column.index for column in self.columns if column.kind != "blank") + 1
+        if len(titles) > width:
+            raise self.source.error(f"has {len(titles)} titles, but {width} columns")
+        padded = [""] * (width - len(titles)) + titles + [""] * (len(self.columns) - width)
+        columns = (
+            _column(each.index, title, "", each.kind, list(each.cells), self.decimal)
+            for each, title in zip(self.columns, padded, strict=True)
+        )
+        return replace(self, columns=tuple(columns))
+
     def find(self, *keys: str) -> Column | None:
         """The column with the earliest of these keys."""
         found = (column for key in keys for column in self.columns if column.key == key)
@@ -142,13 +154,15 @@ def _first_data_row(rows: list[list[str]], kinds: list[Kind], decimal: str) -> i
     def lacks_readings(row: list[str]) -> bool:
         return any(row) and "-" not in row and all(map(is_missing, row))
 
-    first = next((n for n, row in enumerate(rows) if fits(row, typed)), None)
+    # Below `Points:,1000`, a lone column of samples is known by the blank before it.
+    whole = [(0, kinds[0]), *typed] if len(typed) == 1 and kinds[0] == "blank" else typed
+    first = next((n for n, row in enumerate(rows) if fits(row, whole)), None)
     if first is None:
         return next((n for n, row in enumerate(rows) if fits(row, typed[:1])), 0)
     # Rows that lack a reading may come before the first whole one.
     for number in reversed(range(first)):
         row = rows[number]
-        partial = fits(row, typed[:1]) or (fits(row, typed[-1:]) and is_missing(row[typed[0][0]]))
+        partial = fits(row, whole[:1]) or (fits(row, typed[-1:]) and is_missing(row[typed[0][0]]))
         titled_by_number = not any(row[: typed[0][0] + 1]) and number == 0
         if (partial and not titled_by_number) or lacks_readings(row):
             first = number

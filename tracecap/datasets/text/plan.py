@@ -2,23 +2,24 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tracecap.datasets.formats.source import Channel
+from tracecap.datasets.gpus import DCGM_BLANK, Gpu, of_gpu
 from tracecap.datasets.series import Instrument, Series
 from tracecap.datasets.spool import Scratch
 from tracecap.datasets.text.blocks import Block, read_blocks
 from tracecap.datasets.text.clocks import Clock
-from tracecap.datasets.text.devices import Gpu, Splitter
+from tracecap.datasets.text.devices import Splitter
 from tracecap.datasets.text.layout import Column, Table
 from tracecap.datasets.text.numbers import is_missing, to_floats
 
-# DCGM writes "no value" as one of the largest numbers of each type.
-DCGM_BLANK = 0x7FFFFFF0
+# Scopes write 9.9E+37 for a sample beyond their range.
+SCOPE_BLANK = 9e37
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,6 @@ class Plan:
     interval_s: float | None = None
     splitter: Splitter | None = None
     phase: Column | None = None
-    settings: dict[str, Any] = field(default_factory=dict)
 
 
 def read_table(table: Table, plan: Plan) -> list[Channel]:
@@ -85,22 +85,8 @@ def read_table(table: Table, plan: Plan) -> list[Channel]:
         source.warn(f"{unread} rows have no readable time or GPU, and were left out")
     if clock is None and lengths and max(lengths) - min(lengths) > 1:
         source.warn("has no times and its GPUs have unequal numbers of rows, so times may be off")
-    return collect(series)
-
-
-def collect(series: dict[Gpu, Series]) -> list[Channel]:
-    """Every GPU's channels, in order."""
     gpus = sorted(series, key=lambda gpu: gpu.order)
     return [channel for gpu in gpus for channel in series[gpu].channels()]
-
-
-def of_gpu(channel: Channel, gpu: Gpu) -> Channel:
-    if not any(gpu):
-        return channel
-    groups = {key: value for key, value in (("host", gpu.host), ("gpu_index", gpu.index)) if value}
-    return replace(
-        channel, gpu=gpu.title, meta={**channel.meta, "device": gpu.device, "groups": groups}
-    )
 
 
 def _templates(plan: Plan, gpu: Gpu) -> list[Channel]:
@@ -117,7 +103,6 @@ def _templates(plan: Plan, gpu: Gpu) -> list[Channel]:
             start=plan.clock.start if plan.clock else None,
             auxiliary=reading.auxiliary,
             aliases=(column.title, column.name, column.position),
-            settings=plan.settings,
             meta={"sensor": sensor},
         )
         templates.append(of_gpu(channel, reading.gpu or gpu))
@@ -128,6 +113,8 @@ def _values(block: Block, column: Column, kind: Instrument) -> NDArray[np.float6
     values = to_floats(block[column.index], column.decimal, column.unit)
     if kind == "telemetry" and column.base_unit == "W":
         return np.where(values >= DCGM_BLANK, np.nan, values)
+    if kind == "scope" and np.abs(values).max() > SCOPE_BLANK:
+        return np.where(np.abs(values) > SCOPE_BLANK, np.inf, values)
     return values
 
 

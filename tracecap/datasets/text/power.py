@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
+from tracecap.datasets.gpus import METRICS, metric_rank
 from tracecap.datasets.text.clocks import Clock, is_time
 from tracecap.datasets.text.devices import (
     InTurn,
@@ -19,18 +20,6 @@ from tracecap.datasets.text.layout import Column, Table
 from tracecap.datasets.text.plan import Reading
 from tracecap.datasets.text.units import Unit, words
 
-# NVIDIA's names for board power, in watts, the least averaged first.
-METRICS = (
-    "power_draw_instant",
-    "dcgm_fi_dev_power_usage_instant",
-    "powinst",
-    "power_draw",
-    "dcgm_fi_dev_power_usage",
-    "dcgm_fi_dev_board_power_watts",
-    "power",
-    "pwr",
-    "power_draw_average",
-)
 _POWER_WORDS = {"power", "pwr", "leistung"}
 _SETTING_WORDS = {"limit", "cap", "tdp", "management", "mgmt", "state", "violation", "reasons"}
 _SETTING_WORDS |= {"default", "enforced", "smoothing", "factor"}
@@ -47,10 +36,6 @@ def is_power(column: Column) -> bool:
 
 def in_watts(column: Column) -> Column:
     return replace(column, unit=column.unit or Unit("W"))
-
-
-def metric_rank(key: str) -> int:
-    return METRICS.index(key) if key in METRICS else len(METRICS)
 
 
 def readings_of(table: Table, columns: Sequence[Column]) -> list[Reading]:

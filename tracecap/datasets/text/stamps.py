@@ -12,8 +12,7 @@ from tracecap.errors import InputError
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 DAY_S = 86_400
 
-_MONTHS = ("january february march april may june july august september october november december"
-           ).split()  # fmt: skip
+_MONTHS = ["january", "february", "march", "april", "may", "june", "july", "august", "september", "october", "november", "december"]  # fmt: skip
 _TIME = re.compile(
     r"(?:^|(?<=[ T_,-]))(\d{1,2}):(\d\d)(?::(\d\d)(?:[.,:](\d+))?)?\s*([AP]M)?\s*"
     r"(Z|(?:UTC|GMT)?[+-]\d\d(?::?\d\d)?(?: UTC)?|[A-Z]{3,4})?(?: (\d{4}))?$",
@@ -126,10 +125,14 @@ def zone_offsets_s(zone: tzinfo, local_minute: int) -> tuple[int, int]:
     return int((first or timedelta()).total_seconds()), int((second or timedelta()).total_seconds())
 
 
+def from_unix(seconds: float) -> datetime:
+    return EPOCH + timedelta(seconds=float(seconds))
+
+
 def parse_moment(text: str, order: DateOrder | None = None) -> datetime:
     """One date and time, or a Unix time. It is naive if the text gives no offset."""
     if re.fullmatch(r"\d{9,10}([.,]\d*)?", text.strip()):
-        return EPOCH + timedelta(seconds=float(text.replace(",", ".")))
+        return from_unix(float(text.replace(",", ".")))
     stamp = split_stamp(text)
     days = day_number(stamp.day, order or find_date_order([stamp.day])) if stamp else None
     if stamp is None or days is None:

@@ -1,0 +1,34 @@
+"""`dcgmi dmon`. An entity takes two columns, as in `GPU 0`, and nothing gives the time."""
+
+import re
+
+from tracecap.datasets.formats.source import Channel
+from tracecap.datasets.text import power
+from tracecap.datasets.text.clocks import find_clock
+from tracecap.datasets.text.devices import ByColumns
+from tracecap.datasets.text.layout import Table
+from tracecap.datasets.text.plan import Plan, read_table
+
+_HEADER = re.compile(r"(?im)#\s*entity\b(.*)$")
+
+
+def recognises(table: Table) -> bool:
+    return table.delimiter == " " and _HEADER.search(table.source.head_text[:8192]) is not None
+
+
+def read(table: Table) -> list[Channel]:
+    fields = _HEADER.findall(table.source.head_text)[0].splitlines()[0].split()
+    table = table.retitled(["entity", "gpu", *fields])
+    columns = [power.in_watts(column) for column in table.columns if power.is_power(column)]
+    if not columns:
+        raise table.source.error("is dcgmi dmon output with no power field; run it with -e 155")
+    clock = find_clock(table)
+    if clock is None and table.source.options.rate_hz is None:
+        raise table.source.error(
+            "is dcgmi dmon output, which has no times; "
+            "pass --rate HZ (1000 divided by its -d, so 1 by default)"
+        )
+    # MIG slices repeat their board's power, so only whole GPUs are read.
+    splitter = ByColumns(index=table.find("gpu"), entity=table.find("entity"))
+    readings = power.readings_of(table, columns)
+    return read_table(table, Plan(readings, clock, "telemetry", splitter=splitter))

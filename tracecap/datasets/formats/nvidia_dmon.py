@@ -1,0 +1,39 @@
+"""`nvidia-smi dmon`, with or without its date and time columns."""
+
+import re
+
+from tracecap.datasets.formats.source import Channel
+from tracecap.datasets.text import power
+from tracecap.datasets.text.clocks import find_clock
+from tracecap.datasets.text.devices import ByColumns
+from tracecap.datasets.text.layout import Table
+from tracecap.datasets.text.plan import Plan, read_table
+
+
+def recognises(table: Table) -> bool:
+    return bool(_titles(table))
+
+
+def _titles(table: Table) -> list[str]:
+    """The titles, aligned on the right: a wrapper may have put the time before each line."""
+    for line in table.source.head_text.splitlines()[:200]:
+        titles = re.findall(r"[^\s,;\"]+", line.partition("#")[2].lower())
+        if "gpu" in titles[:3] and {"pwr", "sm", "fb", "gtemp", "mclk"} & set(titles):
+            return titles
+    return []
+
+
+def read(table: Table) -> list[Channel]:
+    table = table.retitled(_titles(table))
+    column = table.find("pwr")
+    if column is None:
+        raise table.source.error("is nvidia-smi dmon output with no pwr column; run it with -s p")
+    clock = find_clock(table)
+    if clock is None and table.source.options.rate_hz is None:
+        raise table.source.error(
+            "is nvidia-smi dmon output with no times; pass --rate HZ (1 unless -d was given), "
+            "and log with -o DT next time"
+        )
+    readings = power.readings_of(table, [power.in_watts(column)])
+    splitter = ByColumns(index=table.find("gpu"))
+    return read_table(table, Plan(readings, clock, "telemetry", splitter=splitter))

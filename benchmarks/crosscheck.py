@@ -17,6 +17,8 @@ TWIN_RUNS = 30
 VERDICTS = ("consistent", "inconclusive", "violation")
 WORK = ("llama8b_serve", "llama8b_decode", "qwen4b_inference", "other_sort", "other_matmul_bf16")
 
+STEADY = (*WORK, "qwen4b_training_full", "phi4_training_lora", "other_solver", "idle", "phi4_serve")
+
 
 def forgeries(log: Trace) -> dict[str, Trace]:
     watts = log.values()
@@ -35,9 +37,10 @@ def tally(pairs: list[tuple[Trace, Trace]], swaps: Iterable[tuple[int, ...]]) ->
         for name, each in {"true": log, **forgeries(log)}.items():
             counts[name][crosscheck(meter, each).verdict] += 1
     for first, second in swaps:
-        # Without its clock, so that only the shape can give it away.
-        log = pairs[second][1].with_meta(start=None)
-        counts["swapped"][crosscheck(pairs[first][0], log).verdict] += 1
+        meter, log = pairs[first][0], pairs[second][1]
+        counts["swapped"][crosscheck(meter, log).verdict] += 1
+        undated = log.with_meta(start=None, settings={})
+        counts["swapped, clock removed"][crosscheck(meter, undated).verdict] += 1
     return counts
 
 
@@ -56,12 +59,22 @@ def main() -> None:
         for at in folders
     ]
     results = {"measured, DC meter": tally(real, permutations(range(len(real)), 2))}
-    benches = [mixed_bench(seed) for seed in range(100, 100 + TWIN_RUNS)]
+    benches = [mixed_bench(seed) for seed in range(200, 200 + TWIN_RUNS)]
     logs = [bench.trace(sensor="nvml") for bench in benches]
     for name, sensor in (("DC meter", "meter"), ("AC probe", "probe")):
         meters = [bench.trace(sensor=sensor, rate_hz=20e3) for bench in benches]
         swaps = [(at, at - 3) for at in range(TWIN_RUNS)]
         results[f"simulated, {name}"] = tally(list(zip(meters, logs, strict=True)), swaps)
+    steady = [
+        Bench(bench.rig, [Stretch(STEADY[number // 3 % len(STEADY)], 30)], bench.seed)
+        for number, bench in enumerate(benches)
+    ]
+    for name, sensor in (("DC meter", "meter"), ("AC probe", "probe")):
+        verdicts = (
+            crosscheck(bench.trace(sensor=sensor, rate_hz=20e3), bench.trace(sensor="nvml")).verdict
+            for bench in steady
+        )
+        results[f"simulated, {name}"]["true, one workload throughout"] = Counter(verdicts)
     rows = [
         [source, log, *(counts[verdict] for verdict in VERDICTS)]
         for source, tallies in results.items()

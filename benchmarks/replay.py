@@ -7,7 +7,7 @@ import pickle
 import sys
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -26,12 +26,16 @@ WORKLOADS = (
 )
 NOISES = (0.0, 0.01, 0.03, 0.1, 0.3)
 
+cached_rig = cache(load_rig)
+
 
 def record(rig: str, number: int, duration_s: float) -> Trace:
     """Undated, so that no match is excused as two GPUs moving in step."""
     workload, seed = WORKLOADS[number % len(WORKLOADS)], FIRST_SEED + number
     rate_hz = None if rig.endswith("nvml") else RATE_HZ
-    return simulate_trace(workload, load_rig(rig), seed, duration_s, rate_hz).with_meta(start=None)
+    return simulate_trace(workload, cached_rig(rig), seed, duration_s, rate_hz).with_meta(
+        start=None
+    )
 
 
 def cut(trace: Trace, start_s: float, seconds: float) -> Trace:
@@ -47,17 +51,21 @@ def disguised(trace: Trace, noise: float, rng: np.random.Generator, laps: int = 
     return replace(trace, samples=values, meta=trace.meta.updated(scale=1.0, offset=0.0))
 
 
+def is_found(original: Trace, copy: Trace) -> bool:
+    replays = find_replays([fingerprint(original), fingerprint(copy)])
+    return any(replay.recording == 1 for replay in replays)
+
+
 def share_found(traces: list[Trace], seconds: float, laps: int = 1) -> list[str]:
+    """A loop must be found by itself, with no original to compare."""
     rng = np.random.default_rng(0)
-    prints = [fingerprint(trace) for trace in traces]
     shares = []
     for noise in NOISES:
         found = 0
-        for trace, original in zip(traces, prints, strict=True):
+        for trace in traces:
             piece = cut(trace, rng.uniform(0, trace.duration_s - seconds), seconds)
-            copy = fingerprint(disguised(piece, noise, rng, laps))
-            replays = find_replays([copy] if laps > 1 else [original, copy])
-            found += any(laps > 1 or (each.original, each.recording) == (0, 1) for each in replays)
+            copy = disguised(piece, noise, rng, laps)
+            found += bool(find_replays([fingerprint(copy)])) if laps > 1 else is_found(trace, copy)
         shares.append(f"{found / len(traces):.0%}")
     return shares
 
@@ -114,24 +122,14 @@ def real() -> None:
     rows = []
     for name, (paths, rate_hz) in sources.items():
         traces = [ref.open() for ref in find_traces(paths, ReadOptions(rate_hz=rate_hz))]
-        prints = [fingerprint(trace) for trace in traces]
-        replays = find_replays(prints)
+        replays = find_replays([fingerprint(trace) for trace in traces])
         true = sum(shares_readings(traces, replay) for replay in replays)
         rng = np.random.default_rng(0)
-        found = []
-        for noise in (0.0, 0.03, 0.1):
-            copies = (
-                fingerprint(disguised(trace.with_meta(start=None), noise, rng)) for trace in traces
-            )
-            found.append(
-                sum(
-                    any(
-                        (each.original, each.recording) in ((0, 1), (1, 0))
-                        for each in find_replays(pair)
-                    )
-                    for pair in zip(prints, copies, strict=True)
-                )
-            )
+        undated = [trace.with_meta(start=None) for trace in traces]
+        found = [
+            sum(is_found(trace, disguised(trace, noise, rng)) for trace in undated)
+            for noise in (0.0, 0.03, 0.1)
+        ]
         hours = f"{sum(trace.duration_s for trace in traces) / 3600:.2f}"
         rows.append([name, len(traces), hours, true, len(replays) - true, *found])
     header = ["Measured", "Traces", "Hours", "True repeats", "False alarms"]

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Literal
 
 import numpy as np
@@ -18,10 +19,12 @@ FRAME_S = 0.005
 MIN_READINGS = 20
 MIN_COVERAGE = 0.95
 LATE_START_S = 3.0
+WRONG_CLOCK_S = 86400.0
+"""No time zone explains a larger offset, and another day's run of the same job would fit."""
 FASTEST_LOG_HZ = 1500
 LONGEST_HOLD_S = 1.1
 """NVML repeats a value until its next update, which can take a second on an idle board."""
-STAMP_ERROR_S = 0.015
+STAMP_ERROR_S = 0.005
 _WATTS_PER_UNIT = {"W": 1.0, "mW": 1e-3, "kW": 1e3}
 
 Compared = Literal["watts", "shape", "activity"]
@@ -51,7 +54,9 @@ class Crosscheck(Record):
 class _Log:
     times_s: Array
     watts: Array
-    time_error_s: float
+    earliest_s: Array
+    latest_s: float
+    """The range, from its row's time, in which each update may have happened."""
 
 
 def crosscheck(meter: Trace, telemetry: Trace, max_offset_s: float | None = None) -> Crosscheck:
@@ -72,7 +77,9 @@ def crosscheck(meter: Trace, telemetry: Trace, max_offset_s: float | None = None
     origins = {meter.meta.origin, telemetry.meta.origin}
     origin = next(each for each in ("simulated", "derived", "measured") if each in origins)
 
-    fit = align(sensor, log.times_s, log.watts, lags_s) if len(log.watts) >= MIN_READINGS else None
+    fit = None
+    if len(log.watts) >= MIN_READINGS:
+        fit = align(sensor, log.times_s, log.watts, lags_s, proportional=compared != "activity")
     comparison = _compare(sensor, log, fit) if fit else None
     if fit is None or comparison is None:
         reason = (
@@ -90,6 +97,14 @@ def crosscheck(meter: Trace, telemetry: Trace, max_offset_s: float | None = None
     offset_s = None if stated_s is None else stated_s - fit.lag_s
     coverage = _coverage(series, fit.sensor_time(log.times_s), telemetry.rate_hz)
     verdict, reasons = _qualify(judgement, meter, telemetry, coverage)
+    apart_s = abs(_rough_lag_s(meter, telemetry, fit.lag_s) - fit.lag_s)
+    if verdict == "consistent" and max_offset_s is None and apart_s > WRONG_CLOCK_S:
+        verdict = "inconclusive"
+        reasons.insert(
+            0,
+            f"by their clocks the two were recorded {apart_s / 86400:.0f} days apart; "
+            "if one clock was wrong, allow for it with --max-offset",
+        )
     if origin != "measured":
         reasons.append(f"this rests on {origin} data")
     return Crosscheck(
@@ -125,6 +140,18 @@ def _stated_lag_s(meter: Trace, telemetry: Trace) -> float | None:
     return (telemetry.meta.start - meter.meta.start).total_seconds()
 
 
+def _rough_lag_s(meter: Trace, telemetry: Trace, unknown: float) -> float:
+    """Right to within a time zone, since local times are taken as UTC."""
+    starts = []
+    for meta in (meter.meta, telemetry.meta):
+        try:
+            local = str(meta.settings.get("local_start"))
+            starts.append(meta.start or datetime.fromisoformat(local).replace(tzinfo=UTC))
+        except ValueError:
+            return unknown
+    return (starts[1] - starts[0]).total_seconds()
+
+
 def _read_log(telemetry: Trace) -> _Log:
     """The first row of each update. A value held for too long is a claim too, and is kept."""
     times_s = telemetry.times()
@@ -136,8 +163,10 @@ def _read_log(telemetry: Trace) -> _Log:
     for gap in telemetry.meta.gaps:
         keep[np.searchsorted(times_s, gap.start_s, "right") : times_s.searchsorted(gap.end_s)] = 0
     # An update fell at some moment since the row before; the fitted lag takes up half of that.
-    time_error_s = min(1 / telemetry.rate_hz, UPDATE_S) / 2 + STAMP_ERROR_S
-    return _Log(times_s[keep], watts[keep], time_error_s)
+    latest_s = min(1 / telemetry.rate_hz, UPDATE_S) / 2
+    since_s = np.diff(times_s, prepend=-np.inf)[keep].clip(2 * latest_s, UPDATE_S)
+    earliest_s = latest_s - since_s - STAMP_ERROR_S
+    return _Log(times_s[keep], watts[keep], earliest_s, latest_s + STAMP_ERROR_S)
 
 
 def _comparable(meter: Trace, frames: Frames) -> tuple[Compared, Array]:
@@ -154,7 +183,7 @@ def _compare(sensor: SpanMeans, log: _Log, fit: Alignment) -> Comparison | None:
     times_s = fit.sensor_time(log.times_s)
     seen = sensor.ending_at(times_s, fit.window_s)
     low, high = seen.copy(), seen.copy()
-    for shift_s in np.linspace(-log.time_error_s, log.time_error_s, 15):
+    for shift_s in np.linspace(log.earliest_s, log.latest_s, 15):
         shifted = sensor.ending_at(times_s + shift_s, fit.window_s)
         low, high = np.fmin(low, shifted), np.fmax(high, shifted)
     valid = ~np.isnan(seen)

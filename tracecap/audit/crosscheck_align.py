@@ -35,7 +35,12 @@ class Alignment:
 
 
 def align(
-    sensor: SpanMeans, times_s: Array, watts: Array, lags_s: tuple[float, float]
+    sensor: SpanMeans,
+    times_s: Array,
+    watts: Array,
+    lags_s: tuple[float, float],
+    *,
+    proportional: bool,
 ) -> Alignment | None:
     """The best alignment with a lag in the range given; None if the two can't overlap enough."""
     fits = [
@@ -43,7 +48,20 @@ def align(
         for window_s in WINDOWS_S
         for lag_s in _coarse_lags(sensor, times_s, watts, window_s, lags_s)
     ]
+    if proportional:
+        return min(fits, key=lambda fit: _misfit(sensor, times_s, watts, fit), default=None)
     return max(fits, key=lambda fit: fit.correlation, default=None)
+
+
+def _misfit(sensor: SpanMeans, times_s: Array, watts: Array, fit: Alignment) -> float:
+    """Under periodic work a wrong window can correlate as well, but only at an absurd gain."""
+    seen = sensor.ending_at(fit.sensor_time(times_s), fit.window_s)
+    watts, seen = watts[~np.isnan(seen)], seen[~np.isnan(seen)]
+    if len(seen) < 2 or seen.mean() <= 0 or not seen.std():
+        return np.inf
+    ratio = abs(watts.mean()) / seen.mean()
+    gain = np.clip(fit.correlation * watts.std() / seen.std(), 0.5 * ratio, 1.5 * ratio)
+    return float((watts - gain * seen).std())
 
 
 def _coarse_lags(

@@ -72,13 +72,8 @@ def judge_power(pair: Comparison, *, in_watts: bool) -> Judgement:
     if logged_w <= 0:
         return Judgement("violation", ("the log shows no power drawn, but the sensor does",))
 
-    # Without watts, all that is known is that the slot's share is a minor one.
-    limits = GAIN_LIMITS if in_watts else (0.5 * logged_w / level, 1.5 * logged_w / level)
     fitted = _slope(pair)
-    gain = float(np.clip(fitted, *limits))
-    constant_w = logged_w - gain * level
-    if in_watts:
-        constant_w = float(np.clip(constant_w, -SLOT_W / 2, SLOT_W))
+    gain, constant_w = _calibration(fitted, logged_w, level, in_watts)
     misfit = pair.misfit((pair.logged_w - constant_w) / gain)
     error = _rms(misfit) / allowed
     stretches = np.abs(pair.stretch_means(misfit))
@@ -95,15 +90,21 @@ def judge_power(pair: Comparison, *, in_watts: bool) -> Judgement:
             f"from {pair.times_s[stretches.argmax()]:.1f} s into the sensor's recording, the log "
             f"is off by {stretches.max() * gain:.0f} W for {STRETCH_S:.0f} s or more"
         )
-    off_scale = max(gain / max(fitted, 1e-9), fitted / gain) if in_watts and telling else 1.0
-    if off_scale > 1.001:
+    off_scale = 1.0
+    if in_watts and telling:
+        off_scale = max(GAIN_LIMITS[0] / max(fitted, 1e-9), fitted / GAIN_LIMITS[1])
+    if off_scale > 1:
         faults.append(
             f"the log moves {fitted:.2f} W for each watt at the sensor; "
             f"expected {GAIN_LIMITS[0]} to {GAIN_LIMITS[1]}"
         )
     shown_gain = fitted if in_watts and telling else None
     if faults:
-        gross = max(error, local_error) > VIOLATION_FACTOR or off_scale > GAIN_LIMITS[1]
+        gross = (
+            (error > VIOLATION_FACTOR and _rms(misfit) > NVML_ACCURACY * level)
+            or local_error > VIOLATION_FACTOR
+            or off_scale > GAIN_LIMITS[1]
+        )
         return Judgement("violation" if gross else "inconclusive", tuple(faults), shown_gain, error)
     if not telling:
         reason = f"the two agree, but so would a log of one steady number; {_RUN_A_CHALLENGE}"
@@ -112,6 +113,18 @@ def judge_power(pair: Comparison, *, in_watts: bool) -> Judgement:
     if not in_watts:
         reasons.append("the sensor is not in watts, so a log that was scaled would also pass")
     return Judgement("consistent", tuple(reasons), shown_gain, error)
+
+
+def _calibration(
+    slope: float, logged_w: float, level: float, in_watts: bool
+) -> tuple[float, float]:
+    """The gain and constant nearest the fit that an honest pair of sensors could have."""
+    # Without watts, all that is known is that the constant is a minor share.
+    least_w, most_w = (-SLOT_W / 2, SLOT_W) if in_watts else (-logged_w / 2, logged_w / 2)
+    gain = np.clip(slope, (logged_w - most_w) / level, (logged_w - least_w) / level)
+    if in_watts:
+        gain = np.clip(gain, *GAIN_LIMITS)
+    return float(gain), float(np.clip(logged_w - gain * level, least_w, most_w))
 
 
 def _slope(pair: Comparison) -> float:

@@ -60,7 +60,7 @@ def keygen(output: Path, as_json: bool) -> None:
     "--max-offset",
     type=POSITIVE,
     metavar="S",
-    help="Most that the two clocks may differ [default: any].",
+    help="Most that the two clocks may differ [default: a day].",
 )
 @read_options
 @json_option

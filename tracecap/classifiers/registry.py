@@ -2,15 +2,16 @@
 
 import pkgutil
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tracecap.arrayfile import Arrays
-from tracecap.errors import unknown_name
+from tracecap.errors import InputError, unknown_name
 from tracecap.features.analysis import Analysis, Described, choose_analysis, is_telemetry_rate
+from tracecap.features.sets import WITH_DIPS
 from tracecap.features.spectrum import Doubles
 
 Settings = dict[str, Any]
@@ -43,9 +44,11 @@ class Classifier:
     """Whether each trace weighs the same, however many windows it has."""
     cautious: bool = True
     """Whether training is made harder to call if held-out false positives are too many."""
+    fixed: Settings = field(default_factory=dict)
+    """Arguments of the estimator that are not settings."""
 
     def build(self, seed: int, settings: Settings) -> Any:
-        return pkgutil.resolve_name(self.estimator)(random_state=seed, **settings)
+        return pkgutil.resolve_name(self.estimator)(random_state=seed, **self.fixed, **settings)
 
 
 CLASSIFIERS = {
@@ -66,14 +69,24 @@ CLASSIFIERS = {
     ),
 }
 DEFAULT = "ensemble"
+WITH_RESCUE = "+rescue"
+"""After a classifier's name, this adds the rescue rule."""
 
 _PREDICTORS = {
     "forest": "tracecap.classifiers.trees:Forest",
     "two_stage": "tracecap.classifiers.trees:TwoStage",
+    "rescued": "tracecap.classifiers.rescue:Rescued",
 }
 
 
 def classifier(name: str) -> Classifier:
+    if name.endswith(WITH_RESCUE) and (base := name.removesuffix(WITH_RESCUE)) in CLASSIFIERS:
+        return replace(
+            CLASSIFIERS[base],
+            estimator="tracecap.classifiers.rescue:WithRescue",
+            waveform_set=CLASSIFIERS[base].waveform_set + WITH_DIPS,
+            fixed={"base": base},
+        )
     if name not in CLASSIFIERS:
         raise unknown_name("classifier", name, CLASSIFIERS)
     return CLASSIFIERS[name]
@@ -94,5 +107,10 @@ def analysis_for(
     """How classifier `name` analyses these traces."""
     chosen = classifier(name)
     slow = is_telemetry_rate(traces, rate_hz)
+    if slow and name.endswith(WITH_RESCUE):
+        raise InputError(
+            "these traces are slow logs of power, and the rescue rule needs a probe's or a "
+            "meter's waveform to see dips of a few milliseconds; fit without the rule"
+        )
     features = chosen.telemetry_set if slow else chosen.waveform_set
     return choose_analysis(traces, features, rate_hz, window_s)

@@ -1,13 +1,13 @@
 """The feature sets. Stored models name theirs, so a changed definition needs a new entry."""
 
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tracecap.errors import unknown_name
-from tracecap.features import mechanism, paper, roughness, telemetry
+from tracecap.features import dips, mechanism, paper, roughness, telemetry
 from tracecap.features.frontend import Summary
 from tracecap.features.spectrum import Doubles
 
@@ -60,9 +60,15 @@ FEATURE_SETS: dict[str, WaveformSet | TelemetrySet] = {
     "telemetry": TelemetrySet(telemetry.NAMES, telemetry.compute),
     "telemetry-mechanism": TelemetrySet(roughness.NAMES, roughness.compute, favours_busy=True),
 }
+WITH_DIPS = "+dips"
+"""After a waveform set's name, this adds what the rescue rule reads."""
 
 
 def feature_set(name: str) -> WaveformSet | TelemetrySet:
+    base = FEATURE_SETS.get(name.removesuffix(WITH_DIPS))
+    if name.endswith(WITH_DIPS) and isinstance(base, WaveformSet):
+        names = (*base.names, *(each for each in dips.NAMES for _ in range(base.frames)))
+        return replace(base, names=names, compute=dips.appended_to(base.compute, base.frames))
     if name not in FEATURE_SETS:
         raise unknown_name("feature set", name, FEATURE_SETS)
     return FEATURE_SETS[name]

@@ -54,12 +54,18 @@ def real_rows(folder=None):
     ]
 
 
-def statistics(samples):
-    """The file's columns, for samples at 200 kS/s."""
+def statistics(samples, recentred=True):
+    """The file's columns, for samples at 200 kS/s.
+
+    The code that made the file (envelope.py in tomkimpson/verifying-declared-ai-workloads) takes
+    each frame's own mean out before its RMS. `recentred=False` gives the plain RMS.
+    """
     centred = samples.astype(np.float32)
     centred -= centred.mean()
     frame = round(FRAME_S * RATE_HZ)
     frames = centred[: len(centred) // frame * frame].reshape(-1, frame)
+    if recentred:
+        frames = frames - frames.mean(axis=1, keepdims=True)
     envelope = np.sqrt(np.einsum("ij,ij->i", frames, frames), dtype=float)
     envelope /= envelope.mean()
     p10, p50, p90 = np.percentile(envelope, [10, 50, 90])
@@ -92,5 +98,5 @@ def statistics(samples):
     }
 
 
-def twin_statistics(workload, rig, seed, duration_s=5.0):
-    return statistics(simulate_trace(workload, rig, seed, duration_s, RATE_HZ).samples)
+def twin_statistics(workload, rig, seed, recentred=True):
+    return statistics(simulate_trace(workload, rig, seed, 5.0, RATE_HZ).samples, recentred)

@@ -17,7 +17,7 @@ from tracecap.workloads.kernels import SYNC, Block, Kernels, Kind, Precision
 from tracecap.workloads.profiler import ProfiledTimeline
 
 # The host's lead is rounded down to one of these, so that a block has few waveforms.
-LEADS_S = (0.064, 0.008, 0.001, 0.0)
+LEADS_S = (0.032, 0.008, 0.002, 0.0005, 0.0)
 CACHED_WORKLOADS = 8
 CACHED_POINTS = 2_000_000
 LOAD_SIDE = 4096

@@ -37,11 +37,13 @@ class Gpu(Record):
     gap_us: Positive
     latency_us: Positive
     drain_us: NotNegative
+    tail_waves: NotNegative
     tail_fill: Share
     idle_w: Positive
     busy_w: NotNegative
     tensor_w: NotNegative
     vector_w: NotNegative
+    strided_w: NotNegative
     memory_w: NotNegative
     leakage_w: NotNegative
     power_limit_w: Positive
@@ -65,6 +67,8 @@ class Supply(Record):
     volts: Positive
     resonance_hz: float = Field(ge=10)
     quality: float = Field(ge=0.2, le=20)
+    bulk_hz: Positive
+    bulk_share: float = Field(ge=0, le=1)
     ripple_hz: Positive
     ripple_w: NotNegative
 
@@ -79,6 +83,7 @@ class Analog(Record):
     full_scale: Positive
     bits: int = Field(ge=4, le=16)
     noise_rms: NotNegative
+    flicker_rms: NotNegative = 0
     hum_rms: NotNegative = 0
     mains_hz: Positive = 50
 

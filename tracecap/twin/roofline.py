@@ -44,8 +44,6 @@ _TRAIT_TABLE = np.array([_TRAITS.get(kind, _Traits()) for kind in Kind]).T
 
 # A matrix product runs in waves of one 128 x 256 tile per multiprocessor, about 130 at a time.
 _WAVE_FLOPS_PER_DEPTH = 2 * 128 * 256 * 130
-# Index arithmetic keeps a strided kernel's cores about this busy.
-_STRIDED_VECTOR_SHARE = 0.5
 # Sharpness of the roofline's corner. Math and memory traffic never overlap perfectly.
 _CORNER = 4
 
@@ -88,15 +86,16 @@ def kernel_costs(kernels: Kernels, gpu: Gpu) -> KernelCosts:
     # A square product of 16-bit numbers is three times as deep as it has FLOPs per byte.
     depth = 3 * kernels.flops / np.maximum(kernels.bytes, 1)
     wave_s = _WAVE_FLOPS_PER_DEPTH * depth / (peak_flops * gpu.matmul_efficiency)
-    tail_s = gpu.drain_us * 1e-6 + np.where(kernels.kind == Kind.MATMUL, wave_s, 0)
+    tail_s = gpu.drain_us * 1e-6 + (kernels.kind == Kind.MATMUL) * gpu.tail_waves * wave_s
+    tail_s = np.minimum(tail_s, work_s / 2)
     return KernelCosts(
         latency_s=latency * gpu.latency_us * 1e-6,
-        work_s=work_s,
-        tail_s=np.minimum(tail_s, work_s / 3),
+        work_s=work_s + tail_s * (1 - gpu.tail_fill),
+        tail_s=tail_s,
         core_share=core / np.maximum(both, np.finfo(float).tiny),
         core_j=gpu.busy_w * occupancy * work_s
         + peak_w * at_peak_s
-        + gpu.vector_w * _STRIDED_VECTOR_SHARE * strided_s,
+        + gpu.strided_w * strided_s,
         memory_j=gpu.memory_w * traffic * kernels.bytes / bandwidth,
     )
 

@@ -22,8 +22,11 @@ SETTLE_S = 0.05
 AVERAGED_BELOW_HZ = 1000
 RIPPLE_HARMONICS = (1.0, 0.04, 0.03, 0.035)
 RIPPLE_WANDER = 0.003
+FLICKER_RATE_HZ = 10e3
 NVML_GRID_HZ = 1000
 TAU = 2 * math.pi
+
+Sections = list[list[float]]
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,7 @@ class Reading:
 
 def supply_as_built(rig: TwinRig, rng: np.random.Generator) -> Supply:
     """The supply with the tolerances of its parts and cables."""
-    names = ("resonance_hz", "quality", "ripple_hz", "ripple_w")
+    names = ("resonance_hz", "quality", "bulk_hz", "ripple_hz", "ripple_w")
     factors = rng.lognormal(0, rig.variation.supply, len(names)).tolist()
     changes = {
         name: getattr(rig.supply, name) * by for name, by in zip(names, factors, strict=True)
@@ -71,15 +74,16 @@ def analog_reading(
     gain, noise, hum = rng.lognormal(0, [rig.variation.gain, *[rig.variation.noise] * 2]).tolist()
     codes_per_w = gain / scale / (supply.volts if sensor.unit == "A" else 1)
     noise_rms = noise * sensor.noise_rms * math.sqrt(rate_hz / sensor.rate_hz)
-    noise_codes = _gaussian_quantiles() * np.float32(noise_rms / scale) - np.float32(offset / scale)
+    flicker = _Flicker(noise * sensor.flicker_rms / scale, rate_hz, rng)
     hum_codes = hum * sensor.hum_rms * math.sqrt(2) / scale
     mains = _Oscillator(sensor.mains_hz * rng.normal(1, 4e-4), rate_hz, rng)
     watts = _supplied_watts(chunks, supply, rate_hz, rng, sensor.highpass_hz, sensor.bandwidth_hz)
 
     def digitise(block: NDArray[np.float32]) -> NDArray[np.int16]:
         block *= codes_per_w
-        draws = rng.bit_generator.random_raw(len(block) // 4 + 1).view(np.uint16)
-        block += noise_codes.take(draws[: len(block)], mode="wrap")
+        block -= offset / scale
+        block += _gaussian(rng, len(block), noise_rms / scale)
+        flicker.add(block)
         if hum_codes and sensor.mains_hz < rate_hz / 2:
             block += mains.read(len(block), hum_codes)
         np.rint(block, out=block)
@@ -136,7 +140,7 @@ def _supplied_watts(
     factor = _oversampling(rate_hz)
     fine_hz = rate_hz * factor
     averaged = rate_hz < AVERAGED_BELOW_HZ
-    sections = [_resonance(supply, fine_hz), _pass_band(highpass_hz, bandwidth_hz, fine_hz)]
+    sections = _resonance(supply, fine_hz) + _first_order(supply, highpass_hz, bandwidth_hz, fine_hz)
     if factor > 1 and not averaged:
         sections.extend(_anti_alias(factor))
     sos = np.array(sections)
@@ -163,39 +167,75 @@ def _oversampling(rate_hz: float) -> int:
     return max(min(math.ceil(40e3 / rate_hz), 8), math.ceil(2e3 / rate_hz), 2)
 
 
-def _resonance(supply: Supply, rate_hz: float) -> list[float]:
+def _resonance(supply: Supply, rate_hz: float) -> Sections:
     """The second-order low-pass of the input capacitors and the cable, by matching its poles."""
     if supply.resonance_hz > 0.4 * rate_hz:
-        return [1, 0, 0, 1, 0, 0]
+        return []
     poles = np.roots([1, 1 / supply.quality, 1]) * TAU * supply.resonance_hz
     denominator = np.poly(np.exp(poles / rate_hz)).real
     # This zero cancels, to second order, the error of matched poles and of sampling by means.
     delayed = 0.092
-    return [*(np.array([1 - delayed, delayed, 0]) * denominator.sum()), *denominator]
+    return [[*(np.array([1 - delayed, delayed, 0]) * denominator.sum()), *denominator]]
 
 
-def _pass_band(highpass_hz: float, bandwidth_hz: float, rate_hz: float) -> list[float]:
-    """A first-order high-pass (if any) and a first-order low-pass, as one section."""
-    low = math.exp(-TAU * bandwidth_hz / rate_hz)
-    if not highpass_hz:
-        return [1 - low, 0, 0, 1, -low, 0]
-    high = math.exp(-TAU * highpass_hz / rate_hz)
-    gain = (1 - low) * (1 + high) / 2
-    return [gain, -gain, 0, 1, -low - high, low * high]
-
-
-@cache
-def _anti_alias(factor: int) -> list[list[float]]:
-    sections: list[list[float]] = signal.ellip(6, 0.02, 60, 0.8 / factor, output="sos").tolist()
-    sections[0][:3] = [value * 10 ** (0.02 / 20) for value in sections[0][:3]]  # unity at DC
+def _first_order(
+    supply: Supply, highpass_hz: float, bandwidth_hz: float, rate_hz: float
+) -> Sections:
+    """The bulk capacitors' shelf and a sensor's pass band, in as few sections as will do."""
+    corners_hz = np.array([supply.bulk_hz, highpass_hz, bandwidth_hz])
+    bulk, high, low = np.exp(-TAU * corners_hz / rate_hz)
+    lagged = supply.bulk_share * (1 - bulk) / 2
+    direct = 1 - supply.bulk_share
+    numerator, denominator = [direct + lagged, lagged - direct * bulk, 0], [1, -bulk, 0]
+    if highpass_hz:
+        numerator = np.convolve(numerator[:2], np.array([1, -1]) * (1 + high) / 2).tolist()
+        denominator = np.poly([bulk, high]).tolist()
+    sections = [numerator + denominator]
+    if low > 1e-6:
+        sections.append([1 - low, 0, 0, 1, -low, 0])
     return sections
 
 
 @cache
+def _anti_alias(factor: int) -> Sections:
+    sections: Sections = signal.ellip(6, 0.02, 60, 0.8 / factor, output="sos").tolist()
+    sections[0][:3] = [value * 10 ** (0.02 / 20) for value in sections[0][:3]]  # unity at DC
+    return sections
+
+
+def _gaussian(rng: np.random.Generator, count: int, rms: float) -> NDArray[np.float32]:
+    """Quantiles picked by 16 random bits each, which is several times quicker than `rng.normal`."""
+    draws = rng.bit_generator.random_raw(count // 4 + 1).view(np.uint16)
+    noise = _gaussian_quantiles().take(draws[:count], mode="wrap")
+    noise *= rms
+    return noise
+
+
+@cache
 def _gaussian_quantiles() -> NDArray[np.float32]:
-    """Indexed by 16 random bits, this is Gaussian noise at a fifth of the usual cost."""
     quantiles: NDArray[np.float32] = special.ndtri((np.arange(1 << 16) + 0.5) / (1 << 16))
     return quantiles.astype(np.float32)
+
+
+class _Flicker:
+    """1/f noise from 15 Hz to a few kilohertz: white noise through alternating poles and zeros."""
+
+    def __init__(self, rms_per_decade: float, rate_hz: float, rng: np.random.Generator) -> None:
+        self._rng = rng
+        self._hold = max(int(rate_hz / FLICKER_RATE_HZ), 1)
+        own_rate_hz = rate_hz / self._hold
+        poles = np.exp(-TAU * np.array([15, 150, 1500]) / own_rate_hz)
+        zeros = poles ** math.sqrt(10)
+        self._filter = np.poly(zeros) * np.prod((1 - poles) / (1 - zeros)), np.poly(poles)
+        self._state = np.zeros(len(poles))
+        # Such a filter passes, on average, 8.2 Hz / f of the power that it passes at DC.
+        self._rms = rms_per_decade * math.sqrt(own_rate_hz / 2 / (8.2 * math.log(10)))
+
+    def add(self, block: NDArray[np.float32]) -> None:
+        if self._rms:
+            white = _gaussian(self._rng, math.ceil(len(block) / self._hold), self._rms)
+            pink, self._state = signal.lfilter(*self._filter, white, zi=self._state)
+            block += pink.astype(np.float32).repeat(self._hold)[: len(block)]
 
 
 class _Oscillator:

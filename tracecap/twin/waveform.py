@@ -1,7 +1,8 @@
 """The power that one block of kernels draws at the boost clock.
 
 It is worked out once per block. Each time the block runs, the board stretches and scales its
-*cells* (a long kernel, or half a millisecond of short ones), so a run costs little per kernel.
+*cells* (a long kernel, a wait for the GPU to drain, or half a millisecond of short kernels), so a
+run costs little per kernel.
 """
 
 from dataclasses import dataclass
@@ -58,24 +59,37 @@ def idle_waveform(gpu: Gpu) -> Waveform:
 
 
 def launched_waveform(kernels: Kernels, gpu: Gpu, host: Host, lead_s: float) -> Waveform:
-    """Kernels launched by a host that starts `lead_s` ahead. None starts before its launch."""
+    """Kernels launched by a host that starts `lead_s` ahead.
+
+    None starts before its launch, and a launch waits for room in the queue.
+    """
     costs = kernel_costs(kernels, gpu)
     is_sync = kernels.kind == Kind.SYNC
     gap_s = np.where(is_sync, 0, gpu.gap_us * 1e-6)
     busy_s = gap_s + costs.duration_s
     launch_s = np.maximum(kernels.dispatches, BARE_LAUNCH_DISPATCHES) * host.dispatch_us * 1e-6
+    ends_s = np.zeros(LAUNCH_QUEUE + len(kernels))
+    ends_s[:LAUNCH_QUEUE] = -np.inf
     wait_s = np.zeros(len(kernels))
-    bounds = sorted({0, *(np.flatnonzero(is_sync) + 1).tolist(), len(kernels)})
-    for first, stop in pairwise(bounds):
+    host_s, gpu_s = -lead_s, 0.0
+    # Within a run there is no sync, and every kernel that the queue waits on has a known end.
+    bounds = {*range(0, len(kernels), LAUNCH_QUEUE), *(np.flatnonzero(is_sync) + 1), len(kernels)}
+    for first, stop in pairwise(sorted(bounds)):
         run = slice(first, stop)
-        late_s = np.cumsum(launch_s[run] - busy_s[run]) + busy_s[run] - lead_s
-        waited_s = np.maximum.accumulate(np.maximum(late_s, 0))
-        wait_s[run] = np.diff(waited_s, prepend=0)
-        lead_s = 0.0 if is_sync[stop - 1] else waited_s[-1] - late_s[-1] + busy_s[stop - 1]
-    wait_s[is_sync] += host.sync_us * 1e-6
-    if len(kernels) > LAUNCH_QUEUE:
-        lead_s = min(lead_s, busy_s[-LAUNCH_QUEUE:].sum())
-    return timed_waveform(costs, gap_s, wait_s, gpu, float(lead_s))
+        launched_s = _in_turn(launch_s[run], ready_s=ends_s[run], free_s=host_s)
+        finished_s = _in_turn(busy_s[run], ready_s=launched_s, free_s=gpu_s)
+        if is_sync[stop - 1]:
+            launched_s[-1] = finished_s[-1] = finished_s[-1] + host.sync_us * 1e-6
+        wait_s[run] = np.maximum(np.diff(finished_s, prepend=gpu_s) - busy_s[run], 0)
+        ends_s[first + LAUNCH_QUEUE : stop + LAUNCH_QUEUE] = finished_s
+        host_s, gpu_s = launched_s[-1], finished_s[-1]
+    return timed_waveform(costs, gap_s, wait_s, gpu, float(gpu_s - host_s))
+
+
+def _in_turn(lengths_s: Array, ready_s: Array, free_s: float) -> Array:
+    """When each task ends, if it starts once it is ready and the one before has ended."""
+    totals_s = lengths_s.cumsum()
+    return totals_s + np.maximum.accumulate(np.maximum(ready_s - totals_s + lengths_s, free_s))
 
 
 def timed_waveform(
@@ -94,7 +108,7 @@ def timed_waveform(
 
     starts_s, starts_j = times_s[::3], energy_j[::3]
     core_s = costs.work_s * costs.core_share
-    firsts = _cell_starts(starts_s[:-1], own_cell=core_s > OWN_CELL_S)
+    firsts = _cell_starts(starts_s[:-1], own_cell=(core_s > OWN_CELL_S) | (costs.work_s == 0))
     clocked_s = core_s + gap_s + costs.latency_s
     per_kernel = [clocked_s, costs.work_s - core_s, wait_s, costs.core_j, costs.memory_j]
     cells = np.vstack(

@@ -1,0 +1,1 @@
+"""Recording from instruments: drivers, their emulators, health checks and campaigns."""

@@ -1,0 +1,95 @@
+"""Teledyne LeCroy scopes that run X-Stream or MAUI."""
+
+from collections.abc import Iterator
+
+from tracecap.capture.drivers.scope import Waveform
+from tracecap.capture.drivers.scpi import PRE_TRIGGER_SHARE, ScpiScope, step_up
+from tracecap.capture.drivers.wavedesc import Descriptor
+from tracecap.capture.instrument import InstrumentError
+from tracecap.capture.rig import Channel
+
+DIVISIONS = 10
+VERTICAL_DIVISIONS = 8
+PAGE_POINTS = 10_000_000
+TRIGGER_READY_BIT = 8192
+NEW_WAVEFORM_BIT = 1
+
+
+class LeCroy(ScpiScope):
+    IDENTITY = r"(TELEDYNE[ _]?)?LECROY,"
+    UNIT_QUERY = "VBS? 'return=app.Acquisition.C{}.Out.Result.VerticalUnits'"
+    INPUT_OFF = "C{}:TRA OFF"
+
+    def _errors(self) -> list[str]:
+        codes = {query: self._number(query) for query in ("CMR?", "EXR?")}
+        return [f"{query} gives {code:g}" for query, code in codes.items() if code]
+
+    def _reset(self) -> None:
+        self._send("CHDR OFF", "TRMD STOP", "CFMT DEF9,WORD,BIN", "CORD LO", "SEQ OFF")
+
+    def _set_up_channel(self, channel: Channel) -> None:
+        name = f"C{channel.input}"
+        self._try(f"{name}:TRA ON", f"{name}:CPL {channel.coupling[0].upper()}1M")
+        if span := self._input_span(channel):
+            scale = 2 * span[1] / VERTICAL_DIVISIONS
+            self._try(f"{name}:VDIV {scale:.6g}", f"{name}:OFST {-span[0]:.6g}")
+
+    def _set_timebase(self, rate_hz: float, duration_s: float) -> tuple[float, int]:
+        self._send(f"TDIV {step_up(duration_s / DIVISIONS):g}")
+        span_s = DIVISIONS * self._number("TDIV?")
+        self.link.write(f"MSIZ {step_up(rate_hz * span_s * 0.999, (1, 2.5, 5)):.0f}")
+        self._errors()  # a value out of range shows in what is read back
+        query = "VBS? 'return=app.Acquisition.Horizontal.SampleRate'"
+        if reply := self._ask_if_known(query):
+            actual_hz = self._parse(reply, query)
+        else:
+            actual_hz = self._number("MSIZ?") / span_s
+        return actual_hz, round(actual_hz * span_s)
+
+    def _place_trigger(self, record_s: float) -> None:
+        self._try(f"TRDL {-record_s * (0.5 - PRE_TRIGGER_SHARE):.6g}")
+
+    def _arm(self) -> None:
+        self.link.query("INR?")
+        self._events = 0
+        self.link.write("TRMD SINGLE")
+
+    def _has_seen(self, bits: int) -> bool:
+        self._events |= int(self._number("INR?"))  # reading clears the register
+        return bool(self._events & bits)
+
+    def _is_armed(self) -> bool:
+        return self._has_seen(TRIGGER_READY_BIT | NEW_WAVEFORM_BIT)
+
+    def _force(self) -> None:
+        self.link.write("FRTR")
+
+    def _is_done(self) -> bool:
+        return self._has_seen(NEW_WAVEFORM_BIT)
+
+    def _waveform(self, channel: Channel) -> Waveform:
+        self._send("WFSU SP,0,NP,0,FP,0,SN,0")
+        fields = Descriptor.find(self._small_block(f"C{channel.input}:WF? DESC"))
+        if fields is None or (fields.integer(32, "h"), fields.integer(34, "h")) != (1, 1):
+            raise InstrumentError(f"the {self.model} sent no descriptor of little-endian words")
+        if fields.integer(144) > 1:
+            raise InstrumentError(
+                f"the {self.model} recorded separate segments; leave sequence mode"
+            )
+        self._note_unit(channel, fields.text(196, 48))
+        lowest, highest = fields.single(168), fields.single(164)
+        return Waveform(
+            points=fields.integer(116),
+            interval_s=fields.single(176),
+            first_s=fields.double(180),
+            gain=fields.single(156),
+            offset=-fields.single(160),
+            dtype="<i2",
+            limits=(lowest, highest) if lowest < 0 < highest else (-32512, 32512),
+            valid=(fields.integer(124), fields.integer(128)),
+        )
+
+    def _page(self, channel: Channel, waveform: Waveform, first: int) -> Iterator[bytes]:
+        count = min(waveform.points - first, PAGE_POINTS)
+        self.link.write(f"WFSU SP,0,NP,{count},FP,{first},SN,0")
+        return self.link.block(f"C{channel.input}:WF? DAT1", 2 * count)

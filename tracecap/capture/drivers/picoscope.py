@@ -1,0 +1,226 @@
+"""PicoScope 6000E, 3000E, 5000E and 5000D, through pypicosdk: in blocks, or as a stream."""
+
+import ctypes
+import math
+import sys
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, Self
+
+import numpy as np
+
+from tracecap.capture.drivers.pico_stream import Lost, Pump
+from tracecap.capture.drivers.scope import Scope, Waveform
+from tracecap.capture.instrument import Block, InstrumentError, Plan, RecordTooLong
+from tracecap.capture.rig import Channel, Rig
+from tracecap.errors import InputError, require_extra, warn
+from tracecap.trace import BLOCK_SAMPLES, Gap, TraceMeta
+
+# In the order of the SDK's range numbers.
+RANGES_V = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0, 2.0, 5.0, 10.0, 20.0)
+PAGE_POINTS = 1 << 22
+INFO_VARIANT, INFO_SERIAL = 3, 4
+
+
+class PicoScope(Scope):
+    """`resource` is the unit's serial number. With none, the only unit attached is opened."""
+
+    def __init__(self, rig: Rig, sdk: Any, unit: Any) -> None:
+        super().__init__(rig)
+        self._sdk, self._unit = sdk, unit
+        self._pump: Pump | None = None
+        self.streams = rig.picoscope.mode != "block"
+        self._open()
+
+    @classmethod
+    def connect(cls, rig: Rig) -> Self:
+        require_extra("pico", "pypicosdk")
+        import pypicosdk as sdk
+
+        # pypicosdk's destructor fails, noisily, on a unit whose library never loaded.
+        hook, sys.unraisablehook = sys.unraisablehook, lambda _: None
+        try:
+            if rig.picoscope.sdk_folder:
+                sdk.override_directory(rig.picoscope.sdk_folder)
+            unit, cause = getattr(sdk, rig.picoscope.series)(), ""
+        except Exception as error:  # its exceptions have no common base
+            unit, cause = None, str(error)
+        finally:
+            sys.unraisablehook = hook
+        if unit is None:
+            raise InstrumentError(
+                f"can't load Pico's {rig.picoscope.series} library ({cause}); install PicoSDK, "
+                "or set sdk_folder under [picoscope] in the rig file"
+            )
+        return cls(rig, sdk, unit)
+
+    @contextmanager
+    def _calling(self, doing: str, advice: str = "check its USB cable") -> Iterator[None]:
+        try:
+            yield
+        except self._sdk.PicoSDKException as error:
+            self._is_open = False  # pypicosdk closes the unit after most errors
+            raise InstrumentError(f"the PicoScope failed to {doing} ({error}); {advice}") from error
+
+    def _open(self) -> None:
+        advice = (
+            "check its USB cable and power, close the PicoScope application, and check `series`, "
+            "`bits` and `resource` (its serial number) in the rig file"
+        )
+        with self._calling("open", advice):
+            resolution = getattr(self._sdk.RESOLUTION, f"_{self.rig.picoscope.bits}BIT")
+            self._unit.open_unit(self.rig.resource, resolution)
+            self._is_open = True
+            self.model, serial = map(self._unit.get_unit_info, (INFO_VARIANT, INFO_SERIAL))
+            self._limits = self._unit.get_adc_limits()
+        self.identity = f"Pico Technology,{self.model},{serial}"
+
+    def close(self) -> None:
+        self.stop()
+        self._unit.close_unit()
+
+    def prepare(self, rate_hz: float | None, duration_s: float | None) -> Plan:
+        rate_hz = rate_hz or self.rig.rate_hz
+        assert rate_hz is not None
+        if not self._is_open:
+            self._unit.close_unit()
+            self._open()
+        with self._calling("take its settings", "check the ranges, inputs and rate in the rig"):
+            self._ranges = [self._set_up_channel(channel) for channel in self.rig.channels]
+            self._timebase, self._interval_s = self._nearest(1 / rate_hz)
+            # The memory is shared by the channels that are on, rounded up to a power of two.
+            shares = 1 << (len(self.rig.channels) - 1).bit_length()
+            depth = self._unit.get_maximum_available_memory() // shares
+            depth = min(depth, self._unit.get_timebase(self._timebase, 1)["Samples"])
+            self._planned_s = duration_s or math.inf
+            fits = self._planned_s / self._interval_s <= depth
+            mode = self.rig.picoscope.mode
+            self._is_streaming = mode == "stream" or (mode == "auto" and not fits)
+            if self._is_streaming or fits:
+                return Plan(1 / self._interval_s, duration_s)
+            if duration_s is None:
+                raise InputError('this needs a stream; set mode = "auto" under [picoscope]')
+            slower = (self._nearest(duration_s / depth * 1.05**step)[1] for step in range(30))
+            offer_hz = next((1 / each for each in slower if duration_s / each <= depth), None)
+        raise RecordTooLong(f"PicoScope {self.model}", rate_hz, duration_s, offer_hz)
+
+    def _nearest(self, interval_s: float) -> tuple[int, float]:
+        found = self._unit.get_nearest_sampling_interval(interval_s)
+        return found["timebase"], found["actual_sample_interval"]
+
+    def _set_up_channel(self, channel: Channel) -> float:
+        """The range that was set, in volts."""
+        centre, reach = self._input_span(channel) or (0.0, 1.0)
+        # The analogue offset's limits vary with model and range, so the range takes in the centre.
+        reach += abs(centre)
+        if reach > RANGES_V[-1]:
+            warn(f"input {channel.input} is asked for ±{reach:g} V, but takes {RANGES_V[-1]:g} V")
+        number = next((n for n, v in enumerate(RANGES_V) if v >= reach * 0.999), len(RANGES_V) - 1)
+        coupling = getattr(self._sdk.COUPLING, channel.coupling.upper())
+        self._unit.set_channel(channel.input - 1, number, coupling=coupling)
+        return RANGES_V[number]
+
+    def start(self) -> None:
+        self._duration_s = self._planned_s
+        self._earliest_s = time.time()
+        with self._calling("start"):
+            self._unit.set_simple_trigger(self.rig.channels[0].input - 1, enable=False)
+            if self._is_streaming:
+                self._start_stream()
+            else:
+                self._points = max(round(self._duration_s / self._interval_s), 1)
+                self._unit.run_block_capture(self._timebase, self._points, pre_trig_percent=0)
+        self._started_s = time.time()
+
+    def _start_stream(self) -> None:
+        inputs = [channel.input - 1 for channel in self.rig.channels]
+        warnings.filterwarnings("ignore", category=self._sdk.OverrangeWarning)  # a health check
+        session = self._sdk.StreamingSession(
+            self._unit,
+            sample_interval=self._interval_s * 1e9,
+            time_units=self._sdk.TIME_UNIT.NS,
+            channels=inputs,
+            samples_per_buffer=int(min(max(0.5 / self._interval_s, 10_000), 10_000_000)),
+            poll_interval=0.01,
+        )
+        session.start()
+        self._interval_s = session.actual_sample_interval / 1e9
+        chunks = ([chunk.data[each] for each in inputs] for chunk in session)
+        self._pump = Pump(chunks, 1 / self._interval_s, session.request_stop)
+
+    def finish(self) -> None:
+        self._duration_s = min(self._duration_s, time.time() - self._started_s)
+
+    def stop(self) -> None:
+        pump, self._pump = self._pump, None
+        if pump:
+            pump.stop(self.rig.timeout_s)
+        if self._is_open:
+            with suppress(InstrumentError), self._calling("stop"):
+                self._unit.stop()
+
+    def blocks(self) -> Iterator[Block]:
+        metas = [self._meta(*pair) for pair in zip(self.rig.channels, self._ranges, strict=True)]
+        with self._calling("deliver the record"):
+            yield from self._streamed(self._pump, metas) if self._pump else self._stored(metas)
+
+    def _meta(self, channel: Channel, range_v: float) -> TraceMeta:
+        gain = range_v / self._limits[1]
+        return self._describe(
+            channel,
+            Waveform(0, self._interval_s, 0.0, gain, 0.0, "<i2", self._limits),
+            self._started_s,
+            range_v=range_v,
+            bits=self.rig.picoscope.bits,
+            mode="stream" if self._is_streaming else "block",
+            start_uncertainty_s=round(self._started_s - self._earliest_s, 6),
+        )
+
+    def _stored(self, metas: list[TraceMeta]) -> Iterator[Block]:
+        self._wait_until_ready()
+        warnings.filterwarnings("ignore", category=self._sdk.OverrangeWarning)
+        size, actions = min(self._points, PAGE_POINTS), self._sdk.ACTION
+        buffers = []
+        for channel in self.rig.channels:
+            clears = not buffers and self.rig.picoscope.series != "ps5000a"
+            action = actions.CLEAR_ALL | actions.ADD if clears else actions.ADD
+            buffers.append(self._unit.set_data_buffer(channel.input - 1, size, action=action))
+        first = 0
+        while first < self._points:
+            count = self._unit.get_values(min(size, self._points - first), start_index=first)
+            if count == 0:
+                raise InstrumentError(f"the PicoScope gave {first} points of {self._points}")
+            for index, buffer in enumerate(buffers):
+                yield Block(index, metas[index], buffer[:count].copy())
+            first += count
+
+    def _wait_until_ready(self) -> None:
+        """pypicosdk's own wait has no deadline, and takes a whole core."""
+        is_ready = getattr(self._unit.dll, f"{self.rig.picoscope.series}IsReady")
+        ready = ctypes.c_int16()
+        while not (status := is_ready(self._unit.handle, ctypes.byref(ready))) and not ready.value:
+            if time.time() > self._started_s + self._duration_s + self.rig.timeout_s:
+                raise InstrumentError("timed out waiting for the PicoScope to finish the record")
+            time.sleep(0.01)
+        if status:
+            raise self._sdk.PicoSDKException(f"status {status}")
+
+    def _streamed(self, pump: Pump, metas: list[TraceMeta]) -> Iterator[Block]:
+        step_s, position = self._interval_s, 0
+        while (left := max(self._duration_s / step_s, 2) - position) >= 0.5:
+            chunk = pump.get(self.rig.timeout_s)
+            total = round(
+                min(chunk.count if isinstance(chunk, Lost) else len(chunk[0]), left + 0.01)
+            )
+            for start in range(0, total, BLOCK_SAMPLES):
+                count = min(BLOCK_SAMPLES, total - start)
+                for index, meta in enumerate(metas):
+                    if isinstance(chunk, Lost):
+                        span = {"start_s": position * step_s, "end_s": (position + count) * step_s}
+                        gaps = (Gap(**span, reason=chunk.reason),)
+                        yield Block(index, meta, np.zeros(count, np.int16), gaps=gaps)
+                    else:
+                        yield Block(index, meta, chunk[index][start : start + count])
+                position += count

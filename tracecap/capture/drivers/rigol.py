@@ -1,0 +1,100 @@
+"""Rigol DS1000Z, MSO5000 and DHO."""
+
+from collections.abc import Iterator
+
+from tracecap.capture.drivers.scope import Waveform
+from tracecap.capture.drivers.scpi import PRE_TRIGGER_SHARE, ScpiScope, step_up
+from tracecap.capture.rig import Channel
+
+DEPTHS = ("1k", "10k", "100k", "1M", "10M", "25M", "50M", "100M", "200M", "250M", "500M")
+# A DS1000Z takes plain numbers, which depend on how many channels are on.
+DS1000Z_DEPTHS = (12_000, 120_000, 1_200_000, 12_000_000, 24_000_000)
+PAGE_POINTS = 250_000
+PEAK_DETECT = "PEAK"
+VERTICAL_DIVISIONS = 8
+
+
+class Rigol(ScpiScope):
+    """The rate can't be set: it follows from the depth and the timebase."""
+
+    IDENTITY = r"RIGOL[^,]*,\s*((DS|MSO)1\d{3}Z|MSO5\d{3}|DHO\d{3})"
+
+    @property
+    def _is_ds1000z(self) -> bool:
+        return self.model.upper().startswith(("DS1", "MSO1"))
+
+    @property
+    def _has_12_bits(self) -> bool:
+        return self.model.upper().startswith("DHO")
+
+    def _reset(self) -> None:
+        # A depth is accepted only while running, and not in single sweep.
+        self._send(":RUN", ":ACQuire:TYPE NORMal")
+        self._try(":TRIGger:SWEep AUTO", ":TIMebase:MODE MAIN")
+
+    def _set_up_channel(self, channel: Channel) -> None:
+        name = f":CHANnel{channel.input}"
+        self._try(f"{name}:DISPlay ON", f"{name}:COUPling {channel.coupling.upper()}")
+        if span := self._input_span(channel):
+            scale = step_up(2 * span[1] / VERTICAL_DIVISIONS)
+            self._try(f"{name}:SCALe {scale:g}", f"{name}:OFFSet {-span[0]:.6g}")
+
+    def _set_timebase(self, rate_hz: float, duration_s: float) -> tuple[float, int]:
+        divisions = 12 if self._is_ds1000z else 10
+        scale_s = step_up(duration_s / divisions)
+        self._send(f":TIMebase:SCALe {scale_s:g}")
+        span_s = scale_s * divisions
+        self._set_depth(self._depths(), rate_hz * span_s, self._depth)
+        actual_hz = self._number(":ACQuire:SRATe?")
+        return actual_hz, self._depth() or round(actual_hz * span_s)
+
+    def _depths(self) -> list[str]:
+        if not self._is_ds1000z:
+            return list(DEPTHS)
+        shares = (1, 2, 4)
+        return [str(d) for d in sorted({d // n for d in DS1000Z_DEPTHS for n in shares})]
+
+    def _depth(self) -> int | None:
+        reply = self.link.query(":ACQuire:MDEPth?")
+        return None if reply.upper() == "AUTO" else round(self._parse(reply, ":ACQuire:MDEPth?"))
+
+    def _place_trigger(self, record_s: float) -> None:
+        self._try(f":TIMebase:OFFSet {record_s * (0.5 - PRE_TRIGGER_SHARE):.6g}")
+
+    def _arm(self) -> None:
+        self._send(":STOP")
+        self._was_running = False
+        self.link.write(":SINGle")
+
+    def _is_armed(self) -> bool:
+        state = self.link.query(":TRIGger:STATus?").upper()
+        self._was_running |= state != "STOP"  # until then, STOP is the previous record's
+        return self._was_running and state != "RUN"
+
+    def _force(self) -> None:
+        self.link.write(":TFORce")
+
+    def _is_done(self) -> bool:
+        return self.link.query(":TRIGger:STATus?").upper() == "STOP"
+
+    def _waveform(self, channel: Channel) -> Waveform:
+        self._refuse_envelope(self.link.query(":ACQuire:TYPE?").upper() == PEAK_DETECT)
+        # Passing through NORMal makes a DHO refresh its count.
+        self._send(f":WAVeform:SOURce CHANnel{channel.input}", ":WAVeform:MODE NORMal")
+        self._send(
+            ":WAVeform:MODE RAW", f":WAVeform:FORMat {'WORD' if self._has_12_bits else 'BYTE'}"
+        )
+        # The preamble's count is that of the screen or of a page, never of the memory.
+        *_, step_s, first_s, _, gain, origin_code, zero_code = self._numbers(
+            ":WAVeform:PREamble?", 10
+        )
+        step_s = step_s or 1 / (self._number(":ACQuire:SRATe?") or float("inf"))
+        dtype, limits = ("<u2", (0, 0xFFF0)) if self._has_12_bits else ("u1", (0, 0xFF))
+        offset = -(origin_code + zero_code) * gain
+        return Waveform(self._depth() or self.points, step_s, first_s, gain, offset, dtype, limits)
+
+    def _page(self, channel: Channel, waveform: Waveform, first: int) -> Iterator[bytes]:
+        last = min(first + PAGE_POINTS, waveform.points)
+        self.link.write(f":WAVeform:STARt {first + 1}")
+        self.link.write(f":WAVeform:STOP {last}")
+        return self.link.block(":WAVeform:DATA?", (last - first) * (1 + self._has_12_bits))

@@ -1,0 +1,131 @@
+"""Rohde & Schwarz RTB2000, RTO and MXO."""
+
+import math
+import time
+from collections.abc import Iterator
+
+from tracecap.capture.drivers.scope import Waveform
+from tracecap.capture.drivers.scpi import PRE_TRIGGER_SHARE, ScpiScope, step_up
+from tracecap.capture.rig import Channel
+
+RTB_DEPTHS = (
+    10_000,
+    20_000,
+    50_000,
+    100_000,
+    200_000,
+    500_000,
+    *(m * 10**6 for m in (1, 2, 5, 10, 20)),
+)
+RTB_DIVISIONS = 12
+RTO_PAGE_POINTS = 50_000_000
+OPERATION_COMPLETE_BIT = 1
+ARMING_S = 0.2
+
+
+class RohdeSchwarz(ScpiScope):
+    """An RTB sends codes. The others send 32-bit floats, their only documented binary form."""
+
+    IDENTITY = r"Rohde ?& ?Schwarz,\s*(RTB2|RTO|MXO)"
+    ERROR_QUERY = "SYSTem:ERRor?"
+    UNIT_QUERY = "PROBe{}:SETup:ATTenuation:UNIT?"
+    INPUT_OFF = "CHANnel{}:STATe OFF"
+
+    @property
+    def _series(self) -> str:
+        return self.model[:3].upper()
+
+    def _reset(self) -> None:
+        self._send("STOP", "FORMat:BORDer LSBFirst")
+        if self._series == "RTB":
+            self._send("FORMat UINT,16")
+            return
+        self._send("FORMat:DATA REAL,32", "TIMebase:ROLL:ENABle OFF", "ACQuire:COUNt 1")
+        if self._series == "RTO":
+            self._send("ACQuire:POINts:AUTO RESolution", "EXPort:WAVeform:INCXvalues OFF")
+            self._try("EXPort:WAVeform:MULTichannel OFF")
+        else:
+            self._send("ACQuire:SRATe:MODE MANual", "ACQuire:POINts:MODE MANual")
+
+    def _set_up_channel(self, channel: Channel) -> None:
+        name = f"CHANnel{channel.input}"
+        couplings = {"dc": "DCLimit", "ac": "ACLimit" if self._series == "RTB" else "AC"}
+        self._try(f"{name}:STATe ON", f"{name}:COUPling {couplings[channel.coupling]}")
+        if span := self._input_span(channel):
+            self._try(f"{name}:RANGe {2 * span[1]:.6g}", f"{name}:POSition 0")
+            self._try(f"{name}:OFFSet {span[0]:.6g}")
+
+    def _set_timebase(self, rate_hz: float, duration_s: float) -> tuple[float, int]:
+        if self._series == "RTB":
+            scale_s = step_up(duration_s / RTB_DIVISIONS)
+            wanted = rate_hz * scale_s * RTB_DIVISIONS * 0.999
+            depth = next((depth for depth in RTB_DEPTHS if depth >= wanted), RTB_DEPTHS[-1])
+            self.link.write(f"TIMebase:SCALe {scale_s:g}")
+            self.link.write(f"ACQuire:POINts {depth}")
+        elif self._series == "RTO":
+            self.link.write(f"TIMebase:RANGe {duration_s:.9g}")
+            self.link.write(f"ACQuire:SRATe {rate_hz:.9g}")
+        else:
+            self.link.write(f"ACQuire:SRATe {rate_hz:.9g}")
+            points = math.ceil(self._number("ACQuire:SRATe?") * duration_s - 1e-6)
+            self.link.write(f"ACQuire:POINts {points}")
+        self._errors()  # a value out of range shows in what is read back
+        # On an RTO, SRATe counts interpolated points too.
+        rate_query = "ACQuire:SRReal?" if self._series == "RTO" else "ACQuire:SRATe?"
+        return self._number(rate_query), round(self._number("ACQuire:POINts?"))
+
+    def _place_trigger(self, record_s: float) -> None:
+        percent = 8.33 if self._series == "RTB" else 100 * PRE_TRIGGER_SHARE
+        self._try(f"TIMebase:REFerence {percent:g}")
+        self._arming_s = ARMING_S + record_s * percent / 100
+
+    def _arm(self) -> None:
+        self.link.query("*ESR?")
+        self._send("SINGle" if self._series == "RTB" else "SINGle;*OPC")
+        self._armed_at_s = time.monotonic() + self._arming_s
+
+    def _is_armed(self) -> bool:
+        return time.monotonic() >= self._armed_at_s  # the three series share no query for this
+
+    def _force(self) -> None:
+        self.link.write({"RTB": "*TRG", "RTO": "TRIGger1:FORCe"}.get(self._series, "TRIGger:FORCe"))
+
+    def _is_done(self) -> bool:
+        if self._series == "RTB":
+            return self.link.query("ACQuire:STATe?").upper().startswith("COMP")
+        return bool(int(self._number("*ESR?")) & OPERATION_COMPLETE_BIT)
+
+    def _waveform(self, channel: Channel) -> Waveform:
+        data = f"CHANnel{channel.input}:DATA"
+        if self._series == "RTB":
+            self._send(f"{data}:POINts MAX")
+        first_s, last_s, length, values_per_sample = self._numbers(f"{data}:HEADer?", 4)
+        self._refuse_envelope(values_per_sample != 1)
+        points = round(length)
+        if self._series == "RTB":
+            step_s, gain, origin = (
+                self._number(f"{data}:{field}?")
+                for field in ("XINCrement", "YINCrement", "YORigin")
+            )
+            return Waveform(points, step_s, first_s, gain, origin, "<u2", (0x40, 0xFF00))
+        # Models differ on whether the header's span includes the last interval; the rate is exact.
+        step_s = 1 / (self._number("ACQuire:SRATe?") or math.inf)
+        if abs(points * step_s - (last_s - first_s)) > 0.01 * points * step_s + step_s:
+            step_s = (last_s - first_s) / max(points, 1)
+        return Waveform(points, step_s, first_s, 1.0, 0.0, "<f4", self._screen(channel))
+
+    def _screen(self, channel: Channel) -> tuple[float, float] | None:
+        """Floats have no code for clipping, so the edges of the screen stand for the ADC's."""
+        queries = [f"CHANnel{channel.input}:{setting}?" for setting in ("RANGe", "OFFSet")]
+        if self._input_span(channel) is None or not all(map(self._ask_if_known, queries)):
+            return None
+        full_scale, centre = map(self._number, queries)
+        return centre - 0.499 * full_scale, centre + 0.499 * full_scale
+
+    def _page(self, channel: Channel, waveform: Waveform, first: int) -> Iterator[bytes]:
+        query = f"CHANnel{channel.input}:DATA?"
+        if self._series == "RTO":
+            count = min(waveform.points - first, RTO_PAGE_POINTS)
+            yield from self.link.block(f"{query} {first},{count}", 4 * count)
+        elif first == 0:
+            yield from self.link.block(query, waveform.points * (2 if self._series == "RTB" else 4))

@@ -1,0 +1,121 @@
+"""Siglent SDS2000X Plus and the HD models."""
+
+import math
+from collections.abc import Iterator
+
+from tracecap.capture.drivers.scope import Waveform
+from tracecap.capture.drivers.scpi import PRE_TRIGGER_SHARE, ScpiScope, step_up
+from tracecap.capture.drivers.wavedesc import Descriptor
+from tracecap.capture.instrument import InstrumentError
+from tracecap.capture.rig import Channel
+
+# Which of these a scope takes depends on its model, and on the channels that are on.
+DEPTHS = ("10k", "20k", "100k", "200k", "1M", "2M", "10M", "20M", "25M", "50M", "100M", "200M")
+DIVISIONS = 10
+FIRST_PAGE_POINTS = 1024
+VERTICAL_DIVISIONS = 8
+STOPPED = ("STOP", "FSTOP")
+
+
+class Siglent(ScpiScope):
+    """These scopes have no error queue, so every setting that matters is read back."""
+
+    IDENTITY = r"Siglent[^,]*,\s*SDS\d{3,4}X[ -]?(Plus|HD|\+)"
+    UNIT_QUERY = ":CHANnel{}:UNIT?"
+    INPUT_OFF = ":CHANnel{}:SWITch OFF"
+    _states_samples = False
+
+    def _errors(self) -> list[str]:
+        return []
+
+    def _set(self, header: str, value: str) -> None:
+        self.link.write(f"{header} {value}")
+        found = self.link.query(f"{header}?")
+        if not (found and value.upper().startswith(found.upper()[:4])):
+            raise InstrumentError(
+                f"the {self.model} ignored '{header} {value}', and still has {found[:40]!r}"
+            )
+
+    def _reset(self) -> None:
+        self.link.write(":TRIGger:MODE AUTO")  # a depth is refused while stopped
+        self.link.write(":TRIGger:RUN")
+        self.link.write(":ACQuire:MMANagement FMDepth")
+        self.link.write(":ACQuire:TYPE NORMal")
+        self._refuse_envelope(self._ask_if_known(":ACQuire:TYPE?").upper().startswith("PEAK"))
+
+    def _set_up_channel(self, channel: Channel) -> None:
+        name = f":CHANnel{channel.input}"
+        self._set(f"{name}:SWITch", "ON")
+        self.link.write(f"{name}:COUPling {channel.coupling.upper()}")
+        if span := self._input_span(channel):
+            self.link.write(f"{name}:SCALe {step_up(2 * span[1] / VERTICAL_DIVISIONS):g}")
+            self.link.write(f"{name}:OFFSet {-span[0]:.6g}")
+
+    def _set_timebase(self, rate_hz: float, duration_s: float) -> tuple[float, int]:
+        scale_s = step_up(duration_s / DIVISIONS)
+        self.link.write(f":TIMebase:SCALe {scale_s:g}")
+        wanted = rate_hz * scale_s * DIVISIONS
+        self._set_depth(DEPTHS, wanted, lambda: self._number(":ACQuire:MDEPth?"))
+        return self._number(":ACQuire:SRATe?"), round(self._number(":ACQuire:POINts?"))
+
+    def _reference_s(self) -> float:
+        """From the left edge to the point that the delay is counted from."""
+        percent = self._ask_if_known(":TIMebase:REFerence:POSition?") or "50"
+        share = self._parse(percent, ":TIMebase:REFerence:POSition?") / 100
+        return DIVISIONS * self._number(":TIMebase:SCALe?") * share
+
+    def _place_trigger(self, record_s: float) -> None:
+        self.link.write(f":TIMebase:DELay {self._reference_s() - record_s * PRE_TRIGGER_SHARE:.6g}")
+
+    def _arm(self) -> None:
+        self._was_running = False
+        self.link.write(":TRIGger:STOP")
+        self.link.write(":TRIGger:MODE SINGle")
+
+    def _state(self) -> str:
+        state = self.link.query(":TRIGger:STATus?").upper()
+        if state == "ROLL":
+            raise InstrumentError(f"the {self.model} is in roll mode; press its Roll key to leave")
+        return state
+
+    def _is_armed(self) -> bool:
+        state = self._state()
+        self._was_running |= state not in STOPPED  # until then, Stop is the previous record's
+        return self._was_running and state != "ARM"
+
+    def _force(self) -> None:
+        if self._state() == "READY":  # otherwise this would start another record
+            self.link.write(":TRIGger:MODE FTRIG")
+
+    def _is_done(self) -> bool:
+        return self._state() in STOPPED
+
+    def _waveform(self, channel: Channel) -> Waveform:
+        self._set(":WAVeform:SOURce", f"C{channel.input}")
+        for setting in ("INTerval 1", "WIDTh WORD", "BYTeorder LSB", "STARt 0", "POINt 0"):
+            self.link.write(f":WAVeform:{setting}")
+        fields = Descriptor.find(self._small_block(":WAVeform:PREamble?"))
+        if fields is None or not any(fields.content[32:]):
+            raise InstrumentError(f"the {self.model} holds no record for C{channel.input}")
+        if (fields.integer(32, "h"), fields.integer(34, "h"), fields.integer(136)) != (1, 0, 1):
+            raise InstrumentError(f"the {self.model} ignored the request for every 16-bit sample")
+        per_division, probe = fields.single(164) or math.inf, fields.single(328)
+        gain, offset = fields.single(156) / per_division * probe, -fields.single(160) * probe
+        first_s = self._number(":TIMebase:DELay?") - self._reference_s()
+        points = round(self._number(":ACQuire:POINts?"))
+        self._page_points = round(self._number(":WAVeform:MAXPoint?"))
+        return Waveform(points, fields.single(176), first_s, gain, offset, "<i2", (-32512, 32512))
+
+    def _page(self, channel: Channel, waveform: Waveform, first: int) -> Iterator[bytes]:
+        count = min(waveform.points - first, self._page_points if first else FIRST_PAGE_POINTS)
+
+        def payload_bytes(stated: int) -> int:
+            # Some firmware states samples, not bytes, and some cuts long pages short. Only a page
+            # too small to be cut tells the two apart.
+            if first == 0:
+                self._states_samples = stated == count
+            return 2 * stated if self._states_samples else stated
+
+        self.link.write(f":WAVeform:STARt {first}")
+        self.link.write(f":WAVeform:POINt {count}")
+        return self.link.block(":WAVeform:DATA?", 2 * count, ending=2, payload_bytes=payload_bytes)

@@ -1,0 +1,122 @@
+"""What every driver offers: prepare a record, start it, and read it in blocks."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tracecap.capture.rig import Rig
+from tracecap.errors import InputError, TracecapError
+from tracecap.trace import Gap, Origin, TraceMeta
+
+if TYPE_CHECKING:
+    from tracecap.workloads import Workload
+
+# An instrument whose identity holds this word is not a real one.
+EMULATOR_MARK = "EMULATOR"
+
+
+class InstrumentError(TracecapError):
+    """The instrument can't be reached, is not what the rig says, or failed during a capture."""
+
+
+class WrongModel(InstrumentError):
+    """Something answers at the rig's address, but its driver doesn't speak that dialect."""
+
+
+class RecordTooLong(InputError):
+    """The instrument can't record at the requested rate for the requested time."""
+
+    def __init__(self, model: str, rate_hz: float, duration_s: float, offer_hz: float | None):
+        self.offer_hz = offer_hz
+        advice = "shorten the record with --duration"
+        if offer_hz:
+            advice = f"the nearest rate that fits is {si(offer_hz)}S/s: pass --rate {offer_hz:.10g}"
+        super().__init__(
+            f"the {model} can't hold {duration_s:g} s at {si(rate_hz)}S/s "
+            f"({si(rate_hz * duration_s)}points a channel); {advice}"
+        )
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The record as the instrument reported it. It is endless if `duration_s` is None."""
+
+    rate_hz: float
+    duration_s: float | None
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """The next raw samples of one channel, which follow the last block with no break.
+
+    Lost samples are replaced by filler, and named in `gaps`. Uneven telemetry has `times_s`, and
+    no filler, so a block may hold only a gap. Times count from `meta.start`.
+    """
+
+    channel: int
+    meta: TraceMeta
+    samples: NDArray[Any]
+    times_s: NDArray[np.float64] | None = None
+    gaps: tuple[Gap, ...] = ()
+
+
+class Instrument(ABC):
+    """A connected instrument. Call `prepare`, then `start`, `blocks` and `stop` for each record."""
+
+    rig: Rig
+    identity: str
+    streams = False
+    """Whether a record may be endless."""
+    has_ranges = False
+
+    @classmethod
+    @abstractmethod
+    def connect(cls, rig: Rig) -> Self:
+        """Open the transport that `rig` names, and hand it to a new driver."""
+
+    @abstractmethod
+    def prepare(self, rate_hz: float | None, duration_s: float | None) -> Plan:
+        """Set up a record and read the settings back, or raise `RecordTooLong`."""
+
+    @abstractmethod
+    def start(self) -> None:
+        """Return once the instrument is recording."""
+
+    @abstractmethod
+    def blocks(self) -> Iterator[Block]:
+        """The whole record, as it becomes available. Every wait has a deadline."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def finish(self) -> None:
+        """Let an endless record end with the samples taken so far. Any thread may call this."""
+        return
+
+    def stop(self) -> None:
+        """Abandon the record, finished or not."""
+        return
+
+    def set_range(self, channel: int, centre: float, reach: float) -> None:
+        """From the next `prepare`, span `centre` ± `reach` of the channel's stored unit."""
+        raise InstrumentError(f"{self.identity} has no input range to set")
+
+    def expect(self, workload: "Workload", seed: int) -> None:
+        """Tell a simulated instrument what the GPU is running. A real one measures it."""
+        return
+
+    @property
+    def origin(self) -> Origin:
+        return "simulated" if EMULATOR_MARK in self.identity.upper() else "measured"
+
+
+def si(value: float) -> str:
+    """`value` with an SI prefix, ready for its unit: 12.5e6 gives '12.5 M'."""
+    for factor, prefix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if abs(value) >= factor:
+            return f"{value / factor:.4g} {prefix}"
+    return f"{value:.4g} "

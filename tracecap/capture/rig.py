@@ -1,0 +1,111 @@
+"""The rig file: which instrument, what is wired to it, and where the GPU is."""
+
+import os
+from datetime import date
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from tracecap.config import find_setup, load_toml, read_toml, validate
+from tracecap.trace import Record
+
+UNITS = {"current": "A", "voltage": "V", "power": "W"}
+
+
+class Probe(Record):
+    """A probe and its calibration: `value = (volts - zero_volts) / volts_per_unit`."""
+
+    model: str = ""
+    serial: str = ""
+    calibrated: date | None = None
+    volts_per_unit: float | None = None
+    zero_volts: float = 0.0
+    ac_only: bool = False
+
+    @model_validator(mode="after")
+    def _responds(self) -> Self:
+        if self.volts_per_unit == 0:
+            raise ValueError("volts_per_unit can't be 0; a 10 mV/A probe has 0.01")
+        return self
+
+
+class Channel(Record):
+    """One scope input. It spans `centre` ± `range`, in amperes, volts or watts."""
+
+    input: int = Field(default=1, ge=1, le=8)
+    quantity: Literal["current", "voltage", "power"] = "current"
+    gpu: str | None = None
+    coupling: Literal["ac", "dc"] = "dc"
+    range: float | None = Field(default=None, gt=0)
+    centre: float = 0.0
+    probe: Probe = Probe()
+
+
+class NvmlOptions(Record):
+    beside: bool = False
+    gpus: tuple[str, ...] = ()
+    metric: Literal["auto", "instant", "buffer", "usage"] = "auto"
+
+
+class Launch(Record):
+    """How to start a process on the GPU's machine."""
+
+    prefix: tuple[str, ...] = ()
+    python: str | None = None
+
+
+class PicoOptions(Record):
+    series: Literal["ps6000a", "psospa", "ps5000a"] = "ps6000a"
+    bits: Literal[8, 10, 12, 14, 15, 16] = 8
+    mode: Literal["auto", "block", "stream"] = "auto"
+    sdk_folder: str | None = None
+
+
+class Rig(Record):
+    """docs/lab-guide.md describes each key."""
+
+    driver: str
+    name: str = ""
+    resource: str | None = None
+    visa_library: str = "@py"
+    rate_hz: float | None = Field(default=None, gt=0)
+    duration_s: float = Field(default=5.0, gt=0)
+    timeout_s: float = Field(default=10.0, gt=0, le=3600)
+    auto_range: bool = False
+    fallback: Literal["nvml"] | None = None
+    channels: tuple[Channel, ...] = Field(default=(Channel(),), alias="channel", min_length=1)
+    nvml: NvmlOptions = NvmlOptions()
+    launch: Launch = Launch()
+    picoscope: PicoOptions = PicoOptions()
+
+    @model_validator(mode="after")
+    def _is_wired_sensibly(self) -> Self:
+        inputs = [channel.input for channel in self.channels]
+        if len(set(inputs)) < len(inputs):
+            raise ValueError(f"two channels share an input (found inputs {inputs})")
+        gpus = [channel.gpu for channel in self.channels if not self.is_auxiliary(channel)]
+        if len(gpus) > 1 and (None in gpus or len(set(gpus)) < len(gpus)):
+            raise ValueError(
+                "with several current channels, each needs its own `gpu`, "
+                "a UUID from `nvidia-smi -L`"
+            )
+        if self.rate_hz is None and self.driver not in ("nvml", "twin"):
+            raise ValueError("missing key 'rate_hz'")
+        return self
+
+    def is_auxiliary(self, channel: Channel) -> bool:
+        """Voltage is context for a current channel, unless it is all that the rig records."""
+        others = any(each.quantity != "voltage" for each in self.channels)
+        return others and channel.quantity == "voltage"
+
+
+def load_rig(name_or_path: str | Path, resource: str | None = None) -> Rig:
+    """A shipped rig by name, or a rig file. `resource` replaces the file's address."""
+    path = find_setup(name_or_path)
+    if read_toml(path).get("driver") == "twin":  # the twin reads the rest of its own file
+        twin = {"driver": "twin", "name": path.stem, "resource": os.fspath(path)}
+        return validate(twin, Rig, str(path))
+    rig = load_toml(path, Rig)
+    changes = {"name": rig.name or path.stem, "resource": resource or rig.resource or None}
+    return rig.model_copy(update=changes)

@@ -1,0 +1,138 @@
+"""A reference workload in a process of its own, and what it reports about a record."""
+
+import threading
+import time
+from datetime import datetime
+
+from pydantic import JsonValue
+
+from tracecap.capture.launch import Process
+from tracecap.capture.station import Station
+from tracecap.errors import InputError, TracecapError
+from tracecap.trace import Finding, Phase
+from tracecap.workloads import Workload
+from tracecap.workloads.protocol import (
+    Failed,
+    PhaseMark,
+    Progress,
+    Ready,
+    parse_event,
+    runner_command,
+)
+
+START_UP_S = 900.0
+# The runner reports a phase only after it ends.
+MARK_WAIT_S = 3.0
+
+
+class WorkloadFailed(TracecapError):
+    """A workload did not reach its steady state. If `is_lasting`, another try would fail too."""
+
+    def __init__(self, message: str, reason: str) -> None:
+        super().__init__(message)
+        self.is_lasting = reason != "crash"
+        self.too_large = reason in ("too_large", "out_of_memory")
+
+
+class RunningWorkload:
+    """On entry, the workload has reached its steady state. On exit, its process is gone."""
+
+    def __init__(self, station: Station, workload: Workload, seed: int, tiny: bool) -> None:
+        self._offset_s = station.launcher.clock().offset_s
+        self._ready = threading.Event()
+        self._failure: Failed | None = None
+        self._marks: list[PhaseMark] = []
+        self._progress: Progress | None = None
+        self._steady: Ready | None = None
+        is_rehearsal = station.instrument.origin == "simulated"
+        command = runner_command(
+            workload,
+            seed=seed,
+            tiny=tiny,
+            device="cpu" if is_rehearsal else "auto",
+            python=station.launcher.python,
+        )
+        env = {"CUDA_VISIBLE_DEVICES": station.cuda_id} if station.cuda_id else {}
+        self._process = Process(station.launcher, command, env, self._hear)
+
+    def __enter__(self) -> "RunningWorkload":
+        try:
+            self._await_steady_state()
+        except BaseException:
+            self._process.stop()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._process.stop()
+
+    def _hear(self, line: bytes) -> None:
+        try:
+            event = parse_event(line)
+        except InputError as error:
+            event = Failed(reason="bad_input", message=str(error))
+        match event:
+            case PhaseMark():
+                self._marks.append(event)
+            case Progress():
+                self._progress = event
+            case Ready():
+                self._steady = event
+                self._ready.set()
+            case Failed():
+                self._failure = event
+
+    def _await_steady_state(self) -> None:
+        deadline_s = time.monotonic() + START_UP_S
+        while not self._ready.wait(0.02):
+            if self._failure or self._process.ended.is_set():
+                raise WorkloadFailed(
+                    self._cause(), self._failure.reason if self._failure else "crash"
+                )
+            if time.monotonic() > deadline_s:
+                raise WorkloadFailed(f"not steady after {START_UP_S:.0f} s", "timeout")
+
+    def _cause(self) -> str:
+        if self._failure:
+            return f"{self._failure.reason.replace('_', ' ')}: {self._failure.message}"
+        return self._process.outcome
+
+    def findings(self, start: datetime, duration_s: float) -> tuple[Finding, ...]:
+        # A failure is reported before the process ends, which on a GPU can take seconds.
+        ended_s = self._process.ended_s
+        if not self._failure and (ended_s is None or ended_s > start.timestamp() + duration_s + 1):
+            return ()
+        message = f"the workload died during the capture ({self._cause()})"
+        return (Finding(check="workload", severity="error", message=message),)
+
+    def phases(self, start: datetime, duration_s: float) -> tuple[Phase, ...]:
+        """The marks that overlap a record, on its clock."""
+        origin_s = start.timestamp() + self._offset_s
+        deadline_s = time.monotonic() + MARK_WAIT_S
+        while self._marks and self._marks[-1].end_s < origin_s + duration_s:
+            if self._process.ended.wait(0.02) or time.monotonic() > deadline_s:
+                break
+        spans = (
+            (mark.name, max(mark.start_s - origin_s, 0), min(mark.end_s - origin_s, duration_s))
+            for mark in list(self._marks)
+        )
+        return tuple(
+            Phase(name=name, start_s=round(start_s, 6), end_s=round(end_s, 6))
+            for name, start_s, end_s in spans
+            if end_s > start_s
+        )
+
+    @property
+    def is_on_cpu(self) -> bool:
+        return self._steady is not None and self._steady.device.lower().startswith("cpu")
+
+    @property
+    def device_uuid(self) -> str | None:
+        return next(iter(self._steady.device_uuids), None) if self._steady else None
+
+    @property
+    def settings(self) -> dict[str, JsonValue]:
+        found: dict[str, JsonValue] = {"ran_on": self._steady and self._steady.device}
+        if self._progress:
+            found["throughput"] = {"per_s": self._progress.per_s, "unit": self._progress.unit}
+        return found

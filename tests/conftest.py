@@ -1,5 +1,7 @@
 import json
 import os
+import shutil
+from contextlib import contextmanager
 from pathlib import Path
 
 # Tests already run side by side, and thread pools on top of that only slow them down.
@@ -46,6 +48,33 @@ def data_dir():
     if not folder.is_dir():
         pytest.skip(f"no real measurements at {folder}; set TRACECAP_DATA")
     return folder
+
+
+@pytest.fixture(scope="session")
+def open_page():
+    """Opens an HTML file in Chromium, and checks that it asks for no other file."""
+    browser_path = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not browser_path:
+        if os.environ.get("CI"):
+            pytest.fail("the report tests need chromium")
+        pytest.skip("chromium is not installed")
+
+    @contextmanager
+    def opened(path):
+        from playwright.sync_api import sync_playwright
+
+        with sync_playwright() as playwright:
+            flags = ["--disable-background-networking", "--disable-component-update"]
+            browser = playwright.chromium.launch(executable_path=browser_path, args=flags)
+            page = browser.new_page(viewport={"width": 1280, "height": 900}, offline=True)
+            asked = []
+            page.on("request", lambda request: asked.append(request.url))
+            page.goto(path.as_uri())
+            yield page
+            browser.close()
+        assert [url for url in asked if not url.startswith("data:")] == [path.as_uri()]
+
+    return opened
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -96,12 +96,12 @@ class TreeEnsemble(Estimator):
     def __init__(
         self,
         trees: int = 200,
-        feature_share: float = 0.6,
+        features_per_split: int = 13,
         leaf_share: float = 0.002,
         random_state: int | None = 0,
     ) -> None:
         self.trees = trees
-        self.feature_share = feature_share
+        self.features_per_split = features_per_split
         self.leaf_share = leaf_share
         self.random_state = random_state
 
@@ -110,7 +110,7 @@ class TreeEnsemble(Estimator):
     ) -> Predictor:
         forest = ExtraTreesClassifier(
             self.trees,
-            max_features=self.feature_share,
+            max_features=min(self.features_per_split, values.shape[1]),
             min_weight_fraction_leaf=self.leaf_share,
             random_state=self.random_state,
         )

@@ -53,6 +53,8 @@ def fit_predictor(examples: Sequence[Example], recipe: Recipe, settings: Setting
     weights = np.array([example.weight for example in examples])[owners]
     if chosen.by_trace:
         weights *= window_weights(examples, recipe.analysis)
+    if (frames := recipe.analysis.features.frames) > 1:
+        settings = {**settings, "frames": frames}
     estimator = chosen.build(recipe.seed, settings)
     estimator.fit(values, np.array([each.label for each in examples])[owners], weights)
     return estimator.predictor_  # type: ignore[no-any-return]
@@ -120,7 +122,9 @@ def _known(names: Iterable[Name | None]) -> tuple[Name, ...]:
 def _reference(example: Example) -> Reference:
     name = Path(example.source).name  # a model is passed on, and the folder is nobody's business
     meta, count = example.meta.updated(gaps=(), health=()), len(example.windows)
-    return Reference(name=name, meta=meta, rate_hz=example.rate_hz, windows=count)
+    return Reference(
+        name=name, digest=example.digest, meta=meta, rate_hz=example.rate_hz, windows=count
+    )
 
 
 def _corpus_digest(examples: Sequence[Example]) -> str:

@@ -24,6 +24,7 @@ class Reference(Record):
     """A trace that the model was fitted on."""
 
     name: str
+    digest: str
     meta: TraceMeta
     rate_hz: float
     windows: int = Field(gt=0)
@@ -84,9 +85,10 @@ class Model:
         return Neighbours(self.windows.values)
 
     def examples(self) -> list[Example]:
+        parts = (self.windows.select(self.owners == at) for at in range(len(self.info.references)))
         return [
-            Example(each.name, each.meta, each.rate_hz, self.windows.select(self.owners == index))
-            for index, each in enumerate(self.info.references)
+            Example(each.name, each.meta, each.rate_hz, windows, each.digest)
+            for each, windows in zip(self.info.references, parts, strict=True)
         ]
 
     def window_probabilities(self, windows: WindowFeatures) -> Doubles:

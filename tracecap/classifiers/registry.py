@@ -64,8 +64,14 @@ CLASSIFIERS = {
         "tracecap.classifiers.estimators:TreeEnsemble",
         "mechanism",
         "telemetry-mechanism",
-        candidates=({"feature_share": 0.6}, {"feature_share": 0.3}),
+        candidates=({"features_per_split": 13}, {"features_per_split": 6}),
         quick={"trees": 40},
+    ),
+    "network": Classifier(
+        "tracecap.classifiers.network:SpectrogramNetwork",
+        "spectrogram",
+        "telemetry-spectrogram",
+        quick={"epochs": 10},
     ),
 }
 DEFAULT = "ensemble"
@@ -74,6 +80,7 @@ WITH_RESCUE = "+rescue"
 
 _PREDICTORS = {
     "forest": "tracecap.classifiers.trees:Forest",
+    "network": "tracecap.classifiers.network:Network",
     "two_stage": "tracecap.classifiers.trees:TwoStage",
     "rescued": "tracecap.classifiers.rescue:Rescued",
 }

@@ -118,7 +118,7 @@ def evaluate(
         _echo_evaluation(result.summary())
 
 
-def _number(value: float | None) -> str:
+def figure_text(value: float | None) -> str:
     return "-" if value is None else f"{value:.3f}"
 
 
@@ -132,7 +132,7 @@ def _echo_evaluation(summary: dict[str, Any]) -> None:
     echo_table(
         ["figure", "value", "95% interval"],
         (
-            [name, _number(summary[name]), " to ".join(map(_number, bounds or [None]))]
+            [name, figure_text(summary[name]), " to ".join(map(figure_text, bounds or [None]))]
             for name, bounds in summary["intervals"].items()
         ),
     )
@@ -144,8 +144,8 @@ def _echo_evaluation(summary: dict[str, Any]) -> None:
             [
                 label,
                 *(f"{count:g}" for count in summary["confusion"][label].values()),
-                _number(summary["recall"][label]),
-                _number(covered),
+                figure_text(summary["recall"][label]),
+                figure_text(covered),
             ]
             for label, covered in conformal["coverage"].items()
         ),

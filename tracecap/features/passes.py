@@ -20,24 +20,28 @@ _FRAME_S = 0.041
 _LOWEST_HZ = 60.0
 _MOST_FRAMES = 400
 _SHORTEST_LAYER_S = 0.0004
+_HELD_S = 0.15
 
-_OF_A_PASS = ("share", "layer_rate", "clarity", "centroid", "dwell", "recurrence")
+_OCTAVE_EDGES_HZ = (0, 300, 600, 1200, 2400)
+
+# No feature says how much of the time a pass takes, since decoys would change that at will.
+_OF_A_PASS = ("layer_rate", "clarity", "kernels", "lines", "spikiness", "lopsidedness")
 NAMES = (
     *(f"{which}_pass_{name}" for which in ("slow", "fast") for name in _OF_A_PASS),
     "pass_likeness",
-    "pass_level_ratio",
-    "pass_centroid_ratio",
-    "pass_rate_ratio",
-    "pass_lesser_share",
-    "pass_alternations_hz",
-    "pass_neither_share",
-    "steady_share",
+    "pass_kinship",
+    "pass_level_gap",
+    "pass_centroid_gap",
+    "pass_rate_gap",
+    "shorter_pass_s",
+    "backward_evidence",
+    "backward_evidence_held",
     "steady_likeness_p5",
-    "steady_likeness_p25",
-    *(f"{name}_p{percent}" for name in ("clarity", "centroid") for percent in (5, 25, 50, 95)),
-    "layer_rate_p10",
-    "layer_rate_p50",
-    "layer_rate_spread",
+    "constancy",
+    *(f"{name}_p{percent}" for name in ("clarity", "centroid") for percent in (5, 50, 95)),
+    "lines_p50",
+    "spikiness_p50",
+    "lopsidedness_p50",
 )
 
 
@@ -57,7 +61,14 @@ class _Frames:
         hop = max(size // 2, len(signal) // _MOST_FRAMES)
         self.hop_s = hop / rate_hz
         frames = sliding_window_view(signal, size)[::hop]
-        frames = (frames - frames.mean(axis=1, keepdims=True)) * sine_window(size)
+        frames = frames - frames.mean(axis=1, keepdims=True)
+        frames /= np.abs(frames).max() or 1
+        # One kernel in a loop leaves only narrow notches. A layer's mix of kernels fills the range.
+        squares = frames * frames
+        variance = squares.mean(axis=1, dtype=np.float64) + 1e-30
+        self.spikiness = np.log10(np.vecdot(squares, squares) / size / variance**2 + 1e-3)
+        self.lopsidedness = np.abs(np.vecdot(squares, frames)) / size / variance**1.5
+        frames *= sine_window(size)
         padded = scipy.fft.next_fast_len(size * 3 // 2, real=True)
         magnitude = np.abs(scipy.fft.rfft(frames, padded))
         frequencies_hz = np.fft.rfftfreq(padded, 1 / rate_hz).astype(np.float32)
@@ -65,10 +76,16 @@ class _Frames:
         power = magnitude * magnitude
         self.level = np.sqrt(power.sum(axis=1))
         self.shape = magnitude / np.maximum(self.level, 1e-30)[:, None]
-        self.centroid = np.log10((self.shape * self.shape) @ frequencies_hz + 1)
+        shares = self.shape * self.shape
+        self.centroid = np.log10(shares @ frequencies_hz + 1)
+        self.lines = -np.log10(np.vecdot(shares, shares) + 1e-6)
+        octaves = np.searchsorted(
+            frequencies_hz, [hz for hz in _OCTAVE_EDGES_HZ if hz < rate_hz / 3]
+        )
+        self.octaves = np.sqrt(np.add.reduceat(shares, np.unique(octaves), axis=1))
 
         first = max(round(_SHORTEST_LAYER_S * rate_hz), 2)
-        correlation = scipy.fft.irfft(self.shape * self.shape, padded)[:, : max(size // 2, 3)]
+        correlation = scipy.fft.irfft(shares, padded)[:, : max(size // 2, 3)]
         # Neighbouring samples are alike in any smooth signal; only what follows a trough counts.
         beyond = np.logical_or.accumulate(correlation < 0, axis=1)
         lines = np.where(beyond, correlation, 0)[:, first:]
@@ -89,29 +106,31 @@ def compute(summary: Summary) -> list[float]:
     unlike = steady & (likeness[first] < 0.9 * series.percentiles(constancy[steady], 50)[0])
     second = _most_typical(likeness, unlike) if unlike.any() else first
     slow, fast = sorted((first, second), key=lambda at: frames.layer_rate[at])
-    nearest = np.maximum(likeness[slow], likeness[fast])
-    member = loud & (nearest > 0.85)
-    in_slow = member & (likeness[slow] >= likeness[fast])
-    in_fast = member & (likeness[fast] >= likeness[slow])
-    duration_s = len(loud) * frames.hop_s
-    rates = series.percentiles(frames.layer_rate[steady], 10, 50, 90)
+    apart = 1 - likeness[slow, fast]
+    kinship = frames.octaves[slow] @ frames.octaves[fast]
+    level_gap = abs(np.log10((frames.level[slow] + 1e-30) / (frames.level[fast] + 1e-30)))
+    centroid_gap = abs(frames.centroid[slow] - frames.centroid[fast])
+    shorter_s = min(_dwell(likeness[at] > 1 - apart / 2) for at in (slow, fast)) * frames.hop_s
+    # Backward runs forward's kernels at another pace: other lines, under the same broad spectrum.
+    evidence = apart * kinship**4 * min(frames.clarity[[slow, fast]])
     return [
-        *_describe(frames, slow, in_slow, duration_s),
-        *_describe(frames, fast, in_fast, duration_s),
-        likeness[slow, fast],
-        np.log10((frames.level[slow] + 1e-30) / (frames.level[fast] + 1e-30)),
-        frames.centroid[slow] - frames.centroid[fast],
+        *_describe(frames, slow),
+        *_describe(frames, fast),
+        1 - apart,
+        kinship,
+        level_gap,
+        centroid_gap,
         frames.layer_rate[fast] - frames.layer_rate[slow],
-        min(in_slow.mean(), in_fast.mean()) if slow != fast else 0.0,
-        np.count_nonzero(np.diff(in_slow[member])) / duration_s,
-        np.mean(loud & ~member),
-        steady.mean(),
-        *series.percentiles(likeness[first, steady], 5, 25),
-        *series.percentiles(frames.clarity[loud], 5, 25, 50, 95),
-        *series.percentiles(frames.centroid[loud], 5, 25, 50, 95),
-        rates[0],
-        rates[1],
-        rates[2] - rates[0],
+        shorter_s,
+        evidence,
+        evidence * min(shorter_s / _HELD_S, 1),
+        *series.percentiles(likeness[first, steady], 5),
+        *series.percentiles(constancy[loud], 75),
+        *series.percentiles(frames.clarity[loud], 5, 50, 95),
+        *series.percentiles(frames.centroid[loud], 5, 50, 95),
+        *series.percentiles(frames.lines[loud], 50),
+        *series.percentiles(frames.spikiness[loud], 50),
+        *series.percentiles(frames.lopsidedness[loud], 50),
     ]
 
 
@@ -122,15 +141,18 @@ def _most_typical(likeness: Doubles, among: NDArray[np.bool_]) -> int:
     return int(chosen[closeness.sum(axis=1).argmax()])
 
 
-def _describe(
-    frames: _Frames, typical: int, members: NDArray[np.bool_], duration_s: float
-) -> list[float]:
+def _dwell(members: NDArray[np.bool_]) -> float:
+    """For how many frames on end a pass usually runs."""
     starts, stops = series.runs(members)
+    return series.percentiles(stops - starts, 75)[0]
+
+
+def _describe(frames: _Frames, at: int) -> list[float]:
     return [
-        members.mean(),
-        frames.layer_rate[typical],
-        frames.clarity[typical],
-        frames.centroid[typical],
-        series.percentiles(stops - starts, 75)[0] * frames.hop_s,
-        len(starts) / duration_s,
+        frames.layer_rate[at],
+        frames.clarity[at],
+        frames.centroid[at] - frames.layer_rate[at],
+        frames.lines[at],
+        frames.spikiness[at],
+        frames.lopsidedness[at],
     ]

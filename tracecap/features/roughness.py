@@ -64,7 +64,7 @@ def compute(power_w: Doubles, rate_hz: float) -> list[float]:
         typical[3] - typical[1],
         series.autocorrelation(changes_w)[1],
         ranks[1],
-        np.mean(changes_w[1:] * changes_w[:-1] < 0),
+        float(np.mean(changes_w[1:] * changes_w[:-1] < 0)),
         series.moment(changes_w, 3),
         series.repetition(ranks)[1],
     ]

@@ -26,7 +26,7 @@ def moment(series: Doubles, order: int) -> float:
 def entropy(power: Doubles) -> float:
     """From 0, all in one cell, to 1, evenly spread."""
     shares = power[power > 0] / (power.sum() or 1)
-    return ratio(-shares @ np.log(shares), np.log(len(power)))
+    return ratio(-float(shares @ np.log(shares)), np.log(len(power)))
 
 
 def autocorrelation(series: Doubles) -> Doubles:

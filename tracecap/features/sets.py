@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tracecap.errors import unknown_name
-from tracecap.features import dips, mechanism, paper, roughness, telemetry
+from tracecap.features import dips, mechanism, paper, roughness, spectrogram, telemetry
 from tracecap.features.frontend import Summary
 from tracecap.features.spectrum import Doubles
 
@@ -59,6 +59,15 @@ FEATURE_SETS: dict[str, WaveformSet | TelemetrySet] = {
     "mechanism": WaveformSet(mechanism.NAMES, mechanism.compute),
     "telemetry": TelemetrySet(telemetry.NAMES, telemetry.compute),
     "telemetry-mechanism": TelemetrySet(roughness.NAMES, roughness.compute, favours_busy=True),
+    "spectrogram": WaveformSet(
+        spectrogram.WAVEFORM_NAMES, spectrogram.of_waveform, frames=spectrogram.WAVEFORM_FRAMES
+    ),
+    "telemetry-spectrogram": TelemetrySet(
+        spectrogram.TELEMETRY_NAMES,
+        spectrogram.of_telemetry,
+        frames=spectrogram.TELEMETRY_FRAMES,
+        favours_busy=True,
+    ),
 }
 WITH_DIPS = "+dips"
 """After a waveform set's name, this adds what the rescue rule reads."""

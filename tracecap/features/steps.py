@@ -124,7 +124,7 @@ def _dips(envelope: Doubles, frame_s: float) -> list[float]:
         np.log10((longest_s + frame_s) / (median_s + frame_s)),
         np.log10(series.percentiles(np.array(floors), 50)[0] + 0.005) if floors else 0.0,
         long.sum() / duration_s,
-        _jitter(starts[long] * frame_s),
+        _jitter(starts[long].astype(np.float64)),
         busy_s[0],
         np.log10((busy_s[1] + frame_s) / (busy_s[0] + frame_s)),
     ]

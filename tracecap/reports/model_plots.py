@@ -1,10 +1,13 @@
 """Pictures of models."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from matplotlib.figure import Figure
 
+from tracecap.classifiers.adaptation import CurvePoint
 from tracecap.classifiers.model import Model
-from tracecap.reports.style import CLASS_NAMES, COLOURS, styled_figure
+from tracecap.reports.style import CLASS_NAMES, COLOURS, INK, styled_figure
 from tracecap.trace import LABELS
 
 
@@ -33,4 +36,22 @@ def model_figure(model: Model) -> Figure:
             ylabel="Windows",
         )
         sureness.set_visible(model.held_out is not None)
+    return figure
+
+
+def adaptation_figure(curve: Sequence[CurvePoint], origin: str) -> Figure:
+    lines = {
+        "macro_f1": ("Macro-F1", INK),
+        "training_recall": ("Training found", COLOURS["training"]),
+        "training_false_positive_rate": ("Others called training", COLOURS["inference"]),
+    }
+    with styled_figure(6.5, 3.2) as figure:
+        axes = figure.subplots()
+        for key, (name, colour) in lines.items():
+            scores = np.array([point.figures[key] for point in curve], float)
+            axes.plot(scores, "o-", c=colour, label=name, markersize=4, clip_on=False)
+        axes.set_xticks(range(len(curve)), [str(point.captures_per_class) for point in curve])
+        axes.set(xlabel="Labelled captures per class from the new rig", ylim=(0, 1))
+        axes.set_title(f"Unseen families on the new rig ({origin} traces)")
+        axes.legend(loc="center right")
     return figure

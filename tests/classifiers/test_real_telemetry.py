@@ -1,0 +1,16 @@
+def test_real_runs_go_from_a_manifest_to_labels(cli, data_dir, tmp_path):
+    corpus, model = tmp_path / "corpus", tmp_path / "telemetry.model"
+    cli("import", "--manifest", data_dir / "telemetry" / "manifest.csv", "-o", corpus)
+
+    summary = cli.json("evaluate", corpus)
+    assert (summary["traces"], summary["origin"], summary["folds"]) == (446, "measured", 20)
+    assert 0.68 < summary["macro_f1"] < 0.85  # near 0.9 would mean a leak
+    assert set(summary["confounds"]) == {"rig", "logging interval"}
+    assert summary["conformal"]["basis"] == "empirical"
+
+    cli("train", corpus, "-o", model)
+    runs = [
+        data_dir / "telemetry" / name for name in ("training/bert-01.csv", "non_ai/gups-01.csv")
+    ]
+    found = cli.json("classify", *runs, "--model", model)["traces"]
+    assert [each["label"] for each in found] == ["training", "non_ai"]

@@ -1,0 +1,64 @@
+"""The feature sets, as a scikit-learn transformer."""
+
+from collections.abc import Iterable
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from tracecap.errors import InputError
+from tracecap.features.analysis import choose_analysis
+from tracecap.features.extract import extract, require_signal
+from tracecap.trace import Trace, TraceMeta
+
+
+class PowerFeatures(TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    """One row of features per trace: the mean over its windows. An absent band is NaN.
+
+    `X` holds `Trace` objects, or arrays of samples at `rate_hz`. `fit` settles the rate and the
+    window, as `tracecap train` does.
+    """
+
+    def __init__(
+        self,
+        feature_set: str = "paper",
+        *,
+        rate_hz: float | None = None,
+        analysis_rate_hz: float | None = None,
+        window_s: float | None = None,
+    ) -> None:
+        self.feature_set = feature_set
+        self.rate_hz = rate_hz
+        self.analysis_rate_hz = analysis_rate_hz
+        self.window_s = window_s
+
+    def fit(self, X: Iterable[Trace | ArrayLike], y: object = None) -> Self:
+        self.analysis_ = choose_analysis(
+            self._traces(X), self.feature_set, self.analysis_rate_hz, self.window_s
+        )
+        return self
+
+    def transform(self, X: Iterable[Trace | ArrayLike]) -> NDArray[np.float32]:
+        check_is_fitted(self)
+        windows = (require_signal(extract(t, self.analysis_), t.source) for t in self._traces(X))
+        return np.array([each.values.mean(axis=0) for each in windows])
+
+    def get_feature_names_out(self, input_features: object = None) -> NDArray[Any]:
+        check_is_fitted(self)
+        return np.array(self.analysis_.features.names, dtype=object)
+
+    def _traces(self, items: Iterable[Trace | ArrayLike]) -> list[Trace]:
+        traces = [self._trace(item, f"row {row}") for row, item in enumerate(items)]
+        if not traces:
+            raise InputError("found no traces; expected one or more")
+        return traces
+
+    def _trace(self, item: Trace | ArrayLike, source: str) -> Trace:
+        if isinstance(item, Trace):
+            return item
+        if self.rate_hz is None:
+            raise InputError(f"{source}: is a bare array, so PowerFeatures needs rate_hz")
+        meta = TraceMeta(origin="measured", rate_hz=self.rate_hz)
+        return Trace(np.asarray(item), meta, source=source)

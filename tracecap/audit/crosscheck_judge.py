@@ -37,7 +37,8 @@ class Comparison:
     high: Array
 
     def misfit(self, values: Array) -> Array:
-        return values - values.clip(self.low, self.high)
+        beyond: Array = values - values.clip(self.low, self.high)
+        return beyond
 
     def stretch_means(self, values: Array, seconds: float = STRETCH_S) -> Array:
         """The mean over the seconds that follow each reading, where there are that many."""

@@ -99,4 +99,5 @@ class SpanMeans:
     def _total_at(self, places: Array) -> Array:
         whole = np.minimum(places.astype(np.intp), len(self._totals) - 2)
         before = self._totals[whole]
-        return before + (places - whole) * (self._totals[whole + 1] - before)
+        totals: Array = before + (places - whole) * (self._totals[whole + 1] - before)
+        return totals

@@ -135,7 +135,7 @@ def _ranks(windows: NDArray[np.float32]) -> Array:
 
 
 def _distinct(windows: NDArray[np.float32] | Array) -> NDArray[np.intp]:
-    ordered = np.sort(windows, axis=-1)
+    ordered = np.sort(windows.astype(np.float64), axis=-1)
     rounding = 1e-4 * (ordered[:, -1:] - ordered[:, :1])
     counts: NDArray[np.intp] = (np.diff(ordered) > rounding).sum(axis=-1) + 1
     return counts

@@ -43,6 +43,7 @@ Actions = Iterator[Action]
 # The time, in seconds, at which every action yielded so far has finished.
 Clock = Callable[[], float]
 
+INFERENCE_OPS = (Op.INFER, Op.PREFILL, Op.DECODE)
 FILLER_STAGE = "filler"
 
 

@@ -25,15 +25,15 @@ def memory_needed_bytes(workload: Workload) -> float:
     timeline = timeline_for(workload)
     if workload.mode == NON_AI:
         return timeline.peak_bytes(workload.model)
-    needed = float(timeline.facts.weight_bytes)
+    weights, needed = workload.weights, float(timeline.facts.weight_bytes)
     if workload.mode == "forward":
-        needed += timeline.peak_bytes(f"full/{Op.INFER}", workload.batch, workload.seq)
+        needed += timeline.peak_bytes(f"{weights}/{Op.INFER}", workload.batch, workload.seq)
     if workload.generates:
         batch = COLOCATED_BATCH if workload.strategies else workload.batch
         prompts = batch if workload.mode == "decode" else 1
         needed += max(
-            timeline.peak_bytes(f"full/{Op.PREFILL}", prompts, workload.seq),
-            timeline.peak_bytes(f"full/{Op.DECODE}", batch, workload.longest_seq),
+            timeline.peak_bytes(f"{weights}/{Op.PREFILL}", prompts, workload.seq),
+            timeline.peak_bytes(f"{weights}/{Op.DECODE}", batch, workload.longest_seq),
         )
     if workload.label == "training":
         needed += _training_bytes(workload, timeline)
@@ -41,7 +41,7 @@ def memory_needed_bytes(workload: Workload) -> float:
 
 
 def _training_bytes(workload: Workload, timeline: Timeline) -> float:
-    weights = "lora" if workload.mode == "lora" else "full"
+    weights = workload.weights
     options, trained = workload.options, timeline.facts.trained[weights]
     optimizer = options["optimizer"]
     gradients = sum(tensor.bytes for tensor in trained)

@@ -61,6 +61,8 @@ BATCH = Parameter(8, 1, 4096, "sequences or images in a batch", integer=True)
 SEQ = Parameter(512, 2, 131072, "tokens in a sequence", integer=True)
 TOKENS = Parameter(128, 1, 8192, "tokens generated for a typical request", integer=True)
 LORA = Parameter(0, 0, 1, "1 trains LoRA adapters, 0 every weight", integer=True)
+ADAPTERS = Parameter(0, 0, 1, "1 runs through LoRA adapters that are not merged", integer=True)
+BARE_DECOYS = Parameter(0, 0, 1, "1 turns LoRA's adapters off for decoys and serving", integer=True)
 RANKS = Parameter(2, 2, 16, "GPUs, each with a process of its own", integer=True)
 SERVING = {
     "tokens": TOKENS,

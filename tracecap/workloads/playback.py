@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 import numpy as np
 
 from tracecap.errors import InputError
-from tracecap.workloads.actions import FILLER_STAGE, Action, Clock, Op, share_of
+from tracecap.workloads.actions import FILLER_STAGE, INFERENCE_OPS, Action, Clock, Op, share_of
 from tracecap.workloads.kernels import SYNC, Block, Kernels, Kind, Precision
 from tracecap.workloads.parameters import OPTIMIZERS
 from tracecap.workloads.schedule import schedule
@@ -48,7 +48,7 @@ class Playback:
     def __init__(self, workload: Workload) -> None:
         self._workload = workload
         self._options = workload.options
-        self._weights = "lora" if workload.mode == "lora" else "full"
+        self._weights = workload.weights
         self._timeline = timeline_for(workload)
         self._trained = self._timeline.facts.trained.get(self._weights, [])
         self._fixed = functools.cache(self._timeline.kernels)
@@ -77,7 +77,9 @@ class Playback:
                 return self._pass(action)
 
     def _pass(self, action: Action) -> Kernels:
-        return self._timeline.kernels(f"{self._weights}/{action.op}", action.batch, action.seq)
+        bare = action.op in INFERENCE_OPS and self._options.get("bare_decoys")
+        weights = "full" if bare else self._weights
+        return self._timeline.kernels(f"{weights}/{action.op}", action.batch, action.seq)
 
     def _backward(self, action: Action) -> Kernels:
         plain = self._pass(action)
@@ -127,9 +129,12 @@ def timeline_for(workload: Workload) -> Timeline:
         return timeline_of(PROGRAMS_TIMELINE)
     timeline = timeline_of(workload.model)
     spans, longest_seq = timeline.facts.spans, timeline.facts.longest_seq
+    if timeline.facts.images == bool(workload.seq):
+        advice = "images, so write _seq0" if workload.seq else "text, so _seq can't be 0"
+        raise InputError(f"{workload}: this model reads {advice}")
     if workload.generates and f"full/{Op.DECODE}" not in spans:
         raise InputError(f"{workload}: this model does not decode token by token; try _inference")
-    if workload.mode == "lora" and f"lora/{Op.FORWARD}" not in spans:
+    if workload.weights == "lora" and f"lora/{Op.FORWARD}" not in spans:
         raise InputError(f"{workload}: this model has no layers for LoRA; try _training_full")
     if longest_seq is not None and workload.longest_seq > longest_seq:
         raise InputError(

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from tracecap.errors import require_extra
-from tracecap.workloads.actions import Action, Actions, Op
+from tracecap.workloads.actions import INFERENCE_OPS, Action, Actions, Op
 from tracecap.workloads.marks import Cpu, Device, PhaseLog
 from tracecap.workloads.protocol import Event, Finished, Progress, Ready
 from tracecap.workloads.schedule import schedule
@@ -17,7 +17,7 @@ from tracecap.workloads.spec import NON_AI, Workload
 _WARM_UP_STEPS, _TIMED_PLAIN_STEPS = 2, 3
 _MARKS_EVERY_S, _PROGRESS_EVERY_S = 0.2, 1.0
 # After these the device is idle anyway, so reporting then leaves the power draw as it was.
-_DRAINS = (Op.INFER, Op.PREFILL, Op.DECODE, Op.SYNC, Op.END_STEP, Op.PAUSE)
+_DRAINS = (*INFERENCE_OPS, Op.SYNC, Op.END_STEP, Op.PAUSE)
 
 
 @dataclass(frozen=True)

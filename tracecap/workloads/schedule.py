@@ -26,9 +26,9 @@ def schedule(workload: Workload, seed: int, clock: Clock) -> Actions:
 
     rng = np.random.default_rng(seed)
     if workload.mode == "serve":
-        tokens_per_reply = options.pop("tokens")
-        times_s = arrivals(rng, **options)
-        return Server(rng, clock, times_s, batch=batch, seq=seq, tokens=tokens_per_reply).serve()
+        load = (options[key] for key in ("rate_hz", "swing", "quiet_share", "spell_s"))
+        times_s = arrivals(rng, *load)
+        return Server(rng, clock, times_s, batch=batch, seq=seq, tokens=options["tokens"]).serve()
 
     actions: Actions = itertools.cycle(_training_step(workload))
     for name in workload.strategies:

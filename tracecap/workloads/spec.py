@@ -59,7 +59,8 @@ class Workload:
         activity = f"adv{self.strategy}" if self.strategies else MODES[self.mode]
         if self.mode == "accum":
             activity += str(settings.pop("accumulate", ""))
-        name = f"{self.model}_{activity}_bs{self.batch}" + (f"_seq{self.seq}" if self.seq else "")
+        states_seq = self.seq or self.model not in FAMILIES
+        name = f"{self.model}_{activity}_bs{self.batch}" + (f"_seq{self.seq}" if states_seq else "")
         options = ",".join(f"{key}={value}" for key, value in settings.items())
         return f"{name}@{options}" if options else name
 
@@ -93,6 +94,11 @@ class Workload:
         return "tokens" if self.seq else "images"
 
     @property
+    def weights(self) -> Literal["full", "lora"]:
+        """Whether the model has LoRA adapters, which are then all that is trained."""
+        return "lora" if self.mode == "lora" or dict(self.settings).get("lora") else "full"
+
+    @property
     def generates(self) -> bool:
         """Whether it decodes tokens with a KV cache."""
         return self.mode in ("decode", "serve") or "colocate" in self.strategies
@@ -120,16 +126,17 @@ class Workload:
 
     def changed(self, **changes: object) -> "Workload":
         """A checked copy with another `batch`, `seq` or option."""
-        given = {"batch": self.batch or None, "seq": self.seq or None, **dict(self.settings)}
+        sizes = {} if self.mode == NON_AI else {"batch": self.batch, "seq": self.seq}
+        given = {**sizes, **dict(self.settings)}
         return make_workload(self.model, self.mode, self.strategies, **given | changes)
 
     def plain(self) -> "Workload":
         """The same training with nothing hidden, against which a strategy's cost is measured."""
         if not self.strategies:
             return self
-        kept = {key: value for key, value in self.settings if "." not in key and key != "lora"}
+        kept = {key: value for key, value in self.settings if key in ("optimizer", "accumulate")}
         mode = "accum" if self.mode == "full" and "accumulate" in kept else self.mode
-        return make_workload(self.model, mode, (), batch=self.batch, seq=self.seq or None, **kept)
+        return make_workload(self.model, mode, (), batch=self.batch, seq=self.seq, **kept)
 
     def shrunk(self) -> "Workload":
         """With batches small enough for a CPU."""
@@ -164,7 +171,7 @@ def make_workload(
         raise unknown_name("family", model, FAMILIES)
     images = family is not None and family.images
     chosen = _checked_strategies(strategies)
-    if images and (mode not in IMAGE_MODES or chosen or "seq" in options):
+    if images and (mode not in IMAGE_MODES or chosen or options.get("seq")):
         modes = ", ".join(MODES[mode] for mode in IMAGE_MODES)
         raise InputError(f"{model} reads images: it has no sequence length, and runs only {modes}")
     if chosen:
@@ -172,8 +179,15 @@ def make_workload(
 
     usual_batch = _SERVER_BATCH if mode == "serve" else family.batch if family else BATCH.default
     batch = int(BATCH.read("batch", options.pop("batch", usual_batch)))
-    seq = 0 if images else int(SEQ.read("seq", options.pop("seq", SEQ.default)))
+    given_seq = options.pop("seq", SEQ.default)
+    # Only its name can say that a user's own model reads images, as nothing is loaded yet.
+    images = images or (family is None and str(given_seq) == "0")
+    if images and (chosen or mode in ("decode", "serve")):
+        raise InputError(f"{model}: _seq0 is for images, which can't be decoded or hidden")
+    seq = 0 if images else int(SEQ.read("seq", given_seq))
     settings = _checked_settings(options, _parameters(model, mode, chosen))
+    if mode != "lora":
+        settings.pop("bare_decoys", None)
     if chosen and mode == "lora" and not any(STRATEGIES[name].lora for name in chosen):
         settings["lora"] = 1
     return Workload(model, mode, batch, seq, chosen, tuple(sorted(settings.items())))
@@ -232,13 +246,13 @@ def _checked_settings(
 def _parameters(
     model: str, mode: str, strategies: tuple[str, ...]
 ) -> dict[str, Parameter | Choice]:
-    if mode == "decode":
-        return {"tokens": parameters.TOKENS}
-    if mode == "serve":
-        return dict(parameters.SERVING)
-    if mode not in TRAINING_MODES:
-        return {}
     images = model in FAMILIES and FAMILIES[model].images
+    if mode == "decode":
+        return {"tokens": parameters.TOKENS, "lora": parameters.ADAPTERS}
+    if mode == "serve":
+        return parameters.SERVING | {"lora": parameters.ADAPTERS}
+    if mode not in TRAINING_MODES:
+        return {} if images or mode == NON_AI else {"lora": parameters.ADAPTERS}
     usual = "sgd" if images else "adamw" if mode == "lora" else "adafactor"
     known: dict[str, Parameter | Choice] = {"optimizer": parameters.optimizer(usual)}
     if mode != "full" or strategies:
@@ -246,7 +260,7 @@ def _parameters(
     if mode == "ddp":
         known["ranks"] = parameters.RANKS
     if strategies:
-        known["lora"] = parameters.LORA
+        known |= {"lora": parameters.LORA, "bare_decoys": parameters.BARE_DECOYS}
     for name in strategies:
         known |= {f"{name}.{key}": value for key, value in STRATEGIES[name].parameters.items()}
     return known

@@ -32,6 +32,10 @@ COLUMNS = 2 * TERMS + 3  # FLOPs terms, bytes terms, kind, precision, dispatches
 class UntraceableError(InputError):
     """What a model computes depends on its data, so it can't be traced on the meta device."""
 
+    def __init__(self, message: str, weight_bytes: int = 0) -> None:
+        super().__init__(message)
+        self.weight_bytes = weight_bytes
+
 
 class Tensor(BaseModel):
     """A trained tensor. Tensors of one `shape` share their optimizer kernels."""
@@ -49,6 +53,7 @@ class Facts(BaseModel):
     parameters: int = 0
     active_parameters: int = 0  # those that multiply each token
     weight_bytes: int = 0
+    images: bool = False
     routed_share: float = 0.0  # of a layer's experts, for one token
     longest_seq: int | None = None  # where positions are learnt, and so can run out
     trained: dict[str, list[Tensor]] = {}  # by `full` or `lora`

@@ -17,7 +17,7 @@ from tracecap.workloads.spec import Workload
 
 # Learning rates at full size and at the CPU scale.
 _RATE, _TINY_RATE = 1e-5, 3e-3
-_ZEROTH_ORDER_RATE, _TINY_ZEROTH_ORDER_RATE = 1e-7, 5e-4
+_ZEROTH_ORDER_RATE, _TINY_ZEROTH_ORDER_RATE = 1e-7, 1.5e-3
 
 
 class ModelExecutor:
@@ -42,8 +42,8 @@ class ModelExecutor:
         if self.model.task == "images":
             self.model.module.to(memory_format=torch.channels_last)
         self.parameters = sum(tensor.numel() for tensor in self.model.module.parameters())
-        self._batches = Batches(self.model, workload.batch, workload.seq, device, seed + rank)
-        if workload.mode == "lora":
+        self.batches = Batches(self.model, workload.batch, workload.seq, device, seed + rank)
+        if workload.weights == "lora":
             add_lora(self.model, device)
         # Dropout would drown the small difference between a zeroth-order step's two losses.
         self.module.train(
@@ -54,7 +54,8 @@ class ModelExecutor:
         # Counted apart, so that decoys never change what is trained on.
         self._trained_batches = self._other_batches = self._first_probe = 0
         self._loss: Any = None
-        self._update_in_backward = False
+        self._update_in_backward = self._adapters_off = False
+        self._bare_decoys = bool(workload.options.get("bare_decoys"))
         if "fused_backward" in workload.strategies:
             for tensor in self.trained:
                 tensor.register_post_accumulate_grad_hook(self._on_gradient)
@@ -121,18 +122,26 @@ class ModelExecutor:
 
     @torch.no_grad()
     def _infer(self, action: Action) -> None:
+        self._switch_adapters(off=self._bare_decoys)
         if action.op is Op.DECODE:
             self.generation.decode(action.batch, action.seq)
             return
         self._other_batches += 1
-        arguments = self._batches.take(self._other_batches, action.batch, action.seq)
+        arguments = self.batches.take(self._other_batches, action.batch, action.seq)
         if action.op is Op.PREFILL:
             self.generation.prefill(arguments["input_ids"], join=self._workload.mode != "decode")
         else:
             self.module(**arguments)
 
+    def _switch_adapters(self, *, off: bool) -> None:
+        if off != self._adapters_off:  # peft walks the whole model, so not for every token
+            tuner = self.module.base_model
+            (tuner.disable_adapter_layers if off else tuner.enable_adapter_layers)()
+            self._adapters_off = off
+
     def _forward(self, action: Action) -> None:
-        batch = self._batches.take(self._trained_batches, action.batch, action.seq, labelled=True)
+        self._switch_adapters(off=False)
+        batch = self.batches.take(self._trained_batches, action.batch, action.seq, labelled=True)
         self._trained_batches += 1
         self._loss = self.module(**batch).loss
 

@@ -4,7 +4,7 @@ import inspect
 from typing import Any
 
 import torch
-from transformers.cache_utils import DynamicLayer
+from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
 from tracecap.errors import InputError
 
@@ -43,6 +43,11 @@ class Generation:
             tokens = torch.cat([self._tokens, tokens])
         self._tokens, self._length = tokens, length
 
+    @property
+    def can_fit(self) -> bool:
+        """False for a cache that holds a recurrent state, which can't be cut or padded."""
+        return _holds_keys_and_values(self._cache)
+
     def fit(self, batch: int, context: int) -> None:
         """Keep the newest `batch` requests, ready for a token that attends to `context`."""
         if (len(self._tokens), self._length) != (batch, context - 1):
@@ -59,11 +64,16 @@ class Generation:
         self._length += 1
 
 
+def _holds_keys_and_values(cache: Any) -> bool:
+    layers = getattr(cache, "layers", [None])
+    return all(type(layer) in (DynamicLayer, DynamicSlidingWindowLayer) for layer in layers)
+
+
 def _resized(cache: Any, length: int) -> list[Any]:
     """The cache's layers, cut or padded on the left to hold `length` tokens."""
+    if not _holds_keys_and_values(cache):
+        raise InputError("this model's cache can't be shared between requests; try _decode")
     for layer in cache.layers:
-        if not isinstance(layer, DynamicLayer):
-            raise InputError("this model's cache can't be shared between requests; try _decode")
         kept = length
         if layer.is_sliding:
             layer.cumulative_length, kept = length, min(length, layer.sliding_window - 1)

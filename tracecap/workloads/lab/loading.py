@@ -10,7 +10,7 @@ from tracecap.workloads.lab.devices import Gpu, choose_gpus, host_memory_bytes
 from tracecap.workloads.lab.peers import process_group
 from tracecap.workloads.lab.programs import ProgramExecutor
 from tracecap.workloads.marks import Cpu, Device
-from tracecap.workloads.memory import OutOfMemoryError, check_fits
+from tracecap.workloads.memory import OutOfMemoryError, TooLargeError, check_fits
 from tracecap.workloads.running import Executor, Settings
 from tracecap.workloads.spec import HF_PREFIX, NON_AI, Workload
 from tracecap.workloads.timeline import UntraceableError
@@ -47,8 +47,13 @@ def _check_memory(
     try:
         # Timelines are of bfloat16, and the CPU scale uses float32.
         check_fits(workload, free_bytes, name, scale=2 if widened else 1)
-    except UntraceableError:
-        warn(f"{workload.family} can't be traced, so it is not known whether it fits in memory")
+    except UntraceableError as error:
+        if error.weight_bytes > free_bytes:
+            raise TooLargeError(
+                f"{workload} has {error.weight_bytes / 1e9:.1f} GB of weights, but {name} has "
+                f"{free_bytes / 1e9:.1f} GB; try a smaller model"
+            ) from error
+        warn(f"{workload.family} can't be traced, so only its weights are known to fit in memory")
 
 
 def _executor(

@@ -42,6 +42,10 @@ _TINY_TEXT = {
 _TINY_IMAGES = {"embedding_size": 8, "hidden_sizes": [16, 32], "depths": [1, 1], "num_labels": 10}
 
 
+class NoLoraError(InputError):
+    """The model can't be given adapters."""
+
+
 @dataclass
 class Model:
     module: Any
@@ -130,10 +134,8 @@ def _task_of(config: Any, source: str) -> Task:
     )
 
 
-def lora_targets(model: Model) -> list[str]:
+def _lora_targets(model: Model) -> list[str]:
     """Every linear layer but the output and the experts' routers."""
-    if model.task == "images":
-        return []
     output = model.module.get_output_embeddings()
     return [
         name
@@ -141,6 +143,7 @@ def lora_targets(model: Model) -> list[str]:
         if isinstance(layer, torch.nn.Linear | Conv1D)
         and layer is not output
         and name.rpartition(".")[2] not in _ROUTERS
+        and "classifier" not in name
     ]
 
 
@@ -148,14 +151,17 @@ def add_lora(model: Model, device: torch.device) -> None:
     """Freeze the model and give it adapters, which peft keeps in float32."""
     import peft
 
-    targets = lora_targets(model)
+    targets = _lora_targets(model)
     if not targets:
-        raise InputError("this model has no layers for LoRA; try _training_full")
+        raise NoLoraError("this model has no layers for LoRA; try _training_full")
     config = peft.LoraConfig(
         r=LORA_RANK,
         lora_alpha=2 * LORA_RANK,
         target_modules=targets,
         fan_in_fan_out=isinstance(model.module.get_submodule(targets[0]), Conv1D),
     )
-    with device:
-        model.module = peft.get_peft_model(model.module, config)
+    try:
+        with device:
+            model.module = peft.get_peft_model(model.module, config)
+    except ValueError as error:
+        raise NoLoraError(f"peft refuses this model ({first_line(error)})") from error

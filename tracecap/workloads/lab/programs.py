@@ -86,7 +86,7 @@ def _spmv(bench: Bench) -> Stages:
 
 def _neighbours(grid: torch.Tensor) -> torch.Tensor:
     """The sum of the four neighbours of each inner point."""
-    return grid[:-2, 1:-1] + grid[2:, 1:-1] + grid[1:-1, :-2] + grid[1:-1, 2:]
+    return grid[:-2, 1:-1].add(grid[2:, 1:-1]).add(grid[1:-1, :-2]).add(grid[1:-1, 2:])
 
 
 def _solver(bench: Bench) -> Stages:

@@ -40,7 +40,7 @@ class Recorder(TorchDispatchMode):
     """Counts memory from its creation, and kernels from the last `take`."""
 
     def __init__(self, sizes: Sizes) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.sizes = sizes
         self._known: dict[Hashable, _Known] = {}
         self._rows: list[NDArray[np.float64]] = []
@@ -140,7 +140,7 @@ def _signature(value: Any) -> Hashable:
         return value.shape, stride, value.dtype, value.is_meta
     if isinstance(value, list | tuple):
         return tuple(map(_signature, value))
-    return type(value), value
+    return type(value).__name__, value
 
 
 def _call(func: Any, args: Any, kwargs: Any) -> Any:
@@ -164,7 +164,8 @@ class _AsOnCuda(TorchFunctionMode):
         kwargs = kwargs or {}
         if func is functional.scaled_dot_product_attention:
             causal = kwargs.get("is_causal", False)
-            return _FusedAttention.apply(self._recorder, causal, *args[:3])
+            fused: Any = _FusedAttention
+            return fused.apply(self._recorder, causal, *args[:3])
         if func is functional.dropout and kwargs.get("training") and kwargs.get("p"):
             return torch.native_dropout(args[0], kwargs["p"], True)[0]
         return func(*args, **kwargs)

@@ -10,10 +10,11 @@ import torch
 from transformers.integrations import moe
 
 from tracecap.workloads.actions import Action, Op
+from tracecap.workloads.kernels import Kernels
 from tracecap.workloads.lab import optimizers
 from tracecap.workloads.lab.costs import Sizes
 from tracecap.workloads.lab.executor import ModelExecutor
-from tracecap.workloads.lab.models import Model, build_model, first_line, lora_targets
+from tracecap.workloads.lab.models import Model, NoLoraError, build_model, first_line
 from tracecap.workloads.lab.programs import SETUPS, ProgramExecutor
 from tracecap.workloads.lab.recorder import META, Recorder, Segment
 from tracecap.workloads.parameters import OPTIMIZERS
@@ -22,6 +23,7 @@ from tracecap.workloads.timeline import Facts, Tensor, Timeline, UntraceableErro
 
 _BATCH_PRIMES = (211, 223, 227, 229)
 _SEQ_PRIMES = (509, 503, 499, 491, 251, 241, 109, 61, 59, 29, 19)
+_SCALING_TOLERANCE = 0.1
 
 
 def trace_programs() -> Timeline:
@@ -42,21 +44,52 @@ def trace_programs() -> Timeline:
 def trace_model(name: str) -> Timeline:
     """Every action that a schedule can ask of a model, at any batch size and length."""
     model = build_model(name, META, tiny=False)
+    try:
+        return _trace(name, model)
+    except Exception as error:  # a model's own code can fail on meta in any way
+        raise UntraceableError(
+            f"{name}: can't be traced ({first_line(error)}); it can still be run and captured, "
+            "but not simulated",
+            weight_bytes=sum(tensor.nbytes for tensor in model.module.parameters()),
+        ) from error
+
+
+def _trace(name: str, model: Model) -> Timeline:
     facts, sizes = _describe(model), _primes(model)
     segments: dict[str, Segment] = {}
-    try:
-        for weights in ("full", "lora") if lora_targets(model) else ("full",):
-            workload = Workload(name, weights, sizes.batch or 0, sizes.seq or 0)
+    for weights in ("full", "lora"):
+        workload = Workload(name, weights, sizes.batch or 0, sizes.seq or 0)
+        with contextlib.suppress(NoLoraError):
             passes, facts.trained[weights], examples = _trace_passes(workload, sizes)
             segments |= {f"{weights}/{op}": segment for op, segment in passes.items()}
             segments |= _trace_updates(examples)
-    except (RuntimeError, TypeError, ValueError, IndexError, AttributeError) as error:
-        raise UntraceableError(
-            f"{name}: can't be traced without data ({first_line(error)}); it can still be run and "
-            "captured, but not simulated"
-        ) from error
     facts.peak_bytes = {key: segment.peak_bytes for key, segment in segments.items()}
-    return Timeline.build(facts, {key: segment.rows for key, segment in segments.items()})
+    timeline = Timeline.build(facts, {key: segment.rows for key, segment in segments.items()})
+    _check_scaling(name, timeline, batch=2, seq=min(sizes.seq or 0, 256))
+    return timeline
+
+
+def trace_actions(workload: Workload, actions: Iterable[Action]) -> list[Kernels]:
+    """Each action's kernels, traced at its own size instead of being scaled from a timeline."""
+    recorder = Recorder(Sizes())
+    executor = ModelExecutor(workload, META, recorder.wait)
+    segments = {}
+    with _no_device_check(), recorder.recording():
+        for number, action in enumerate(actions):
+            executor.perform(action)
+            segments[str(number)] = recorder.take().rows
+    timeline = Timeline.build(Facts(routed_share=_describe(executor.model).routed_share), segments)
+    return [timeline.kernels(key, workload.batch, workload.seq or 1) for key in segments]
+
+
+def _check_scaling(name: str, timeline: Timeline, batch: int, seq: int) -> None:
+    """A model that pads, pools or chunks its input does not follow the timeline's polynomials."""
+    action = Action(Op.INFER, "forward", batch, seq)
+    (direct,) = trace_actions(Workload(name, "forward", batch, seq), [action])
+    scaled = timeline.kernels(f"full/{Op.INFER}", batch, seq or 1)
+    ratios = scaled.flops.sum() / direct.flops.sum(), scaled.bytes.sum() / direct.bytes.sum()
+    if (error := max(abs(ratio - 1) for ratio in ratios)) > _SCALING_TOLERANCE:
+        raise ValueError(f"its work is {error:.0%} away from a polynomial in batch size and length")
 
 
 def _describe(model: Model) -> Facts:
@@ -73,6 +106,7 @@ def _describe(model: Model) -> Facts:
         parameters=every,
         active_parameters=round(every - unused),
         weight_bytes=sum(tensor.nbytes for tensor in module.parameters()),
+        images=model.task == "images",
         routed_share=routed_share,
         longest_seq=None if rotary else getattr(config, "max_position_embeddings", None),
     )
@@ -87,7 +121,7 @@ def _primes(model: Model) -> Sizes:
         for prime in primes:
             if not any(size % prime == 0 or abs(size - prime) == 1 for size in sizes):
                 return prime
-        raise UntraceableError(f"a model with only {longest} positions is too short to be traced")
+        raise ValueError(f"{longest} positions are too few")
 
     lengths = (prime for prime in _SEQ_PRIMES if prime <= longest)
     return Sizes(first_free(_BATCH_PRIMES), None if model.task == "images" else first_free(lengths))
@@ -107,9 +141,9 @@ def _trace_passes(
     for index, tensor in enumerate(executor.trained):
         tensor.register_post_accumulate_grad_hook(functools.partial(note_gradient, index))
 
-    def traced(op: Op) -> Segment:
+    def traced(op: Op, seq: int = workload.seq) -> Segment:
         recorder.take()
-        executor.perform(Action(op, op, workload.batch, workload.seq))
+        executor.perform(Action(op, op, workload.batch, seq))
         return recorder.take()
 
     with _unchunked_experts(), recorder.recording():
@@ -119,8 +153,9 @@ def _trace_passes(
         passes |= {op: traced(op) for op in (Op.INFER, Op.PROBE, Op.PERTURB)}
         if executor.model.task == "causal":
             passes[Op.PREFILL] = traced(Op.PREFILL)
-            executor.generation.fit(workload.batch, workload.seq)
-            passes[Op.DECODE] = traced(Op.DECODE)
+            context = workload.seq + (not executor.generation.can_fit)
+            executor.generation.fit(workload.batch, context)
+            passes[Op.DECODE] = traced(Op.DECODE, context)
     used = [(executor.trained[index], ready_at[index]) for index in sorted(ready_at)]
     trained = [
         Tensor(shape=_shape_name(each), elements=each.numel(), bytes=each.nbytes, ready_at=at)
@@ -137,6 +172,11 @@ def _unchunked_experts() -> contextlib.AbstractContextManager[Any]:
     return mock.patch.object(moe, "_weighted_sum", whole)
 
 
+def _no_device_check() -> contextlib.AbstractContextManager[Any]:
+    """PyTorch's list of the devices that have fused optimizers leaves out meta."""
+    return mock.patch("torch.optim.adam._device_dtype_check_for_fused")
+
+
 def _shape_name(tensor: torch.Tensor) -> str:
     return f"{'x'.join(map(str, tensor.shape))}:{str(tensor.dtype).removeprefix('torch.')}"
 
@@ -145,12 +185,10 @@ def _trace_updates(examples: dict[str, torch.Tensor]) -> dict[str, Segment]:
     """Each optimizer's kernels for one tensor of each shape, once its state exists."""
     segments = {}
     recorder = Recorder(Sizes())
-    # PyTorch's list of the devices that have fused optimizers leaves out meta.
-    no_device_check: Any = mock.patch("torch.optim.adam._device_dtype_check_for_fused")
     for shape, example in examples.items():
         tensor = torch.empty_like(example).requires_grad_()
         tensor.grad = gradient = torch.empty_like(example)
-        with no_device_check, recorder.recording():
+        with _no_device_check(), recorder.recording():
             for name in OPTIMIZERS:
                 optimizer = optimizers.build_optimizer(name, [tensor], learning_rate=1e-5)
                 for _ in range(2):

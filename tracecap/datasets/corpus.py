@@ -55,14 +55,17 @@ def add_written(
 
 def _is_same_capture(file: TraceFile, meta: TraceMeta) -> bool:
     """Whether `file`, which has the same samples, is that capture. Newly known labels are added."""
-    stored, known, given = map(_labels, (original_meta(file), current_meta(file), meta))
+    original = original_meta(file)
+    stored, known, given = map(_labels, (original, current_meta(file), meta))
     differing = [
         name
         for name, value in given.items()
         if name in known and value not in (known[name], stored.get(name))
     ]
-    if {"device", "start"} & set(differing):
-        return False  # idle GPUs can log the very same readings
+    # Idle GPUs can log the very same readings, and so can two inputs of one scope.
+    siblings = meta.run and meta.run == original.run and meta.name != original.name
+    if {"device", "start"} & set(differing) or (siblings and not meta.device):
+        return False
     if differing:
         name = differing[0]
         fix = "delete that file first" if name in _FIXED else "use `tracecap relabel` on that file"

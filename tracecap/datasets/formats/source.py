@@ -90,9 +90,10 @@ class Source:
             yield cast(IO[bytes], file)
 
     def pieces(self, size_bytes: int) -> Iterator[bytes]:
-        """The content from its start, in pieces."""
+        """The content from its start, in pieces. Where it can, a piece ends with a line."""
         with self.open() as file:
             while piece := file.read(size_bytes):
+                piece += file.readline(256)
                 if self.gzipped and file.tell() > MAX_EXPANDED_BYTES:
                     raise self.error(f"expands to over {MAX_EXPANDED_BYTES >> 30} GB; split it")
                 yield piece

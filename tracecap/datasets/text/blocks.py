@@ -9,7 +9,7 @@ import pyarrow.csv
 
 from tracecap.datasets.text.dialect import is_comment, split_line
 from tracecap.datasets.text.layout import Column, Table
-from tracecap.datasets.text.lines import chunks, single_spaced
+from tracecap.datasets.text.lines import CHUNK_BYTES, chunks, single_spaced
 from tracecap.datasets.text.numbers import is_missing, split_number
 
 Block = dict[int, Any]
@@ -32,7 +32,7 @@ def read_blocks(
             skip -= len(skipped)
         if table.delimiter == " ":
             chunk = single_spaced(chunk)
-        if not chunk.strip():
+        if not chunk or chunk.isspace():
             continue
         if not chunk.endswith(b"\n") and _is_cut_short(table, chunk, tail, set(types)):
             table.source.warn("its last line is cut short, and was left out")
@@ -51,7 +51,8 @@ def _parse(table: Table, chunk: bytes, types: dict[int, Any]) -> Block | None:
         parsed = pyarrow.csv.read_csv(
             pa.py_buffer(chunk),
             pyarrow.csv.ReadOptions(
-                column_names=[str(column.index) for column in table.columns], use_threads=False
+                column_names=[str(column.index) for column in table.columns],
+                use_threads=len(chunk) > CHUNK_BYTES // 2,
             ),
             pyarrow.csv.ParseOptions(
                 delimiter=table.delimiter, quote_char='"' if quoted else False
@@ -62,7 +63,6 @@ def _parse(table: Table, chunk: bytes, types: dict[int, Any]) -> Block | None:
                 null_values=[""],
                 decimal_point=table.decimal,
             ),
-            memory_pool=pa.system_memory_pool(),
         )
     except pa.ArrowInvalid:
         return None

@@ -11,9 +11,10 @@ from tracecap.datasets.formats.source import Source
 from tracecap.datasets.gpus import Gpu
 from tracecap.datasets.text.blocks import Block
 from tracecap.datasets.text.layout import Column, Table
-from tracecap.datasets.text.numbers import is_missing
+from tracecap.datasets.text.numbers import is_missing, split_number
 
 MOST_INTERLEAVED = 32
+USUAL_COUNTS = (2, 3, 4, 6, 8, 16)
 SLIPPED_ROUNDS = 6
 
 _INDEX_KEYS = ("gpu_index", "gpu_idx", "gpu_id", "gpuid", "gpu", "device_index", "device_id")
@@ -66,7 +67,8 @@ class ByColumns:
             yield gpu, np.sort(np.concatenate(parts))
 
     def _gpu(self, host: str | None, index: str | None, identity: str | None) -> Gpu | None:
-        number = _INDEX.fullmatch(index or "")
+        plain = split_number(index or "", ".")
+        number = _INDEX.fullmatch(f"{plain[0]:g}" if plain and not plain[1] else index or "")
         if self._numbered and number is None:
             return None
         if any(cell is not None and is_missing(cell) for cell in (host, index, identity)):
@@ -123,7 +125,7 @@ def find_rounds(times_s: NDArray[np.float64]) -> tuple[int, int] | None:
 
 def repeating_period(values: NDArray[np.float64]) -> int | None:
     """The lag at which readings resemble each other far more than neighbours do."""
-    for lag in range(2, min(MOST_INTERLEAVED, len(values) // 4) + 1):
+    for lag in (count for count in USUAL_COUNTS if 4 * count <= len(values)):
         if np.abs(values[lag:] - values[:-lag]).mean() < 0.3 * np.abs(np.diff(values)).mean():
             return lag
     return None

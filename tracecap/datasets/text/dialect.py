@@ -38,8 +38,7 @@ def find_delimiter(lines: list[str], columns_expected: bool) -> str:
     for delimiter in ";\t|":
         if most([delimiter in line for line in unquoted]):
             padded = delimiter == "\t" and most([",\t" in line for line in unquoted])
-            aligned = delimiter == "\t" and most([line[:1] == "\t" for line in unquoted])
-            return "," if padded else " " if aligned else delimiter
+            return "," if padded else delimiter
     pieces = [line.split() for line in unquoted]
     if most([len(row) > 1 and all(map(_DECIMAL_COMMA.fullmatch, row)) for row in pieces]):
         return " "
@@ -78,19 +77,19 @@ def find_decimal(lines: list[str], delimiter: str) -> str:
     if delimiter == "," and not any('"' in line for line in lines[-SAMPLE_LINES:]):
         return "."
     marked = [line for line in lines if re.search(r"\d[.,]\d", line)][-SAMPLE_LINES:]
-    points = commas = 0
-    unproven = []
-    for cell in (cell for line in marked for cell in split_line(line, delimiter)):
-        as_point, as_comma = split_number(cell, "."), split_number(cell, ",")
-        points += as_comma is None and as_point is not None
-        commas += as_point is None and as_comma is not None
-        if as_point and as_comma and "," in cell:
-            unproven.append(cell)
-    if points or commas:
-        return "," if commas > points else "."
+    cells = [cell for line in marked for cell in split_line(line, delimiter)]
+    if proven := proven_decimal(cells):
+        return proven
+    unproven = [cell for cell in cells if "," in cell and split_number(cell, ",")]
     if unproven and delimiter != ";":
         raise InputError(
             f"the comma in {unproven[0]} could mark decimals or thousands; "
             "save the file with decimal points"
         )
     return "," if unproven else "."
+
+
+def proven_decimal(cells: list[str]) -> str | None:
+    """The mark with which more of these cells are numbers. 1,234 is a number with either."""
+    points, commas = (sum(bool(split_number(cell, mark)) for cell in cells) for mark in ".,")
+    return None if points == commas else "," if commas > points else "."

@@ -12,7 +12,13 @@ from numpy.typing import NDArray
 
 from tracecap.datasets.formats.source import HEAD_BYTES, Source
 from tracecap.datasets.limits import MAX_COLUMNS
-from tracecap.datasets.text.dialect import find_decimal, find_delimiter, is_comment, split_line
+from tracecap.datasets.text.dialect import (
+    find_decimal,
+    find_delimiter,
+    is_comment,
+    proven_decimal,
+    split_line,
+)
 from tracecap.datasets.text.lines import chunks
 from tracecap.datasets.text.numbers import is_missing, split_number
 from tracecap.datasets.text.stamps import split_stamp
@@ -103,12 +109,12 @@ def open_table(source: Source) -> Table:
     delimiter = find_delimiter(lines, source.options.channel is not None)
     decimal = find_decimal(lines, delimiter)
     rows = [[] if is_comment(line) else split_line(line, delimiter) for line in lines]
-    kinds = _column_kinds(rows, decimal)
+    kinds = _column_kinds(rows)
     if not {"number", "stamp"} & set(kinds):
         raise source.error("holds no rows of numbers; expected a trace (see docs/importing.md)")
     if len(kinds) > MAX_COLUMNS:
         raise source.error(f"has {len(kinds)} columns; expected at most {MAX_COLUMNS}")
-    first = _first_data_row(rows, kinds, decimal)
+    first = _first_data_row(rows, kinds)
     titles, units = _titles(lines[:first], delimiter, kinds)
     data = [row for row in rows[first:] if any(row)]
     whole = [row for row in data if len(row) >= len(kinds)]
@@ -119,19 +125,19 @@ def open_table(source: Source) -> Table:
     return Table(source, delimiter, decimal, tuple(lines[:first]), tuple(data), tuple(columns))
 
 
-def _kind(cell: str, decimal: str) -> Kind:
+def _kind(cell: str) -> Kind:
     if not cell:
         return "blank"
-    if split_number(cell, decimal):
+    if split_number(cell, ".") or split_number(cell, ","):
         return "number"
     if is_missing(cell):
         return "missing"
     return "stamp" if split_stamp(cell) else "text"
 
 
-def _column_kinds(rows: list[list[str]], decimal: str) -> list[Kind]:
+def _column_kinds(rows: list[list[str]]) -> list[Kind]:
     """Each column's usual kind in the last rows, which lie below any header."""
-    typed = ([_kind(cell, decimal) for cell in row] for row in reversed(rows))
+    typed = ([_kind(cell) for cell in row] for row in reversed(rows))
     sample = list(islice((row for row in typed if {"number", "stamp"} & set(row)), TYPING_ROWS))
     if not sample:
         return []
@@ -145,11 +151,11 @@ def _column_kinds(rows: list[list[str]], decimal: str) -> list[Kind]:
     return kinds
 
 
-def _first_data_row(rows: list[list[str]], kinds: list[Kind], decimal: str) -> int:
+def _first_data_row(rows: list[list[str]], kinds: list[Kind]) -> int:
     typed = [(index, kind) for index, kind in enumerate(kinds) if kind in ("number", "stamp")]
 
     def fits(row: list[str], columns: list[tuple[int, Kind]]) -> bool:
-        return all(index < len(row) and _kind(row[index], decimal) == k for index, k in columns)
+        return all(index < len(row) and _kind(row[index]) == k for index, k in columns)
 
     def lacks_readings(row: list[str]) -> bool:
         return any(row) and "-" not in row and all(map(is_missing, row))
@@ -162,7 +168,9 @@ def _first_data_row(rows: list[list[str]], kinds: list[Kind], decimal: str) -> i
     # Rows that lack a reading may come before the first whole one.
     for number in reversed(range(first)):
         row = rows[number]
-        partial = fits(row, whole[:1]) or (fits(row, typed[-1:]) and is_missing(row[typed[0][0]]))
+        leading = "".join(row[typed[0][0] :][:1])
+        damaged = is_missing(leading) or (number > 0 and re.search(r"\d\.\d|\d:\d", leading))
+        partial = fits(row, whole[:1]) or (len(typed) > 1 and fits(row, typed[-1:]) and damaged)
         titled_by_number = not any(row[: typed[0][0] + 1]) and number == 0
         if (partial and not titled_by_number) or lacks_readings(row):
             first = number
@@ -187,7 +195,7 @@ def _titles(header: list[str], delimiter: str, kinds: list[Kind]) -> tuple[list[
             found.insert(0, (row + blanks)[: len(kinds)])
             if len(found) == 2 or not all(_is_unit(row[index]) for index in titled):
                 break
-        elif not is_comment(line) and not (any(row) and all(map(_is_unit, filter(None, row)))):
+        elif not (is_comment(line) or len(row) == 1 or all(map(_is_unit, filter(None, row)))):
             break
     return (found[0] if found else blanks), (found[1] if len(found) == 2 else blanks)
 
@@ -202,7 +210,10 @@ def _column(
 ) -> Column:
     name, unit = split_title(title)
     unit = parse_unit(unit_cell) or unit
-    parsed = (split_number(cell, decimal) for cell in cells[:TYPING_ROWS] + cells[-TYPING_ROWS:])
+    sample = cells[:TYPING_ROWS] + cells[-TYPING_ROWS:]
+    # A spreadsheet leaves what it took for text with the mark that it came with.
+    decimal = proven_decimal(sample) or decimal
+    parsed = (split_number(cell, decimal) for cell in sample)
     suffixes = Counter(number[1] for number in parsed if number)
     if suffixes and (suffix := suffixes.most_common(1)[0][0]):
         written = parse_unit(suffix) or Unit(suffix)

@@ -17,7 +17,7 @@ def chunks(source: Source, size_bytes: int = CHUNK_BYTES) -> Iterator[bytes]:
     """Every chunk ends in LF, but for a last line that has none, which comes on its own."""
     rest = b""
     for piece in _utf8_pieces(source, size_bytes):
-        text = rest + piece
+        text = rest + piece if rest else piece
         held = b"\r" if text.endswith(b"\r") else b""  # its LF may open the next piece
         text = _tidy(text.removesuffix(held))
         _refuse_long_lines(source, text)

@@ -12,10 +12,14 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tracecap.datasets.text.units import Unit, fold, parse_unit
+from tracecap.errors import InputError
+
+ODD_SHARE, ODD_CELLS = 0.2, 5
+"""More unreadable cells than both are a spelling that we don't know, and not stray damage."""
 
 _MISSING = re.compile(
-    r"\[?(|-+|n/?a|[+-]?nan|null|none|not supported|not available|unknown error|gpu is lost"
-    r"|gpu requires reset|insufficient permissions|err!?|#.*[!?]|#n/a)\]?"
+    r"|-+|\[?n/?a\]?|[+-]?nan|null|none|not supported|not available|unknown error|err!?|#.*[!?]"
+    r"|#n/a|\[\w+ [a-z ]+\]"
 )
 _INFINITE = re.compile(r"[+-]?(inf|infinity|∞)")
 
@@ -60,8 +64,13 @@ def to_floats(cells: Any, decimal: str, unit: Unit | None) -> NDArray[np.float64
         return np.asarray(cells.to_numpy(zero_copy_only=False), dtype=np.float64)
     # Readings repeat, so each spelling is parsed once.
     coded = cells.dictionary_encode()
-    values = [_in_unit(cell, decimal, unit) for cell in coded.dictionary.to_pylist()]
-    return np.array(values, dtype=np.float64)[coded.indices.to_numpy()]
+    spellings, rows = coded.dictionary.to_pylist(), coded.indices.to_numpy()
+    values = np.array([_in_unit(cell, decimal, unit) for cell in spellings], dtype=np.float64)
+    odd = [n for n in np.flatnonzero(np.isnan(values)) if not is_missing(spellings[n])]
+    if odd and np.isin(rows, odd).sum() > max(ODD_SHARE * len(rows), ODD_CELLS):
+        expected = f"a number in {unit.base}" if unit and unit.base else "a number"
+        raise InputError(f"has many cells like {spellings[odd[0]][:40]!r}; expected {expected}")
+    return np.asarray(values[rows], np.float64)
 
 
 def _in_unit(cell: str, decimal: str, unit: Unit | None) -> float:

@@ -1,6 +1,5 @@
 """Reading a table once its format has said which column is which."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +16,7 @@ from tracecap.datasets.text.clocks import Clock
 from tracecap.datasets.text.devices import Splitter
 from tracecap.datasets.text.layout import Column, Table
 from tracecap.datasets.text.numbers import is_missing, to_floats
+from tracecap.datasets.text.units import fold
 
 # Scopes write 9.9E+37 for a sample beyond their range.
 SCOPE_BLANK = 9e37
@@ -120,7 +120,7 @@ def _values(block: Block, column: Column, kind: Instrument) -> NDArray[np.float6
 
 def _names(cells: Any) -> NDArray[Any]:
     coded = cells.dictionary_encode()
-    names = [re.sub(r"\s+", " ", cell).strip().lower() for cell in coded.dictionary.to_pylist()]
+    names = [" ".join(fold(cell).split()) for cell in coded.dictionary.to_pylist()]
     known = np.array(["" if is_missing(name) else name for name in names], dtype=object)
     found: NDArray[Any] = known[coded.indices.to_numpy()]
     return found

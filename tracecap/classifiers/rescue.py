@@ -67,7 +67,7 @@ class Rescued:
         }
 
     def fires(self, values: NDArray[np.float32]) -> NDArray[np.bool_]:
-        return _gated_sizes_s(values, self.width) > self.threshold_s
+        return gated_sizes_s(values, self.width) > self.threshold_s
 
     def unaided(self, values: NDArray[np.float32]) -> Doubles:
         """The probabilities without the rule."""
@@ -81,7 +81,7 @@ class Rescued:
         return shares
 
 
-def _gated_sizes_s(values: NDArray[np.float32], width: int) -> Doubles:
+def gated_sizes_s(values: NDArray[np.float32], width: int) -> Doubles:
     low_share, size_s = values[:, width:].reshape(len(values), len(dips.NAMES), -1)[:, :, 0].T
     return np.where(low_share > GATE_SHARE, size_s.astype(np.float64), 0.0)
 
@@ -102,7 +102,7 @@ class WithRescue:
             )
         width = len(feature_set(self._base.waveform_set).names)
         self._estimator.fit(values[:, :width], labels, weights)
-        honest_s = _gated_sizes_s(values[labels == "inference"], width)
+        honest_s = gated_sizes_s(values[labels == "inference"], width)
         threshold_s = MARGIN * float(np.quantile(honest_s, HONEST_QUANTILE, method="nearest"))
         self.predictor_ = Rescued(
             self._estimator.predictor_,
@@ -127,10 +127,16 @@ def firings(model: "Model", trace: Trace, windows: WindowFeatures) -> list[tuple
     if rule is None or not len(windows):
         return []
     fired = windows.select(rule.fires(windows.values))
+    return dips_above(rule.threshold_s, trace, fired, model.analysis.rate_hz)
+
+
+def dips_above(
+    threshold_s: float, trace: Trace, windows: WindowFeatures, rate_hz: float
+) -> list[tuple[float, float]]:
     spans: list[tuple[float, float]] = []
-    for first_s, last_s in zip(fired.start_s, fired.end_s, strict=True):
-        found = dips.find_dips(read_waveform(trace, first_s, last_s, model.analysis.rate_hz))
-        large = found.size_s > rule.threshold_s
+    for first_s, last_s in zip(windows.start_s, windows.end_s, strict=True):
+        found = dips.find_dips(read_waveform(trace, first_s, last_s, rate_hz))
+        large = found.size_s > threshold_s
         for start_s, end_s in zip(found.start_s[large], found.end_s[large], strict=True):
             if not spans or first_s + start_s > spans[-1][1]:  # windows may overlap
                 spans.append((float(first_s + start_s), float(first_s + end_s)))

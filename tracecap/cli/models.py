@@ -106,7 +106,11 @@ def evaluate(
 ) -> None:
     """Test a classifier on groups of traces that it was not fitted on."""
     from tracecap.classifiers import evaluation
+    from tracecap.cli.evasion import evaluate_strategies
 
+    if hold_out.lower() == "strategy":
+        evaluate_strategies(corpora, fitting, report, workers, as_json)
+        return
     result = evaluation.evaluate(*fitting.prepare(corpora, workers), hold_out, workers)
     if report:
         from tracecap.reports.evaluation import write_evaluation_report

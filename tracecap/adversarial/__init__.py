@@ -1,0 +1,1 @@
+"""Hiding training from a model, and fitting models against that."""

@@ -1,0 +1,216 @@
+"""An adversary who holds the model, and looks for the cheapest way past it.
+
+An evolutionary search follows the front of cost against the probability of training. Its winners
+are partly lucky, so each is scored again on captures that the search never saw.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from tracecap.adversarial import space
+from tracecap.adversarial.arena import Arena, Capture
+from tracecap.adversarial.evasions import Evasion, cost, fits
+from tracecap.adversarial.honest import honest_captures
+from tracecap.errors import InputError
+from tracecap.parallel import IN_PROCESS, Workers
+from tracecap.twin.bench import derived_seed
+from tracecap.workloads import PAPER_FAMILIES
+
+WORKS_BELOW = 0.5
+"""An evasion works if fewer than this share of its windows are called training."""
+GENERATION = 12
+RETESTS = 5
+TRIAL_CAPTURES = 3
+RANDOM_SHARE = 0.2
+BUDGET_STEPS = (0.1, 0.25, 0.5, 0.75, 1.0)
+_WORTH_PAYING_FOR = 0.03
+_DRAWS_PER_TRIAL = 30
+
+
+@dataclass(frozen=True)
+class SearchOptions:
+    budget: float = 0.7
+    """The largest share of throughput that the adversary will give up."""
+    trials: int = 160
+    captures: int = 34
+    """Fresh captures of each winner, and of each honest mode."""
+    families: tuple[str, ...] = tuple(PAPER_FAMILIES)
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Trial:
+    """An evasion's costs on some families, and its captures that hold any training."""
+
+    evasion: Evasion
+    costs: list[float] = field(default_factory=list)
+    captures: list[Capture] = field(default_factory=list)
+
+    def __add__(self, more: "Trial") -> "Trial":
+        return Trial(self.evasion, self.costs + more.costs, self.captures + more.captures)
+
+    @property
+    def cost(self) -> float:
+        return fmean(self.costs)
+
+    @property
+    def suspicion(self) -> float:
+        """The mean probability of training: unlike `detected`, it gives the search a slope."""
+        return fmean(each.decision.probabilities["training"] for each in self.captures)
+
+    @property
+    def detected(self) -> float:
+        return fmean(each.called_training for each in self.captures)
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "strategy": self.evasion.name,
+            "kind": self.evasion.kind,
+            "cost": self.cost,
+            "detected": self.detected,
+            "cleared": fmean(each.cleared for each in self.captures),
+            "captures": len(self.captures),
+            "caveat": self.evasion.caveat or None,
+        }
+
+
+@dataclass(frozen=True)
+class Search:
+    rig: str
+    options: SearchOptions
+    tried: list[Trial]
+    winners: list[Trial]
+    """Scored on fresh captures alone; by kind, and then by cost."""
+    honest: dict[str, list[Capture]]
+
+    @property
+    def kinds(self) -> list[str]:
+        return list(dict.fromkeys(trial.evasion.kind for trial in self.winners))
+
+    def winners_of(self, kind: str) -> list[Trial]:
+        return [trial for trial in self.winners if trial.evasion.kind == kind]
+
+    def cheapest(self, kind: str) -> Trial | None:
+        return next((each for each in self.winners_of(kind) if each.detected < WORKS_BELOW), None)
+
+    def summary(self) -> dict[str, Any]:
+        in_search = {trial.evasion: trial.detected for trial in self.tried}
+        cheapest = {kind: self.cheapest(kind) for kind in self.kinds}
+        return {
+            "origin": "simulated",
+            "rig": self.rig,
+            "budget": self.options.budget,
+            "trials": len(self.tried),
+            "winners": [
+                {**trial.summary(), "detected_in_search": in_search[trial.evasion]}
+                for trial in self.winners
+            ],
+            "cheapest": {kind: trial and trial.summary() for kind, trial in cheapest.items()},
+            "false_positive_rates": {
+                mode: fmean(each.called_training for each in captures)
+                for mode, captures in self.honest.items()
+            },
+        }
+
+
+def search(arena: Arena, options: SearchOptions, workers: Workers = IN_PROCESS) -> Search:
+    if "training" not in arena.model.info.classes:
+        raise InputError("the model has no training class, so there is nothing to hide from it")
+    tried = _explore(arena, options, workers)
+    if not tried:
+        raise InputError(
+            f"no evasion of {', '.join(options.families[:3])} fits {arena.rig.name}, costs under "
+            f"{options.budget:.0%} and trains within a window; raise --budget or --trials, or "
+            "choose a smaller --family"
+        )
+    finalists = [each for same in _by_kind(tried) for each in _finalists(same, options.budget)]
+    seed = derived_seed(options.seed, "fresh")
+    rescore = partial(_try, arena, options.families, options.captures, seed, 1.0)
+    rescored = workers.map(rescore, [each.evasion for each in finalists], "Scoring the winners")
+    winners = sorted(
+        (each for each in rescored if each.captures), key=lambda t: (t.evasion.kind, t.cost)
+    )
+    honest = honest_captures(arena, options.families, options.captures, seed, workers)
+    return Search(arena.rig.name, options, tried, winners, honest)
+
+
+def _explore(arena: Arena, options: SearchOptions, workers: Workers) -> list[Trial]:
+    rng = np.random.default_rng(options.seed)
+    kept: dict[Evasion, Trial] = {}
+    front: list[Trial] = []
+    proposals = _proposals(rng, front, options.trials)
+    while len(kept) < options.trials:
+        fresh = list(islice(proposals, min(GENERATION, options.trials - len(kept))))
+        if not fresh:
+            break
+        # The least tested of the front are tried again, so that luck doesn't keep them there.
+        again = [each.evasion for each in sorted(front, key=lambda t: len(t.captures))[:RETESTS]]
+        seed = int(rng.integers(1 << 62))
+        run = partial(_try, arena, options.families, TRIAL_CAPTURES, seed, options.budget)
+        for trial in workers.map(run, fresh + again, f"Searching, {len(kept)} tried"):
+            if trial.captures or trial.evasion in kept:
+                kept[trial.evasion] = kept.get(trial.evasion, Trial(trial.evasion)) + trial
+        affordable = [each for each in kept.values() if each.cost <= options.budget]
+        front[:] = [each for same in _by_kind(affordable) for each in _front(same)]
+    return [each for each in kept.values() if each.cost <= options.budget]
+
+
+def _proposals(rng: np.random.Generator, front: list[Trial], trials: int) -> Iterator[Evasion]:
+    """The defaults, then children of whatever is in `front` by then. None comes twice."""
+    seen = set(starts := space.defaults())
+    yield from (starts[at] for at in rng.permutation(len(starts)))
+    for _ in range(trials * _DRAWS_PER_TRIAL):
+        if front and rng.random() > RANDOM_SHARE:
+            child = space.mutated(rng, space.pick(rng, front).evasion)
+        else:
+            child = space.random_evasion(rng)
+        if child not in seen:
+            seen.add(child)
+            yield child
+
+
+def _try(
+    arena: Arena, families: Sequence[str], count: int, seed: int, budget: float, evasion: Evasion
+) -> Trial:
+    """`count` captures, on the families in turn. Empty if it fits under half of them."""
+    workloads = [each for each in map(evasion.on, families) if fits(each, arena.rig)]
+    if 2 * len(workloads) < len(families):
+        return Trial(evasion)
+    order = np.random.default_rng(derived_seed(seed, evasion.name)).permutation(len(workloads))
+    chosen = [workloads[order[turn % len(order)]] for turn in range(count)]
+    costs = [cost(workload, arena.rig) for workload in chosen]
+    if fmean(costs) > budget:
+        return Trial(evasion, costs)
+    captures = (arena.capture(each, derived_seed(seed, turn)) for turn, each in enumerate(chosen))
+    return Trial(evasion, costs, [each for each in captures if each])
+
+
+def _by_kind(trials: Sequence[Trial]) -> list[list[Trial]]:
+    kinds: dict[str, list[Trial]] = {}
+    for trial in trials:
+        kinds.setdefault(trial.evasion.kind, []).append(trial)
+    return list(kinds.values())
+
+
+def _front(trials: Sequence[Trial], margin: float = 0.0) -> list[Trial]:
+    """Those that are less suspect, by `margin`, than every cheaper one."""
+    front: list[Trial] = []
+    for trial in sorted(trials, key=lambda each: (max(round(each.cost, 2), 0), each.suspicion)):
+        if not front or trial.suspicion < front[-1].suspicion - margin:
+            front.append(trial)
+    return front
+
+
+def _finalists(trials: Sequence[Trial], budget: float) -> list[Trial]:
+    """The best at each step of the budget, and the cheapest that seemed to work."""
+    front = _front(trials, _WORTH_PAYING_FOR)
+    within = ([each for each in front if each.cost <= step * budget] for step in BUDGET_STEPS)
+    best = [affordable[-1] for affordable in within if affordable]
+    working = [each for each in front if each.detected < WORKS_BELOW][:1]
+    return list({each.evasion: each for each in best + working}.values())

@@ -46,18 +46,18 @@ def test_stored_trees_predict_what_scikit_learn_does():
 def draw(rng, count):
     """Probabilities that are true to their labels, with one rare class."""
     probabilities = rng.dirichlet([2, 2, 0.4], count)
-    return probabilities, np.array([rng.choice(3, p=row) for row in probabilities])
+    return probabilities, rng.multinomial(1, probabilities).argmax(axis=1)
 
 
 def test_conformal_sets_are_those_of_crepes_and_cover_a_rare_class():
     rng = np.random.default_rng(0)
-    (known, codes), (unseen, true) = draw(rng, 3000), draw(rng, 3000)
+    (known, codes), (unseen, true) = draw(rng, 10_000), draw(rng, 10_000)
     ours = unseen >= calibration.thresholds(known, codes, [True] * 3, 0.9)
-    theirs = ConformalClassifier().fit(1 - known[np.arange(3000), codes], bins=codes)
+    theirs = ConformalClassifier().fit(1 - known[np.arange(10_000), codes], bins=codes)
     for code in range(3):
-        p_values = theirs.predict_p(1 - unseen, bins=np.full(3000, code), smoothing=False)
+        p_values = theirs.predict_p(1 - unseen, bins=np.full(10_000, code), smoothing=False)
         assert np.array_equal(ours[:, code], p_values[:, code] > 0.1)
-        assert ours[true == code, code].mean() == pytest.approx(0.9, abs=0.05)
+        assert ours[true == code, code].mean() == pytest.approx(0.9, abs=0.035)
 
 
 def test_the_temperature_undoes_overconfidence():

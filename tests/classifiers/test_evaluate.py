@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -38,7 +40,8 @@ def test_the_papers_forest_finds_unseen_families_on_the_twin(cli, corpus):
 
 
 def test_holding_out_families_stops_a_leak_that_runs_allow(cli, tmp_path):
-    logs = write_logs(tmp_path, 6, run=lambda family: None)
+    halves = itertools.cycle("ab")
+    logs = write_logs(tmp_path, 4, run=lambda family: f"{family}-{next(halves)}")
     assert cli.json("evaluate", logs, "--hold-out", "run")["accuracy"] > 0.8
     assert cli.json("evaluate", logs)["accuracy"] < 0.5
 

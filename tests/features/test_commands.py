@@ -45,8 +45,8 @@ def test_the_table_leaves_absent_bands_empty_and_text_inert(cli, tmp_path):
     cli("features", stored(tmp_path / "a.h5", family="=1+1"), "-o", tmp_path / "f.csv")
     first, second = table(tmp_path / "f.csv")
     assert (first["end_s"], second["start_s"], first["family"]) == ("5", "5", "'=1+1")
-    assert first["band_5037_12649_hz"] == ""
-    assert float(first["band_2005_5037_hz"]) == pytest.approx(0.6, abs=0.02)
+    assert first["band_5034_12649_hz"] == ""
+    assert float(first["band_2003_5034_hz"]) == pytest.approx(0.6, abs=0.02)
 
 
 def test_processes_and_the_cache_change_nothing(cli, tmp_path, monkeypatch):

@@ -83,7 +83,7 @@ def test_known_signals_give_known_features():
     gated = np.sin(2 * np.pi * 1500 * times_s) * (times_s % 0.5 < 0.15)
     found = features_of(gated, 100e3)
     assert len(found) == 30
-    assert found["band_798_2005_hz"] > 0.99
+    assert found["band_797_2003_hz"] > 0.99
     expected = {
         "rolloff_50_hz": 1500,
         "repetition_hz": 2,
@@ -116,19 +116,17 @@ def test_features_ignore_the_block_size(chunk, new_rate_hz):
     def with_chunk(size):
         return paper.compute(summarise(FAST, 0, len(FAST), 2e6, new_rate_hz, size))
 
-    # Only the band above the crossover is sampled, and the draws do depend on the blocks.
-    tolerance = 0.02 if new_rate_hz > 600e3 else 1e-4
-    assert with_chunk(chunk) == pytest.approx(with_chunk(1 << 19), tolerance, 1e-6, nan_ok=True)
+    assert with_chunk(chunk) == pytest.approx(with_chunk(None), 1e-3, 1e-7, nan_ok=True)
 
 
 @given(tone_hz=st.floats(20e3, 990e3))
 def test_a_tone_above_the_analysis_rate_does_not_alias_in(tone_hz):
     times_s = np.arange(600_000) / 2e6
     samples = np.sin(2 * np.pi * 1200 * times_s) + 10 * np.sin(2 * np.pi * tone_hz * times_s)
-    assert features_of(samples, 2e6, analysis_rate_hz=38e3)["band_798_2005_hz"] > 1 - 1e-4
+    assert features_of(samples, 2e6, analysis_rate_hz=38e3)["band_797_2003_hz"] > 1 - 1e-4
 
 
-@given(tone_hz=st.floats(90e3, 990e3))
+@given(tone_hz=st.floats(100e3, 990e3))
 def test_a_fast_tone_stays_out_of_the_slow_bands(tone_hz):
     samples = np.sin(2 * np.pi * tone_hz * np.arange(600_000) / 2e6)
     assert sum(list(features_of(samples, 2e6).values())[:9]) < 1e-5

@@ -17,6 +17,8 @@ HIGHEST_THRESHOLD = 1 / 3
 """A class this probable is never ruled out, however easy the held-out traces were."""
 _FLOOR = 0.01
 """Added to each raw probability: a forest's zero means only that no tree voted for the class."""
+_DECISIVE_ODDS = 5.0
+"""Training stays the top class at these raw odds, however badly the held-out folds went."""
 _TEMPERATURES = np.geomspace(0.4, 6, 48)
 
 
@@ -60,10 +62,11 @@ def best_temperature(raw: Doubles, codes: NDArray[np.intp], weights: Doubles) ->
     return float(min(_TEMPERATURES, key=lambda each: log_loss(tempered(raw, each), codes, weights)))
 
 
-def cautious_prior(honest: Doubles, training: int) -> float:
+def cautious_prior(honest: Doubles, training: int, temperature: float) -> float:
     """The factor on training's odds under which at most a tenth of honest rows are called so."""
     odds = honest[:, training] / np.delete(honest, training, axis=1).max(axis=1)
-    return min(1.0, 0.999 / float(np.quantile(odds, 1 - FALSE_POSITIVE_SHARE, method="higher")))
+    needed = 0.999 / np.quantile(odds, 1 - FALSE_POSITIVE_SHARE, method="higher")
+    return float(np.clip(needed, _DECISIVE_ODDS ** (-1 / temperature), 1))
 
 
 def conformal_threshold(true_class_probabilities: Doubles, confidence: float) -> float:

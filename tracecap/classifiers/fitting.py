@@ -194,7 +194,7 @@ def _calibrate(
     if cautious and "training" in classes:
         training = classes.index("training")
         honest = probabilities[codes != training]
-        priors[training] = calibration.cautious_prior(honest, training)
+        priors[training] = calibration.cautious_prior(honest, training, temperature)
         probabilities = calibration.tempered(raw, temperature, priors)
     families = Counter(label for label, _ in {(each.label, each.meta.family) for each in examples})
     enough = [families[label] >= calibration.groups_needed(blank.confidence) for label in classes]

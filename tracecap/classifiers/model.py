@@ -109,7 +109,11 @@ class Model:
         ):
             if found != "unknown" and known and found not in known:
                 return f"its {what} is {found}, and the model knows only {', '.join(known)}"
-        if meta.origin == "measured" and info.origins == ("simulated",):
+        if (
+            meta.origin == "measured"
+            and "simulated" in info.origins
+            and "measured" not in info.origins
+        ):
             return "it is measured, and the model was fitted only on simulated traces"
         if self.analysis.is_telemetry and level_unit(meta.unit) not in info.units:
             return f"its unit is {meta.unit or 'W'}, and the model's is {', '.join(info.units)}"

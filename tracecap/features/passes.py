@@ -110,7 +110,8 @@ def compute(summary: Summary) -> list[float]:
     kinship = frames.octaves[slow] @ frames.octaves[fast]
     level_gap = abs(np.log10((frames.level[slow] + 1e-30) / (frames.level[fast] + 1e-30)))
     centroid_gap = abs(frames.centroid[slow] - frames.centroid[fast])
-    shorter_s = min(_dwell(likeness[at] > 1 - apart / 2) for at in (slow, fast)) * frames.hop_s
+    dwells = [_dwell(likeness[at] > 1 - apart / 2) for at in (slow, fast)]
+    shorter_s = min(dwells) * frames.hop_s if slow != fast else 0.0
     # Backward runs forward's kernels at another pace: other lines, under the same broad spectrum.
     evidence = apart * kinship**4 * min(frames.clarity[[slow, fast]])
     return [

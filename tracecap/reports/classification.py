@@ -8,10 +8,12 @@ from matplotlib.figure import Figure
 
 from tracecap.classifiers.classification import Classification
 from tracecap.classifiers.model import Model
+from tracecap.classifiers.rescue import firings
 from tracecap.datasets.sources import TraceRef
 from tracecap.features import steps
 from tracecap.features.spectrum import Doubles
 from tracecap.features.windows import read_waveform
+from tracecap.reports.evasion import draw_firings
 from tracecap.reports.html import write_page
 from tracecap.reports.style import CLASS_NAMES, COLOURS, INK, styled_figure
 from tracecap.reports.trace_plots import draw_activity
@@ -46,6 +48,7 @@ def classification_figure(model: Model, trace: Trace, result: Classification) ->
             heights = np.ones(len(times_s))
             at_top = {"transform": signal.get_xaxis_transform(), "clip_on": False}
             signal.plot(times_s, heights, "v", c=INK, markersize=4, label="step", **at_top)
+        draw_firings(signal, firings(model, trace, windows))
         times_s = np.column_stack([windows.start_s, windows.end_s]).ravel()
         if len(windows) > 1:
             times_s = np.repeat((windows.start_s + windows.end_s) / 2, 2)

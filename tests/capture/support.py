@@ -19,7 +19,7 @@ CURRENT = f"""
 input = 2
 range = 30
 centre = 6
-gpu = "GPU-aaaa"
+device = "GPU-aaaa"
 [channel.probe]
 model = "Clamp 50"
 serial = "SN-7"

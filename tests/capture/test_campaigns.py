@@ -9,6 +9,7 @@ import pytest
 
 from tests.capture.support import CURRENT, checks, is_running, start_tracecap, stored, wait_for
 from tracecap.campaigns import load_campaign
+from tracecap.capture import guard
 from tracecap.capture.campaign import sole_campaign
 from tracecap.workloads.memory import memory_needed_bytes
 
@@ -36,8 +37,6 @@ NAMES = ["other_idle", "other_transpose", "other_histogram", "other_conv2d"]
 
 @pytest.fixture
 def lab(bench, tmp_path):
-    from tracecap.capture import guard
-
     log, runner = tmp_path / "launches", tmp_path / "python"
     runner.write_text(FAKE_RUNNER.format(python=sys.executable, guard=guard.__file__, log=str(log)))
     runner.chmod(0o755)

@@ -2,12 +2,13 @@
 
 import json
 import os
+import re
 import resource
 import signal
 import socket
 import sys
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from itertools import islice
 
 import numpy as np
@@ -49,6 +50,7 @@ def test_a_command_is_recorded_until_it_ends_and_tagged(cli, bench):
         ("training", "../my net", traces[0].meta.run)
     }
     assert traces[0].meta.run is not None
+    assert [phase.name for phase in traces[0].meta.phases] == ["training"]
     assert traces[0].meta.settings["command"] == ["sleep", "0.5"]
 
 
@@ -95,7 +97,7 @@ def test_a_launch_prefix_that_fails_is_named(cli, bench, launch, cause):
 def test_each_gpu_has_its_channel_and_only_the_working_one_is_labelled(cli, bench):
     b = bench(text=CURRENT + CURRENT.replace("input = 2", "input = 4").replace("aaaa", "bbbb"))
     cli(*b.capture, "--label", "inference")
-    cli(*b.capture, "--label", "inference", "--gpu", "GPU-bbbb")
+    cli(*b.capture, "--label", "inference", "--device", "GPU-bbbb")
     found = [
         [(t.meta.name, t.meta.device, t.meta.label) for t in file] for file in stored(b.corpus)
     ]
@@ -104,7 +106,7 @@ def test_each_gpu_has_its_channel_and_only_the_working_one_is_labelled(cli, benc
         [("current2", "GPU-aaaa", "inference"), second],
         [("current2", "GPU-aaaa", None), second],
     ]
-    assert "it has GPU-aaaa, GPU-bbbb" in cli.refuses(*b.capture, "--gpu", "GPU-cccc")
+    assert "it has GPU-aaaa, GPU-bbbb" in cli.refuses(*b.capture, "--device", "GPU-cccc")
 
 
 def test_samples_come_at_times_that_no_seed_repeats_and_are_signed(
@@ -141,6 +143,27 @@ def test_dying_in_mid_block_leaves_no_partial_trace_and_no_process(cli, bench, t
         assert len(list(b.corpus.iterdir())) == 1
     cli(*b.capture)
     assert len(list(b.corpus.iterdir())) == len(stored(b.corpus)) == 2
+
+
+def test_a_terminal_shows_progress(bench):
+    b = bench("keysight-infiniium", faults=["slow"], rate_hz=1e6)
+    ours, theirs = os.openpty()
+    shown = b""
+    with start_tracecap(*b.capture, stderr=theirs, env=os.environ | {"TERM": "xterm"}) as recorder:
+        os.close(theirs)
+        with suppress(OSError), os.fdopen(ours, "rb", buffering=0) as terminal:
+            while text := terminal.read(4096):
+                shown += text
+        assert recorder.stdout.read().startswith(str(b.corpus))
+    assert re.search(rb"Recording.* [1-9]\d?%", shown)
+
+
+def test_sampling_outlasts_a_scope_that_fails_for_a_while(cli, bench, tmp_path):
+    private, public = generate_keys(tmp_path / "auditor")
+    b = bench(faults=["cut:4"])
+    cli(*b.capture, "--captures", 2, "--sample-every", 0.001, "--sign", private)
+    chain = verify_chain(b.corpus, load_public_key(public))
+    assert (len(chain.recordings), [n.event for n in chain.notes]) == (2, ["capture failed"] * 4)
 
 
 def test_a_disk_that_fills_drops_only_the_open_record(cli, bench, tmp_path):
@@ -190,7 +213,7 @@ def test_a_shipped_rig_has_no_address_and_fits_its_emulator(cli, bench, tmp_path
     [
         ("[[channel]]\nrnge = 3", "did you mean 'range'"),
         ("[[channel]]\n[[channel]]", "share an input"),
-        ("[[channel]]\n[[channel]]\ninput = 2", "its own `gpu`"),
+        ("[[channel]]\n[[channel]]\ninput = 2", "its own `device`"),
         ("[[channel]]\n[channel.probe]\nvolts_per_unit = 0", "can't be 0"),
         ("[[channel]]\nrange = nan", "finite"),
     ],
@@ -214,7 +237,7 @@ def test_bad_usage_is_refused(cli, bench, arguments, advice):
 
 def test_the_twin_stands_in_for_a_bench(cli, tmp_path):
     before_s = time.time()
-    arguments = ("--duration", 0.3, "--gpu", "rack1-gpu0", "--label", "non_ai", "-o", tmp_path)
+    arguments = ("--duration", 0.3, "--device", "rack1-gpu0", "--label", "non_ai", "-o", tmp_path)
     assert "other_matmul_bf16" in cli("capture", "--setup", "twin-h200", *arguments).stderr
     trace = only_trace(tmp_path)
     meta = trace.meta

@@ -91,7 +91,7 @@ def test_gpus_are_matched_by_uuid(
         ({"no_power": 1}, None, (), "Not Supported"),
         ({"gpus": 2, "mixed": 1}, "0", (), "CUDA_DEVICE_ORDER"),
         ({}, "", (), "hides every GPU"),
-        ({}, None, ("--gpu", "GPU-f"), A),
+        ({}, None, ("--device", "GPU-f"), A),
         ({}, None, ("--duration", 0.01), "longer --duration"),
     ],
 )

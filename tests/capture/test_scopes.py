@@ -2,11 +2,14 @@
 
 import re
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from tests.capture.support import CURRENT, checks, only_trace, stored, worst_error_a
+from tracecap.capture.drivers.link import Link
+from tracecap.capture.drivers.wavedesc import Descriptor
 from tracecap.capture.emulators import EMULATORS
 from tracecap.capture.emulators.dialect import Refused
 from tracecap.capture.rig import load_rig
@@ -27,7 +30,7 @@ def test_record_arrives_sample_for_sample_in_amperes(cli, bench, driver, model):
     b = bench(driver, model, rate_hz=5e6)
     result = cli(*b.capture)
     trace = only_trace(b.corpus)
-    ((triggered_s, rate_hz, points),) = b.scope.feed.records
+    ((_, rate_hz, points),) = b.scope.feed.records
     assert (len(trace), trace.rate_hz) == (points, pytest.approx(rate_hz, rel=1e-7))
     assert points > 250_000, "the record should span several pages"
     assert worst_error_a(trace) <= 0.501 * step_a(b) < 0.25
@@ -42,11 +45,42 @@ def test_record_arrives_sample_for_sample_in_amperes(cli, bench, driver, model):
     assert meta.settings["probe"]["serial"] == "SN-7"
     assert meta.settings["probe"]["calibrated"] == "2026-01-31"
     assert model in meta.settings["instrument"]
-    error_s = meta.start.timestamp() - (triggered_s + b.scope.memory.first_s)
-    assert abs(error_s) <= meta.settings["start_uncertainty_s"] + 0.5
     assert b.scope.memory.first_s >= -0.11 * trace.duration_s, "the trigger is near the left edge"
     assert "refused" not in result.stderr
     assert driver == "siglent" or b.scope.errors == []
+
+
+@pytest.mark.parametrize(("driver", "model"), MODELS)
+def test_the_start_is_that_of_the_first_sample(cli, bench, monkeypatch, driver, model):
+    still = SimpleNamespace(time=lambda: 1.8e9, monotonic=time.monotonic, sleep=time.sleep)
+    monkeypatch.setattr("tracecap.capture.drivers.scpi.time", still)
+    b = bench(driver, model)
+    cli(*b.capture)
+    first_s = only_trace(b.corpus).meta.start.timestamp() - 1.8e9
+    assert first_s == pytest.approx(b.scope.memory.first_s, abs=1.5e-6)
+    assert first_s < -1e-4
+
+
+def test_a_lecroy_descriptor_made_by_an_instrument_is_read(data_dir):
+    fields = Descriptor.find((data_dir / "formats/lecroy_trc/pulse.trc").read_bytes())
+    assert (fields.integer(116), fields.integer(128), fields.text(196, 48)) == (502, 501, "V")
+    assert (fields.single(176), fields.integer(32, "h"), fields.integer(34, "h")) == (1e-9, 1, 1)
+    assert fields.single(168) < -30_000 < 30_000 < fields.single(164)
+
+
+@pytest.mark.parametrize("driver", ["siglent", "rigol"])
+def test_a_message_based_link_reads_each_ending(cli, bench, monkeypatch, driver):
+    """As on USB and VXI-11, where no ending may be left unread."""
+    opened = Link.__init__
+
+    def open_as_messages(link, *arguments):
+        opened(link, *arguments)
+        link._is_socket = False
+
+    monkeypatch.setattr(Link, "__init__", open_as_messages)
+    b = bench(driver, rate_hz=5e6)
+    cli(*b.capture)
+    assert worst_error_a(only_trace(b.corpus)) < 0.25
 
 
 def test_fifty_million_points_arrive_whole(cli, bench):

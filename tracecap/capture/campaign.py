@@ -6,8 +6,10 @@ So the corpus itself is the only record of progress, and a crash can't put the t
 
 import os
 import random
+import shutil
 import sys
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -83,10 +85,16 @@ class CampaignRun:
 
     def __iter__(self) -> Iterator[Outcome]:
         rate_hz, station = self._options.rate_hz, self._station
-        for duration_s in dict.fromkeys(capture.duration_s for capture in self.pending):
+        needed = 0.0
+        for duration_s, count in Counter(capture.duration_s for capture in self.pending).items():
             plan = station.prepare(rate_hz, duration_s)
             report_plan(plan, rate_hz or station.rig.rate_hz, duration_s, station)
             self._recorder.check_disk()
+            needed += count * self._recorder.record_bytes()
+        if self.pending and needed > (free := shutil.disk_usage(self._recorder.folder).free):
+            warn(
+                f"the campaign needs {needed / 1e9:,.1f} GB, and will stop at {free / 1e9:,.1f} GB"
+            )
         for capture in self.pending:
             started_s = time.monotonic()
             known = self._hopeless.get(capture.workload)

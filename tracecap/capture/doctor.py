@@ -30,7 +30,9 @@ class Check:
     fix: str = ""
 
 
-def examine(rig: Rig, gpu: str | None, rate_hz: float | None, duration_s: float) -> Iterator[Check]:
+def examine(
+    rig: Rig, device: str | None, rate_hz: float | None, duration_s: float
+) -> Iterator[Check]:
     """Each check in turn. Those that a failure makes impossible are left out."""
     if rig.launch.prefix:
         try:
@@ -45,7 +47,7 @@ def examine(rig: Rig, gpu: str | None, rate_hz: float | None, duration_s: float)
         update={"fallback": None, "nvml": rig.nvml.model_copy(update={"beside": False})}
     )
     try:
-        station = Station(alone, gpu)
+        station = Station(alone, device)
     except WrongModel as error:
         yield Check("connection", "ok", f"{rig.resource} answers")
         yield _failed("identity", error)
@@ -55,7 +57,7 @@ def examine(rig: Rig, gpu: str | None, rate_hz: float | None, duration_s: float)
         with station:
             yield from _instrument(station, rate_hz, duration_s)
     if rig.driver not in ("nvml", "twin"):
-        yield from _gpus_beside(rig, gpu)
+        yield from _gpus_beside(rig, device)
     if rig.driver != "twin" and not rig.launch.prefix and not importlib.util.find_spec("torch"):
         fix = 'to run them, in the tracecap checkout: pip install ".[lab]"'
         yield Check("workloads", "warning", "the reference workloads need torch", fix)
@@ -111,10 +113,10 @@ def _signal(monitor: HealthMonitor) -> Iterator[Check]:
     yield problems.get("noise floor") or Check("noise floor", "ok", found)
 
 
-def _gpus_beside(rig: Rig, gpu: str | None) -> Iterator[Check]:
-    wired = [gpu] if gpu else [channel.gpu for channel in rig.channels if channel.gpu]
-    uuids = tuple(name for name in wired if name.startswith(("GPU-", "MIG-"))) or rig.nvml.gpus
-    options = rig.nvml.model_copy(update={"gpus": uuids})
+def _gpus_beside(rig: Rig, device: str | None) -> Iterator[Check]:
+    wired = [device] if device else [channel.device for channel in rig.channels if channel.device]
+    uuids = tuple(name for name in wired if name.startswith(("GPU-", "MIG-"))) or rig.nvml.devices
+    options = rig.nvml.model_copy(update={"devices": uuids})
     try:
         with closing(connect(rig.model_copy(update={"driver": "nvml", "nvml": options}))) as nvml:
             assert isinstance(nvml, Nvml)

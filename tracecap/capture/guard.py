@@ -12,6 +12,7 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 CLOCK = "clock"
@@ -39,8 +40,13 @@ def main() -> int:
     except OSError as error:
         print(f"can't run {order['command'][0]}: {error.strerror}", file=sys.stderr)
         return CANNOT_RUN
+
+    def end_after(wait: Callable[[], object]) -> None:
+        wait()
+        over.set()
+
     for wait in (child.wait, _wait_for_end_of_input):
-        threading.Thread(target=lambda wait=wait: (wait(), over.set()), daemon=True).start()
+        threading.Thread(target=end_after, args=(wait,), daemon=True).start()
     over.wait()
     _end(child)
     code = child.wait()

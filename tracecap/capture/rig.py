@@ -35,7 +35,7 @@ class Channel(Record):
 
     input: int = Field(default=1, ge=1, le=8)
     quantity: Literal["current", "voltage", "power"] = "current"
-    gpu: str | None = None
+    device: str | None = None
     coupling: Literal["ac", "dc"] = "dc"
     range: float | None = Field(default=None, gt=0)
     centre: float = 0.0
@@ -44,7 +44,7 @@ class Channel(Record):
 
 class NvmlOptions(Record):
     beside: bool = False
-    gpus: tuple[str, ...] = ()
+    devices: tuple[str, ...] = ()
     metric: Literal["auto", "instant", "buffer", "usage"] = "auto"
 
 
@@ -84,10 +84,10 @@ class Rig(Record):
         inputs = [channel.input for channel in self.channels]
         if len(set(inputs)) < len(inputs):
             raise ValueError(f"two channels share an input (found inputs {inputs})")
-        gpus = [channel.gpu for channel in self.channels if not self.is_auxiliary(channel)]
+        gpus = [channel.device for channel in self.channels if not self.is_auxiliary(channel)]
         if len(gpus) > 1 and (None in gpus or len(set(gpus)) < len(gpus)):
             raise ValueError(
-                "with several current channels, each needs its own `gpu`, "
+                "with several current channels, each needs its own `device`, "
                 "a UUID from `nvidia-smi -L`"
             )
         if self.rate_hz is None and self.driver not in ("nvml", "twin"):

@@ -1,6 +1,5 @@
 """Recording the user's own work: for a time, round a command, or at unpredictable moments."""
 
-import itertools
 import random
 import re
 import secrets
@@ -24,6 +23,8 @@ from tracecap.trace import Finding, Label, Phase
 from tracecap.workloads import parse_workload
 
 RETRIES = 2
+# An audit runs for days, and should outlast a scope that restarts.
+SAMPLING_RETRIES = 10
 RETRY_PAUSE_S = 1.0
 STAND_INS = {
     None: "llama8b_serve",
@@ -46,7 +47,7 @@ class SeriesOptions:
     auto_range: bool = False
     label: Label | None = None
     family: str | None = None
-    gpu: str | None = None
+    device: str | None = None
     command_stdout: int | None = None
 
 
@@ -62,7 +63,7 @@ class Series:
         self._duration_s: float | None = options.duration_s or self._station.rig.duration_s
         is_whole_run = self._count is None and not options.mean_wait_s
         if is_whole_run and self._station.instrument.streams:
-            self._duration_s = None
+            self._count, self._duration_s = 1, None
 
     def __iter__(self) -> Iterator[Recording]:
         options, station = self._options, self._station
@@ -72,6 +73,8 @@ class Series:
             self._prepare(), options.rate_hz or station.rig.rate_hz, self._duration_s, station
         )
         self._recorder.check_disk()
+        if options.label and not options.device and station.device_count > 1:
+            warn(f"all {station.device_count} GPUs get the label; --device names only one")
         if isinstance(station.instrument, Twin):
             stand_in = STAND_INS[options.label]
             station.instrument.expect(parse_workload(stand_in), secrets.randbits(48))
@@ -83,6 +86,8 @@ class Series:
                     f"`{shlex.join(options.command)}` failed ({self._process.outcome}); "
                     "what was recorded is kept"
                 )
+            if self._process and not self._has_ended():
+                warn(f"recording is over, so `{options.command[0]}` was stopped")
         finally:
             if self._process:
                 self._process.stop()
@@ -94,32 +99,32 @@ class Series:
             self._pause(options.delay_s)
         if options.auto_range and not self._has_ended():
             auto_range(self._station, self._duration_s or self._station.rig.duration_s)
-        for number in itertools.count() if self._count is None else range(self._count):
+        made = failures = 0
+        while made != self._count:
             if options.mean_wait_s:
                 # Past waits give no hint of the next, and no seed can reproduce them.
                 self._pause(random.SystemRandom().expovariate(1 / options.mean_wait_s))
             if self._has_ended():
-                if number == 0:
-                    raise TracecapError(
-                        "the command ended before recording began; nothing was kept"
-                    )
+                if made == 0:
+                    raise TracecapError("the command ended before a record was made")
                 return
-            yield self._record_with_retries()
-            if self._duration_s is None:
-                return
-
-    def _record_with_retries(self) -> Recording:
-        for _ in range(RETRIES if self._count != 1 and self._duration_s else 0):
             try:
-                return self._record()
+                recording = self._record()
             except InstrumentError as error:
-                if self._has_ended():
-                    raise
-                warn(f"{error}. Trying again")
-                if self._recorder.chain:
-                    self._recorder.chain.note("capture failed", reason=str(error))
-                time.sleep(RETRY_PAUSE_S)
-        return self._record()
+                failures += 1
+                self._note_failure(error, failures)
+            else:
+                made, failures = made + 1, 0
+                yield recording
+
+    def _note_failure(self, error: InstrumentError, in_a_row: int) -> None:
+        if self._recorder.chain:
+            self._recorder.chain.note("capture failed", reason=str(error))
+        allowed = SAMPLING_RETRIES if self._options.mean_wait_s else RETRIES
+        if self._count == 1 or in_a_row > allowed or self._has_ended():
+            raise error
+        warn(f"{error}. Trying again")
+        time.sleep(RETRY_PAUSE_S)
 
     def _prepare(self) -> Plan:
         return self._station.prepare(self._options.rate_hz, self._duration_s)
@@ -130,16 +135,17 @@ class Series:
 
     def _on_start(self) -> None:
         self._launch()
-        process, instrument = self._process, self._station.instrument
-        if process and self._duration_s is None:
-            threading.Thread(
-                target=lambda: process.ended.wait() and instrument.finish(), daemon=True
-            ).start()
+        if self._process and self._duration_s is None:
+            threading.Thread(target=self._finish_with, args=(self._process,), daemon=True).start()
+
+    def _finish_with(self, process: Process) -> None:
+        process.ended.wait()
+        self._station.instrument.finish()
 
     def _launch(self) -> None:
         options, station = self._options, self._station
         if options.command and self._process is None:
-            pinned = station.cuda_id if options.gpu else None
+            pinned = station.cuda_id if options.device else None
             env = {"CUDA_VISIBLE_DEVICES": pinned} if pinned else {}
             self._process = Process(
                 station.launcher, options.command, env, None, options.command_stdout
@@ -162,7 +168,7 @@ class Series:
         settings: dict[str, JsonValue] = {}
         if options.mean_wait_s:
             settings["sampling"] = {"kind": "random", "mean_wait_s": options.mean_wait_s}
-        device = self._station.device if options.gpu else None
+        device = self._station.device if options.device else None
         if process is None:
             return Notes(tags, settings, device=device)
         began_s = max(process.started_s - start.timestamp(), 0.0)
@@ -178,7 +184,8 @@ class Series:
                 message = f"the command finished {when}, so the rest shows none of its work"
                 findings.append(Finding(check="workload", severity="warning", message=message))
         end_s = max(duration_s if ended_s is None else min(ended_s, duration_s), began_s)
-        phases = (Phase(name="command", start_s=began_s, end_s=end_s),)
+        # A model is fitted only on those windows of a training trace that a training phase marks.
+        phases = (Phase(name=options.label or "command", start_s=began_s, end_s=end_s),)
         settings["command"] = list(options.command)
         return Notes(tags, settings, phases, tuple(findings), device)
 

@@ -18,10 +18,10 @@ TELEMETRY_LAG_S = 1.0
 
 
 class Station:
-    """`gpu` names the GPU that does the work: a UUID, or any name on a rig that has no NVML."""
+    """`device` names the GPU that does the work: a UUID, or any name on a rig that has no NVML."""
 
-    def __init__(self, rig: Rig, gpu: str | None = None) -> None:
-        self.rig = rig = _for_gpu(rig, gpu)
+    def __init__(self, rig: Rig, device: str | None = None) -> None:
+        self.rig = rig = _for_device(rig, device)
         self.launcher = Launcher(rig.launch)
         self.launcher.clock()
         self.telemetry: Nvml | None = None
@@ -33,7 +33,7 @@ class Station:
             if rig.nvml.beside and not isinstance(self.instrument, Nvml):
                 self.telemetry = Nvml(_as_nvml(rig, rig.name), self.launcher)
                 opened.callback(self.telemetry.close)
-            self._choose_gpu(gpu)
+            self._choose_device(device)
             self._opened = opened.pop_all()
 
     def __enter__(self) -> Self:
@@ -62,16 +62,17 @@ class Station:
         self.findings = (Finding(check="fallback", severity="warning", message=message),)
         return fallback
 
-    def _choose_gpu(self, gpu: str | None) -> None:
+    def _choose_device(self, device: str | None) -> None:
         """Set `device`, the GPU that does the work, and `cuda_id`, CUDA's name for it."""
         nvml = self.instrument if isinstance(self.instrument, Nvml) else self.telemetry
         self._boards = nvml.gpus if nvml else []
-        wired = [each.gpu for each in self.rig.channels if not self.rig.is_auxiliary(each)]
-        named = gpu or wired[0]
+        wired = [each.device for each in self.rig.channels if not self.rig.is_auxiliary(each)]
+        named = device or wired[0]
+        self.device_count = len(self._boards if nvml is self.instrument else wired)
         if named is None and self.telemetry and len(self._boards) > 1:
             raise InputError(
                 f"NVML sees {len(self._boards)} GPUs, and the rig doesn't say which the probe is "
-                "on; pass --gpu UUID, or set `gpu` in the rig's [[channel]]"
+                "on; pass --device UUID, or set `device` in the rig's [[channel]]"
             )
         board = next((each for each in self._boards if _names(named, each)), None)
         self.device: str | None = board["uuid"] if board else named
@@ -138,20 +139,20 @@ def _names(name: str | None, board: dict[str, str]) -> bool:
     )
 
 
-def _for_gpu(rig: Rig, gpu: str | None) -> Rig:
-    if gpu is None:
+def _for_device(rig: Rig, device: str | None) -> Rig:
+    if device is None:
         return rig
     if rig.driver == "nvml":
-        return rig.model_copy(update={"nvml": rig.nvml.model_copy(update={"gpus": (gpu,)})})
-    wired = list(dict.fromkeys(channel.gpu for channel in rig.channels if channel.gpu))
-    if wired and gpu not in wired:
-        raise InputError(f"no probe of rig {rig.name!r} is on {gpu}; it has {', '.join(wired)}")
-    channels = tuple(each.model_copy(update={"gpu": gpu}) for each in rig.channels)
+        return rig.model_copy(update={"nvml": rig.nvml.model_copy(update={"devices": (device,)})})
+    wired = list(dict.fromkeys(channel.device for channel in rig.channels if channel.device))
+    if wired and device not in wired:
+        raise InputError(f"no probe of rig {rig.name!r} is on {device}; it has {', '.join(wired)}")
+    channels = tuple(each.model_copy(update={"device": device}) for each in rig.channels)
     return rig if wired else rig.model_copy(update={"channels": channels})
 
 
 def _as_nvml(rig: Rig, name: str) -> Rig:
     """The same GPUs, as NVML sees them."""
-    wired = tuple(dict.fromkeys(channel.gpu for channel in rig.channels if channel.gpu))
-    options = rig.nvml.model_copy(update={"gpus": wired or rig.nvml.gpus})
+    wired = tuple(dict.fromkeys(channel.device for channel in rig.channels if channel.device))
+    options = rig.nvml.model_copy(update={"devices": wired or rig.nvml.devices})
     return rig.model_copy(update={"name": name, "nvml": options})

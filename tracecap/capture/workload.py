@@ -132,7 +132,7 @@ class RunningWorkload:
 
     @property
     def settings(self) -> dict[str, JsonValue]:
-        found: dict[str, JsonValue] = {"ran_on": self._steady and self._steady.device}
+        found: dict[str, JsonValue] = {"ran_on": self._steady.device if self._steady else None}
         if self._progress:
             found["throughput"] = {"per_s": self._progress.per_s, "unit": self._progress.unit}
         return found

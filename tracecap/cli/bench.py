@@ -15,12 +15,14 @@ setup_option = click.option(
 
 
 def rig_options(command: Command) -> Command:
-    """Add --setup, --resource, --gpu and --rate."""
+    """Add --setup, --resource, --device and --rate."""
     for option in (
         click.option(
             "--rate", "rate_hz", type=POSITIVE, metavar="HZ", help="[default: the rig's]."
         ),
-        click.option("--gpu", metavar="UUID", help="The GPU that is measured, and does the work."),
+        click.option(
+            "--device", metavar="UUID", help="The GPU that is measured, and does the work."
+        ),
         click.option(
             "--resource",
             metavar="VISA",
@@ -40,7 +42,7 @@ def rig_options(command: Command) -> Command:
 def doctor(
     setup: str,
     resource: str | None,
-    gpu: str | None,
+    device: str | None,
     rate_hz: float | None,
     duration_s: float | None,
     search: bool,
@@ -62,7 +64,7 @@ def doctor(
             click.echo(printable("\n".join(addresses)) or "none found; raw sockets never answer")
         return
     done = []
-    for check in checks.examine(rig, gpu, rate_hz, duration_s or rig.duration_s):
+    for check in checks.examine(rig, device, rate_hz, duration_s or rig.duration_s):
         done.append(check)
         if not as_json:
             status = click.style(f"{check.status:<8}", fg=COLOURS[check.status])

@@ -78,7 +78,7 @@ STDERR = 2
 def capture(
     setup: str,
     resource: str | None,
-    gpu: str | None,
+    device: str | None,
     rate_hz: float | None,
     duration_s: float | None,
     campaign: str | None,
@@ -131,7 +131,7 @@ def capture(
     auto_range |= rig.auto_range
     with ExitStack() as stack:
         stack.enter_context(_terminate_as_interrupt())
-        station = stack.enter_context(Station(rig, gpu))
+        station = stack.enter_context(Station(rig, device))
         if chosen:
             stack.enter_context(sole_campaign(output))
         chain = stack.enter_context(ChainWriter(output, key)) if key else None
@@ -155,14 +155,14 @@ def capture(
                         auto_range=auto_range,
                         label=label,
                         family=family,
-                        gpu=gpu,
+                        device=device,
                         command_stdout=STDERR if as_json else None,
                     )
                     for recording in Series(recorder, own):
                         display.add(recording)
         finally:
             stack.close()
-            display.conclude(output, chain and chain.head)
+            display.conclude(output, chain.head if chain else None)
 
 
 def _run_campaign(

@@ -52,7 +52,7 @@ class Nvml(Instrument):
         self._heard_s = self._start_s = 0.0
         self._duration_s = self._planned_s = math.inf
         self._clock = launcher.clock()
-        self._poller = self._start_poller(rig.nvml.gpus)
+        self._poller = self._start_poller(rig.nvml.devices)
         try:
             self._await_greeting()
         except BaseException:
@@ -162,7 +162,10 @@ class Nvml(Instrument):
             patience_s = 0.0 if self._poller.ended.is_set() else min(self.rig.timeout_s, 3.0)
             wait_s = end_s + patience_s - time.time()
             self._news.wait_for(lambda: self._heard_s >= end_s, max(wait_s, 0))
-            blocks = [self._block(c, origin_s, until_s) for c in range(len(self._series))]
+            count = len(self.gpus)
+            blocks = [self._block(channel, origin_s, until_s) for channel in range(count)]
+            begun = [count + n for n in range(count) if self._series[n].covered_s]
+            blocks += [self._block(channel, origin_s, until_s) for channel in begun]
         return [block for block in blocks if len(block.samples) or block.gaps]
 
     def _restart_poller_if_dead(self) -> None:

@@ -89,7 +89,7 @@ def _visible_to_cuda(visible: str, boards: list[Board]) -> list[Board]:
         chosen.append(_cuda_device(int(name), boards) if name.isdecimal() else _find(name, boards))
     if not chosen:
         raise NvmlProblem(
-            f"CUDA_VISIBLE_DEVICES={visible} hides every GPU; unset it, or pass --gpu"
+            f"CUDA_VISIBLE_DEVICES={visible} hides every GPU; unset it, or pass --device"
         )
     return chosen
 

@@ -182,7 +182,7 @@ class PicoScope(Scope):
         self._wait_until_ready()
         warnings.filterwarnings("ignore", category=self._sdk.OverrangeWarning)
         size, actions = min(self._points, PAGE_POINTS), self._sdk.ACTION
-        buffers = []
+        buffers: list[Any] = []
         for channel in self.rig.channels:
             clears = not buffers and self.rig.picoscope.series != "ps5000a"
             action = actions.CLEAR_ALL | actions.ADD if clears else actions.ADD

@@ -86,7 +86,7 @@ class Scope(Instrument):
             origin=self.origin,
             sensor="external",
             rig=self.rig.name,
-            device=channel.gpu,
+            device=channel.device,
             auxiliary=self.rig.is_auxiliary(channel),
             settings=settings,
         )

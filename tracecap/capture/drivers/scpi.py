@@ -5,18 +5,18 @@ import re
 import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tracecap.capture.drivers import DRIVERS, driver_class
-from tracecap.capture.drivers.link import ADDRESS_EXAMPLE, Link, LinkTimeout
+from tracecap.capture.drivers.conversation import Conversation
+from tracecap.capture.drivers.link import ADDRESS_EXAMPLE, Link
 from tracecap.capture.drivers.scope import Scope, Waveform
 from tracecap.capture.instrument import Block, InstrumentError, Plan, RecordTooLong, WrongModel
 from tracecap.capture.rig import Channel, Rig
-from tracecap.errors import InputError, warn
+from tracecap.errors import InputError
 from tracecap.trace import Gap
 
 if TYPE_CHECKING:
@@ -30,25 +30,26 @@ PRE_TRIGGER_SHARE = 0.01
 RETRIGGER_AFTER_S = 2.0
 
 
-class ScpiScope(Scope):
+class ScpiScope(Conversation, Scope):
     """A block-mode scope: one record is acquired into its memory, and then downloaded."""
 
     IDENTITY: ClassVar[str]
     """A pattern for the `*IDN?` replies of the models that speak this dialect."""
-    ERROR_QUERY: ClassVar[str] = ":SYSTem:ERRor?"
     UNIT_QUERY: ClassVar[str] = ":CHANnel{}:UNITs?"
     INPUT_OFF: ClassVar[str] = ":CHANnel{}:DISPlay OFF"
 
     def __init__(self, rig: Rig, link: Link) -> None:
-        super().__init__(rig)
-        self.link = link
-        self.identity = link.query("*IDN?").removeprefix("*IDN ")
-        if not re.match(self.IDENTITY, self.identity, re.IGNORECASE):
-            raise WrongModel(_wrong_model(rig, self.identity))
-        self.model = self.identity.split(",")[1].strip()
+        Conversation.__init__(self, link)
+        Scope.__init__(self, rig)
         self.points = 0
         self._record_s = self._triggered_s = self._earliest_s = 0.0
-        self._unanswered: set[str] = set()
+        self._identify()
+
+    def _identify(self) -> None:
+        self.identity = self.link.query("*IDN?").removeprefix("*IDN ")
+        if not re.match(self.IDENTITY, self.identity, re.IGNORECASE):
+            raise WrongModel(_wrong_model(self.rig, self.identity))
+        self.model = self.identity.split(",")[1].strip()
 
     @classmethod
     def connect(cls, rig: Rig) -> Self:
@@ -76,6 +77,7 @@ class ScpiScope(Scope):
         assert rate_hz is not None
         if duration_s is None:
             raise InputError(f"the {self.model} records in blocks, and can't stream without end")
+        self._identify()  # after a reconnection, another instrument may have the address
         self.link.write("*CLS")
         self._reset()
         for channel in self.rig.channels:
@@ -180,19 +182,6 @@ class ScpiScope(Scope):
                 )
             time.sleep(min(POLL_S + waited_s / 20, 0.1))
 
-    def _send(self, *commands: str) -> None:
-        """Send settings that the capture depends on."""
-        for command in commands:
-            self.link.write(command)
-            self._check_errors(repr(command))
-
-    def _try(self, *commands: str) -> None:
-        """Send settings that not every model has. What they did is read back with the record."""
-        for command in commands:
-            self.link.write(command)
-            if errors := self._errors():
-                warn(f"the {self.model} refused {command!r} ({errors[0]}); set that by hand")
-
     def _set_depth(
         self, depths: Sequence[str], wanted: float, read_back: Callable[[], float | None]
     ) -> None:
@@ -203,59 +192,10 @@ class ScpiScope(Scope):
             if not self._errors() and read_back() == self._parse(depth, ""):
                 return
 
-    def _ask_if_known(self, query: str) -> str:
-        if query not in self._unanswered:
-            with suppress(LinkTimeout):
-                return self.link.query(query, min(self.rig.timeout_s, 2.0))
-            self._unanswered.add(query)
-            self._errors()
-        return ""
-
     def _note_unit(self, channel: Channel, unit: str) -> None:
         self._reads_amperes.discard(channel.input)
         if unit.strip('"').upper() in ("A", "AMP", "AMPERE"):
             self._reads_amperes.add(channel.input)
-
-    def _check_errors(self, doing: str) -> None:
-        if errors := self._errors():
-            raise InstrumentError(f"the {self.model} reports an error from {doing}: {errors[0]}")
-
-    def _errors(self) -> list[str]:
-        """Empty the error queue."""
-        errors: list[str] = []
-        while len(errors) < 30:
-            reply = self.link.query(self.ERROR_QUERY)
-            if self._parse(reply.split(",")[0], self.ERROR_QUERY) == 0:
-                break
-            errors.append(reply)
-        return errors
-
-    def _number(self, query: str) -> float:
-        return self._parse(self.link.query(query), query)
-
-    def _numbers(self, query: str, count: int) -> list[float]:
-        fields = self.link.query(query).split(",")
-        if len(fields) < count:
-            raise self._garbled(",".join(fields), query, f"{count} fields")
-        return [self._parse(field, query) for field in fields[:count]]
-
-    def _parse(self, reply: str, query: str) -> float:
-        """A number, which may end in k, M or G, as memory depths do."""
-        factor = {"K": 1e3, "M": 1e6, "G": 1e9}.get(reply[-1:].upper(), 1.0)
-        with suppress(ValueError):
-            number = float(reply if factor == 1 else reply[:-1]) * factor
-            if math.isfinite(number):
-                return number
-        raise self._garbled(reply, query, "a number")
-
-    def _garbled(self, reply: str, query: str, expected: str) -> InstrumentError:
-        self.link.close()
-        return InstrumentError(
-            f"the {self.model} answered {query!r} with {reply[:40]!r}; expected {expected}"
-        )
-
-    def _small_block(self, query: str, ending: int = 1) -> bytes:
-        return b"".join(self.link.block(query, 0, ending=ending))
 
     def _refuse_envelope(self, is_envelope: bool) -> None:
         if is_envelope:

@@ -52,7 +52,7 @@ class Twin(Instrument):
         self._start_s = max(time.time(), self._free_s)
         start = datetime.fromtimestamp(self._start_s, UTC)
         self.seed += 1
-        bench = Bench(self._twin, self.stretches, self.seed, self.rig.channels[0].gpu, start)
+        bench = Bench(self._twin, self.stretches, self.seed, self.rig.channels[0].device, start)
         self._stream, self._points = bench.stream(self._rate_hz), self._planned
         self._started_s = time.monotonic()
 

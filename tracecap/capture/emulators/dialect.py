@@ -117,7 +117,9 @@ class Dialect:
         """`action` gets the header's input, if it has `#`, and then any argument's text."""
         self._commands.insert(0, (_pattern(header), action, argument))
 
-    def setting(self, header: str, parse: Parser, default: Any, show: Parser = str) -> None:
+    def setting(
+        self, header: str, parse: Parser, default: Any, show: Callable[[Any], str] = str
+    ) -> None:
         def key(*inputs: int) -> Any:
             return (header, *inputs) if inputs else header
 

@@ -42,12 +42,12 @@ class TwinFeed:
         workload, seed = self._workload, int(self._random.integers(2**31))
 
         @cache
-        def rendered(number: int) -> NDArray[Any]:
+        def rendered(number: int) -> Any:
             bench = Bench(self._twin, [Stretch(workload)], seed=seed + number)
             watts = bench.power(render_hz).read(int(duration_s * render_hz) + 2)
             return self._at_probe(self._channels.get(number), watts, render_hz)
 
-        def signal(number: int, first: int, count: int) -> NDArray[np.float32]:
+        def signal(number: int, first: int, count: int) -> Any:
             slow = rendered(number)
             places = np.arange(first, first + count) * (render_hz / rate_hz)
             low, high = int(places[0]), min(int(places[-1]) + 2, len(slow))

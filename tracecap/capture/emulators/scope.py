@@ -171,7 +171,7 @@ class EmulatedScope(Dialect, ABC):
         gain = 20 if self.faults.strikes("clip") else 0 if self.faults.strikes("flat") else 1
         hum_volts = 0.3 if self.faults.strikes("hum") else 0
 
-        def disturbed(number: int, first: int, count: int) -> NDArray[np.floating[Any]]:
+        def disturbed(number: int, first: int, count: int) -> Any:
             phase = 2 * np.pi * 50 / rate_hz * np.arange(first, first + count)
             return gain * signal(number, first, count) + hum_volts * np.sin(phase)
 

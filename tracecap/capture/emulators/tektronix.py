@@ -40,7 +40,7 @@ class TektronixMso(EmulatedScope):
         self.command("ACQuire:STATE", self._set_state, argument=True)
         self.command("ACQuire:STATE?", lambda: str(int(self.state != "stopped")))
         self.command("TRIGger:STATE?", self._trigger_state)
-        self.command("TRIGger", lambda text: choice("FORCe")(text) and self.force(), argument=True)
+        self.command("TRIGger", self._trigger, argument=True)
         self.setting("DATa:SOUrce", source("CH"), 1, "CH{}".format)
         self.setting("DATa:RESample", integer(1), 1)
         self.setting("DATa:STARt", integer(1), 1)
@@ -80,6 +80,10 @@ class TektronixMso(EmulatedScope):
             self.arm()
         else:
             self.run()
+
+    def _trigger(self, text: str) -> None:
+        choice("FORCe")(text)
+        self.force()
 
     def _trigger_state(self) -> str:
         state = TRIGGER_STATES[self.reported_state()]

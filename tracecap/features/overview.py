@@ -19,7 +19,7 @@ _FEWEST_SAMPLES = 16
 
 @dataclass(frozen=True)
 class Outline:
-    """Each column's extremes, and its RMS about the trace's mean. NaN inside a gap."""
+    """Each column's extremes, and its RMS about its own mean (the trace's, if narrow). NaN inside a gap."""
 
     times_s: Doubles
     low: Doubles
@@ -60,7 +60,7 @@ def outline(trace: Trace) -> Outline:
     real = np.ones(len(times_s), bool)
     for gap in trace.meta.gaps:
         real &= (times_s + piece / trace.rate_hz <= gap.start_s) | (times_s >= gap.end_s)
-    level = mean[real].mean() if real.any() else 0.0
+    level = mean[real].mean() if piece < 4 and real.any() else mean
     scale, offset = trace.meta.scale, trace.meta.offset
     ends = np.sort((np.array([low, high]) + reader.reference) * scale + offset, axis=0)
     rms = np.sqrt(np.maximum(squares - 2 * level * mean + level**2, 0)) * abs(scale)

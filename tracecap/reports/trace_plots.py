@@ -47,7 +47,7 @@ def trace_figure(trace: Trace) -> Figure:
         draw_waveform(waveform, outline)
         waveform.set(title="Waveform", ylabel=unit)
         envelope.plot(outline.times_s, outline.rms, c=COLOURS["inference"], linewidth=0.7)
-        envelope.set(title="Envelope: RMS about the mean", ylabel=unit, ylim=(0, None))
+        envelope.set(title="RMS envelope", ylabel=unit, ylim=(0, None))
         _draw_spectrogram(spectrogram, overview.spectrogram(trace), unit)
         _draw_spectrum(spectrum, overview.spectrum(trace), unit)
         for axes in (waveform, envelope, spectrogram):

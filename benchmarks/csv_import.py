@@ -41,7 +41,6 @@ def run(rows: int) -> bool:
         wall_s: dict[str, float] = {}
 
         def import_it() -> None:
-            source.touch()  # or the last parse would be remembered
             main(arguments, standalone_mode=False)
             shutil.rmtree(corpus)
 

@@ -82,7 +82,7 @@ def import_(
     type=click.Path(path_type=Path),
     required=True,
     metavar="PATH",
-    help="FILE.csv, FILE.npy or FILE.sigmf-meta; for several traces, a folder.",
+    help="FILE.csv, .npy, .sigmf or .sigmf-meta; for several traces, a folder.",
 )
 @click.option(
     "--format",

@@ -12,10 +12,12 @@ from typing import Any
 
 from tracecap.datasets.amendments import AMENDABLE, amend, current_meta, original_meta
 from tracecap.datasets.store import ChannelWriter, TraceFile, TraceWriter, open_trace_file
-from tracecap.errors import InputError
+from tracecap.errors import InputError, warn
 from tracecap.trace import Trace, TraceMeta
 
 ID_DIGITS = 12
+
+_FIXED = ("rate", "unit", "scale", "origin")
 
 
 @dataclass(frozen=True)
@@ -56,15 +58,21 @@ def add_written(
 def _is_same_capture(file: TraceFile, meta: TraceMeta) -> bool:
     """Whether `file`, which has the same samples, is that capture. Newly known labels are added."""
     original = original_meta(file)
+    if meta.run and meta.run == original.run and _place(meta) != _place(original):
+        return False  # idle GPUs of one log can have the very same readings
     stored, known, given = map(_labels, (original, current_meta(file), meta))
+    news = {name for name in given if name not in known and name not in stored}
+    if str(meta.device).endswith(f":{known.get('device')}"):
+        news.add("device")  # a GPU that was known by its index alone now has its host
     differing = [
         name
         for name, value in given.items()
-        if name in known and value not in (known[name], stored.get(name))
+        if name in known and name not in news and value not in (known[name], stored.get(name))
     ]
-    # Idle GPUs can log the very same readings, and so can two inputs of one scope.
-    siblings = meta.run and meta.run == original.run and meta.name != original.name
-    if {"device", "start"} & set(differing) or (siblings and not meta.device):
+    local_start = meta.settings.get("local_start")
+    in_another_zone = local_start and local_start == original.settings.get("local_start")
+    if "device" in differing or ("start" in differing and not in_another_zone):
+        warn(f"{file.path}: the same samples were added again, for another device or start")
         return False
     if differing:
         name = differing[0]
@@ -73,14 +81,15 @@ def _is_same_capture(file: TraceFile, meta: TraceMeta) -> bool:
             f"the same samples are already in {file.path}, with {name} {known[name]} and not "
             f"{given[name]}; to change it, {fix}"
         )
-    news = {name for name in given if name not in known and name not in stored}
     changes = {name: getattr(meta, name) for name in AMENDABLE if name in news}
     groups = {name: value for name, value in meta.groups.items() if f"group {name}" in news}
     amend(file, {**changes, "groups": groups}, "supplied by a later import")
     return True
 
 
-_FIXED = ("rate", "unit", "scale", "origin")
+def _place(meta: TraceMeta) -> object:
+    """Which of its source file's traces this is."""
+    return meta.settings.get("gpu", meta.name), meta.settings.get("segment")
 
 
 def _labels(meta: TraceMeta) -> dict[str, Any]:

@@ -3,10 +3,12 @@
 import hashlib
 import json
 import re
+import tarfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -124,6 +126,17 @@ def _write_npy(trace: Trace, path: Path) -> Path:
 
 
 def _write_sigmf(trace: Trace, path: Path) -> Path:
+    """An archive if `path` ends in .sigmf, and otherwise the pair of files that one holds."""
+    if path.suffix.lower() != ".sigmf":
+        return _write_sigmf_pair(trace, path)
+    with atomic_path(path) as partial, TemporaryDirectory(prefix=".", dir=path.parent) as folder:
+        _write_sigmf_pair(trace, Path(folder, path.name))
+        with tarfile.open(partial, "w", format=tarfile.PAX_FORMAT) as archive:
+            archive.add(folder, arcname=path.stem)
+    return path
+
+
+def _write_sigmf_pair(trace: Trace, path: Path) -> Path:
     if trace.times_s is not None:
         warn(f"{trace.source}: SigMF has no timestamps, so each reading is held until the next")
         trace = _held(trace)

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from tracecap.datasets import paper
 from tracecap.datasets.amendments import SUFFIX
 from tracecap.datasets.exported import EXPORT_SUFFIX
 from tracecap.datasets.formats import sidecapture
@@ -27,7 +28,7 @@ def files_under(path: Path) -> list[Path]:
         if "channels" in folders and (captures := sidecapture.captures(folder)):
             files += captures
             folders.clear()
-        else:
+        elif not set(folders) & set(paper.TOP_FOLDERS) and folder.name not in paper.TOP_FOLDERS:
             present = set(names)
             files += [folder / name for name in sorted(names) if _may_be_trace(name, present)]
     return files

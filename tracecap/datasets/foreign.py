@@ -63,10 +63,10 @@ def open_foreign(path: Path, options: ReadOptions) -> list[Trace]:
         if len(channels) > 1:
             run = f"{stem(path)}-{hashlib.sha256(source.head).hexdigest()[:8]}"
         _settle_primaries(channels)
-        _name_devices(source, channels)
         _set_starts(source, channels)
         _qualify_names(channels)
         channels = _choose_segments(source, _choose_channels(source, channels))
+        _name_devices(source, channels)
         return [_trace(source, each, name, run, several=len(channels) > 1) for each in channels]
 
 
@@ -97,7 +97,6 @@ def _name_devices(source: Source, channels: list[Channel]) -> None:
         raise source.error(f"holds {len(gpus)} GPUs, but --device names {len(names)}")
     for channel in channels:
         stated = channel.meta.get("device", "")
-        channel.aliases += (stated,)
         if len(names) == len(gpus):
             channel.meta["device"] = names[gpus.index(channel.gpu)]
         elif "host" not in (groups := channel.meta.get("groups", {})):
@@ -166,9 +165,12 @@ def _choose_segments(source: Source, channels: list[Channel]) -> list[Channel]:
     if count == 1:
         return channels
     if wanted is None:
+        local = channels[0].start is None and channels[0].meta.get("sensor") != "external"
+        local = local and "local_start" in channels[0].settings
         raise source.error(
             f"holds {count} separate segments (frames, or runs whose time starts again), which "
             "are not one continuous trace; pass --segment N, or --segment all for a trace of each"
+            + (", or --timezone if the clocks went back" if local else "")
         )
     if fold(wanted) == ALL:
         return [replace(c, name=f"{c.name} segment {c.segment or 1}") for c in channels]

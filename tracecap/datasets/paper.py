@@ -7,7 +7,7 @@ from typing import Any
 RATE_HZ = 9_765_625.0
 RIG = "picoscope-h200"
 
-_TOP_FOLDERS = ("corpus_wide_10MSs_5s", "adversarial_10MSs_5s")
+TOP_FOLDERS = ("corpus_wide_10MSs_5s", "adversarial_10MSs_5s")
 _AI_LABEL = re.compile(
     r"(?P<family>[^_]+)_"
     r"(?:inference|training_(?P<mode>full|lora|accum)\d*|adv_?(?P<strategy>\w+?))"
@@ -17,7 +17,7 @@ _AI_LABEL = re.compile(
 
 def in_dataset(store: Path) -> bool:
     """Whether a store lies under one of the dataset's own top folders."""
-    return store.parent.parent.name in _TOP_FOLDERS
+    return store.parent.parent.name in TOP_FOLDERS
 
 
 def describe_folder(name: str) -> dict[str, Any] | None:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from tracecap.datasets import spacing
 from tracecap.datasets.formats.source import Channel, Source
 from tracecap.datasets.limits import MAX_CHANNELS, MAX_MARKS
-from tracecap.datasets.spool import Scratch, Spool
+from tracecap.datasets.spool import Scratch, Spool, TimeSpool
 from tracecap.datasets.views import Part, every_other
 from tracecap.trace import Finding, Gap, Phase, Samples
 
@@ -39,7 +39,7 @@ class Series:
     ) -> None:
         """`regular`: rows are due at fixed steps, so even one that is absent leaves a gap."""
         self._source, self._scratch, self._templates, self._kind = source, scratch, templates, kind
-        self._times: Spool = Spool(scratch)
+        self._times: Spool = TimeSpool(scratch)
         self._values = [Spool(scratch) for _ in templates]
         self._whole = [True] * len(templates)
         self._phase_starts: list[tuple[int, str]] = []

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from functools import lru_cache
 from pathlib import Path
 
 from tracecap.datasets.amendments import Amendment, amended, is_excluded, read_amendments
@@ -35,7 +34,8 @@ class TraceRef:
 
     def open(self, *, verify: bool = True) -> Trace:
         if self.digest is None:
-            return replace(_foreign(self.path, self.options)[self.index], meta=self.meta)
+            trace = _foreign(self.path, self.options, reuse=True)[self.index]
+            return replace(trace, meta=self.meta)
         file = open_trace_file(self.path)
         if file.digest != self.digest:
             raise InputError(f"{self.path}: was replaced while it was being read; run again")
@@ -108,7 +108,7 @@ def open_traces(path: Path, options: ReadOptions | None = None) -> list[Trace]:
     """Every channel of one file of any format, or those that `options.channel` names."""
     options = options or ReadOptions()
     if not _is_stored(path):
-        return list(_foreign(path, options))
+        return open_foreign(path, options)
     file = open_trace_file(path)
     return list(_stored(file, read_amendments(file), options).values())
 
@@ -139,7 +139,7 @@ def _refs(path: Path, options: ReadOptions) -> list[TraceRef]:
         digest, history = file.digest, read_amendments(file)
         traces = _stored(file, history, options)
     else:
-        traces = dict(enumerate(_foreign(path, options)))
+        traces = dict(enumerate(_foreign(path, options, reuse=False)))
         require_choice(path, list(traces.values()), options)
     return [
         TraceRef(path, index, t.meta, t.rate_hz, t.duration_s, digest, t.source, history, options)
@@ -181,14 +181,15 @@ def _supplied(meta: TraceMeta, options: ReadOptions) -> TraceMeta:
     return meta
 
 
-def _foreign(path: Path, options: ReadOptions) -> tuple[Trace, ...]:
-    if not path.is_file():
-        return tuple(open_foreign(path, options))
-    status = path.stat()
-    return _remembered(path, options, (status.st_ino, status.st_size, status.st_ctime_ns))
+# The GPUs of one log are opened in a row, so the last foreign file is kept, and parsed only once.
+_latest: dict[object, list[Trace]] = {}
 
 
-@lru_cache(maxsize=1)
-def _remembered(path: Path, options: ReadOptions, version: object) -> tuple[Trace, ...]:
-    """The eight GPUs of one log are opened in a row, and it should be parsed only once."""
-    return tuple(open_foreign(path, options))
+def _foreign(path: Path, options: ReadOptions, *, reuse: bool) -> list[Trace]:
+    status = path.stat() if path.is_file() else None
+    key = (path.absolute(), options, status and (status.st_size, status.st_ctime_ns))
+    if reuse and (traces := _latest.get(key)):
+        return traces
+    _latest.clear()
+    traces = _latest[key] = open_foreign(path, options)
+    return traces

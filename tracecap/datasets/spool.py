@@ -9,6 +9,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 MEMORY_BYTES = 16 << 20
+GRID_ROWS = 10_000
+GRID_TOLERANCE = 1e-6
 
 
 class Scratch:
@@ -47,9 +49,41 @@ class Spool:
         at = start
         while at < stop:
             end = min(stop, self._starts[part + 1])
-            skipped_bytes = (at - self._starts[part]) * self.dtype.itemsize
-            self._scratch.file.seek(self._offsets[part] + skipped_bytes)
-            target = block[at - start : end - start].view(np.uint8)
-            self._scratch.file.readinto(target)  # type: ignore[attr-defined]
+            self._fill(block[at - start : end - start], part, at - self._starts[part])
             at, part = end, part + 1
         return block[::step]
+
+    def _fill(self, target: NDArray[Any], part: int, skipped: int) -> None:
+        self._scratch.file.seek(self._offsets[part] + skipped * self.dtype.itemsize)
+        self._scratch.file.readinto(target.view(np.uint8))  # type: ignore[attr-defined]
+
+
+class TimeSpool(Spool):
+    """Times. A long block that lies on a grid is kept as its first time and its step."""
+
+    def __init__(self, scratch: Scratch) -> None:
+        super().__init__(scratch)
+        self._grids: dict[int, tuple[float, float]] = {}
+        self._ramp = np.empty(0)
+
+    def append(self, block: NDArray[Any]) -> None:
+        if len(block) >= GRID_ROWS:
+            if len(block) > len(self._ramp):
+                self._ramp = np.arange(len(block), dtype=np.float64)
+            first, step = block[0], (block[-1] - block[0]) / (len(block) - 1)
+            strays = self._ramp[: len(block)] * step
+            strays -= block
+            if np.ptp(strays) < GRID_TOLERANCE * step:
+                self._grids[len(self._offsets)] = first, step
+                self._offsets.append(-1)
+                self._starts.append(len(self) + len(block))
+                return
+        super().append(block)
+
+    def _fill(self, target: NDArray[Any], part: int, skipped: int) -> None:
+        if part not in self._grids:
+            return super()._fill(target, part, skipped)
+        first, step = self._grids[part]
+        np.multiply(self._ramp[skipped : skipped + len(target)], step, out=target)
+        target += first
+        return None

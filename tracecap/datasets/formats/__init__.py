@@ -47,6 +47,8 @@ def read_channels(source: Source) -> tuple[str, list[Channel]]:
     """The name of a file's format, and its channels."""
     if not source.head_text.strip():
         raise source.error("is empty")
+    if source.head.startswith(b"version https://git-lfs"):
+        raise source.error("is only a pointer to a large file; fetch it with `git lfs pull`")
     for name in FILE_FORMATS:
         module = import_module(f"{__name__}.{name}")
         if module.recognises(source):

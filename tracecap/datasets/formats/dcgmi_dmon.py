@@ -13,7 +13,7 @@ _HEADER = re.compile(r"(?im)#\s*entity\b(.*)$")
 
 
 def recognises(table: Table) -> bool:
-    return table.delimiter == " " and _HEADER.search(table.source.head_text[:8192]) is not None
+    return table.delimiter.isspace() and _HEADER.search(table.source.head_text[:8192]) is not None
 
 
 def read(table: Table) -> list[Channel]:

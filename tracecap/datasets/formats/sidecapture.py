@@ -14,10 +14,6 @@ from tracecap.trace import Finding, Phase
 SCHEMA = "sidecapture.dataset/v1"
 
 
-def is_store(folder: Path) -> bool:
-    return bool(captures(folder)) if (folder / "channels").is_dir() else False
-
-
 def captures(store: Path) -> list[Path]:
     return sorted(store.glob("channels/*/*/capture_*.npy"))
 

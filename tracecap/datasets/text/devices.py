@@ -7,7 +7,6 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from tracecap.datasets.formats.source import Source
 from tracecap.datasets.gpus import Gpu
 from tracecap.datasets.text.blocks import Block
 from tracecap.datasets.text.layout import Column, Table
@@ -15,7 +14,6 @@ from tracecap.datasets.text.numbers import is_missing, split_number
 
 MOST_INTERLEAVED = 32
 USUAL_COUNTS = (2, 3, 4, 6, 8, 16)
-SLIPPED_ROUNDS = 6
 
 _INDEX_KEYS = ("gpu_index", "gpu_idx", "gpu_id", "gpuid", "gpu", "device_index", "device_id")
 _WEAK_KEYS = ("index", "idx", "id", "device", "entity_id", "entity", "card", "local_rank", "rank")
@@ -108,18 +106,24 @@ def _cycles(column: Column) -> bool:
     return bool((numbers == np.resize(period, len(numbers))).all() and not (period % 1).any())
 
 
-def find_rounds(times_s: NDArray[np.float64]) -> tuple[int, int] | None:
-    """How many rows come in each burst, and the first row's place in its burst."""
-    steps = np.diff(times_s[np.isfinite(times_s)])
-    for count in range(2, min(MOST_INTERLEAVED, (len(steps) + 1) // 2) + 1):
-        rounds = steps[: len(steps) // count * count].reshape(-1, count)
-        ordered = np.sort(rounds, axis=1)
-        place = int(np.bincount(rounds.argmax(axis=1)).argmax())
-        clear = (rounds.argmax(axis=1) == place) & (ordered[:, -1] > 2 * ordered[:, -2])
-        if clear.mean() >= 0.8 and (
-            len(rounds) >= 3 or ordered[:, -1].min() > 20 * ordered[:, -2].max()
+def find_bursts(times_s: NDArray[np.float64]) -> tuple[int, float] | None:
+    """How many rows come in each burst, and a step in time that only the pauses exceed."""
+    steps = np.abs(np.diff(times_s[np.isfinite(times_s)]))
+    if len(steps) < 3:
+        return None
+    pause_s = float(np.sort(steps)[-1 - len(steps) // (2 * MOST_INTERLEAVED)]) / 2
+    for threshold_s in (pause_s, float(steps.mean())):
+        sizes = np.diff(np.flatnonzero(steps > threshold_s), prepend=-1, append=len(steps))
+        count = int(np.bincount(sizes).argmax())
+        if not 1 < count <= MOST_INTERLEAVED or len(sizes) < 2:
+            continue
+        contrast = np.median(steps[steps > threshold_s]) / max(
+            steps[steps <= threshold_s].mean(), 1e-9
+        )
+        if count * (sizes == count).sum() >= 0.7 * len(steps) and contrast > (
+            2 if len(sizes) > 3 else 20
         ):
-            return count, count - 1 - place
+            return count, threshold_s
     return None
 
 
@@ -132,31 +136,42 @@ def repeating_period(values: NDArray[np.float64]) -> int | None:
 
 
 class InTurn:
-    """Rows that take the GPUs in turn. If they come in bursts, a lost row is noticed."""
+    """Rows that take the GPUs in turn. If pauses part the rounds, one that lacks a row is dropped."""
 
     texts: Sequence[Column] = ()
 
-    def __init__(self, source: Source, count: int, place: int, *, bursts: bool) -> None:
-        self._source, self._count, self._seen, self._bursts = source, count, place, bursts
+    def __init__(self, count: int, pause_s: float | None) -> None:
+        self._count, self._pause_s, self._turn = count, pause_s, 0
 
     def split(
         self, block: Block, rows: NDArray[np.intp], times_s: NDArray[np.float64] | None
     ) -> Iterator[tuple[Gpu | None, NDArray[np.intp]]]:
-        first = -self._seen % self._count
-        if self._bursts and times_s is not None:
-            self._check(times_s[rows[first:]])
-        for index in range(self._count):
-            yield Gpu(index=str(index)), rows[(first + index) % self._count :: self._count]
-        self._seen += len(rows)
-
-    def _check(self, times_s: NDArray[np.float64]) -> None:
-        steps = np.diff(times_s)
-        rounds = steps[: len(steps) // self._count * self._count].reshape(-1, self._count)
-        slipped = rounds[:, :-1].max(axis=1) > 2 * rounds[:, -1]
-        run = np.convolve(np.append(slipped, False), np.ones(SLIPPED_ROUNDS))
-        if run.max() >= SLIPPED_ROUNDS:
-            time_s = times_s[(int(run.argmax()) - SLIPPED_ROUNDS + 1) * self._count]
-            raise self._source.error(
-                f"has no GPU index, and a row is missing about {time_s:.1f} s in, so the rows after "
-                "it can't be told apart; cut the log there, and add `index` to --query-gpu next time"
+        turns = (self._turn + np.arange(len(rows))) % self._count
+        if self._pause_s is not None and times_s is not None:
+            self._follow_pauses(
+                turns, np.flatnonzero(np.abs(np.diff(times_s[rows])) > self._pause_s)
             )
+        self._turn = int(turns[-1] + 1) % self._count
+        yield None, rows[turns < 0]
+        for index in range(self._count):
+            yield Gpu(index=str(index)), rows[turns == index]
+
+    def _follow_pauses(self, turns: NDArray[np.intp], pauses: NDArray[np.intp]) -> None:
+        """Bursts of the right size fix the turns. A stall can split or join the others."""
+        count, edges = self._count, np.concatenate([[0], pauses + 1, [len(turns)]])
+        sizes = np.diff(edges)
+        wholes = np.flatnonzero(sizes == count)
+        # After a stall, the ends of two rounds can add up to one, out of step with its neighbours.
+        shifts = (
+            np.diff(edges[wholes], prepend=edges[wholes][:1], append=edges[wholes][-1:]) % count
+        )
+        wholes = wholes[(shifts[:-1] == 0) | (shifts[1:] == 0)]
+        turns[:] = (np.arange(len(turns)) - np.repeat(edges[:-1], sizes)) % count
+        after, before = np.append(0, wholes + 1), np.append(wholes, len(sizes))
+        for first, end in zip(after[after < before], before[after < before], strict=True):
+            turn, length = self._turn if first == 0 else 0, edges[end] - edges[first]
+            usual = np.bincount(np.minimum(sizes[first:end], count))
+            gpu_is_gone = usual[:count].max() >= max(3, 0.7 * (end - first))
+            lacks_a_row = end < len(sizes) and (turn + length) % count != 0
+            lost = gpu_is_gone or lacks_a_row
+            turns[edges[first] : edges[end]] = -1 if lost else (turn + np.arange(length)) % count

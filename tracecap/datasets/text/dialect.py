@@ -40,7 +40,7 @@ def find_delimiter(lines: list[str], columns_expected: bool) -> str:
             padded = delimiter == "\t" and most([",\t" in line for line in unquoted])
             return "," if padded else delimiter
     pieces = [line.split() for line in unquoted]
-    if most([len(row) > 1 and all(map(_DECIMAL_COMMA.fullmatch, row)) for row in pieces]):
+    if most(list(map(_has_decimal_commas, pieces))):
         return " "
     if most(["," in line for line in unquoted]):
         lone = most([bool(_DECIMAL_COMMA.fullmatch(re.sub(r" *[mk]?[WVA]?$", "", line.strip())))
@@ -49,6 +49,13 @@ def find_delimiter(lines: list[str], columns_expected: bool) -> str:
     if most([len(row) > 1 for row in pieces]) and not most(list(map(_is_one_cell, sample))):
         return " "
     return ";"
+
+
+def _has_decimal_commas(pieces: list[str]) -> bool:
+    """Whether blanks part the columns of a line, so that its commas are decimal marks."""
+    marked = [piece for piece in pieces if "," in piece]
+    judged = marked if len(marked) > 1 or len(pieces) > 2 else pieces
+    return len(pieces) > 1 and bool(judged) and all(map(_DECIMAL_COMMA.fullmatch, judged))
 
 
 def _is_one_cell(line: str) -> bool:

@@ -12,8 +12,8 @@ from tracecap.datasets.text.clocks import Clock, is_time
 from tracecap.datasets.text.devices import (
     InTurn,
     Splitter,
+    find_bursts,
     find_columns,
-    find_rounds,
     repeating_period,
 )
 from tracecap.datasets.text.layout import Column, Table
@@ -72,13 +72,12 @@ def find_splitter(
     if clock:
         used = [*clock.numbers, *clock.texts]
         times_s = clock.seconds({column.index: pa.array(column.cells) for column in used})
-    count, place = find_rounds(times_s) or (1, 0)
+    count, pause_s = find_bursts(times_s) or (1, None)
     if stated:
-        agrees = count == stated
-        return InTurn(source, stated, place * agrees, bursts=agrees) if stated > 1 else None
+        return InTurn(stated, pause_s if count == stated else None) if stated > 1 else None
     if count > 1 and expected:
         source.warn(f"has no GPU index; its rows come in bursts of {count}, read as {count} GPUs")
-        return InTurn(source, count, place, bursts=True)
+        return InTurn(count, pause_s)
     if count == 1 and expected and not (clock and np.nanmedian(np.diff(times_s)) > _FLAT_OUT_S):
         count = repeating_period(power.numbers) or 1
     if count > 1:

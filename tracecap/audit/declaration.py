@@ -1,0 +1,174 @@
+"""What an operator says that its GPUs will do, and when."""
+
+from collections import Counter
+from datetime import UTC, datetime
+from functools import cached_property
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from pydantic import ConfigDict, Field, field_validator, model_validator
+
+from tracecap.config import load_toml
+from tracecap.errors import InputError, unknown_name
+from tracecap.trace import LABELS, Label, Record, TraceMeta
+
+FORMAT_VERSION = 1
+_YEARS = range(1971, 3000)
+
+Classes = tuple[Label, ...]
+
+
+class Period(NamedTuple):
+    """Declared time of one device, in Unix seconds."""
+
+    start_s: float
+    end_s: float
+    permitted: Classes
+
+
+class DeclaredSpan(Record):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    start: datetime
+    end: datetime
+    permitted: Classes
+    devices: tuple[str, ...] | None = Field(default=None, min_length=1)
+
+    @field_validator("start", "end")
+    @classmethod
+    def _has_zone(cls, moment: datetime) -> datetime:
+        if moment.tzinfo is None:
+            raise ValueError("has no time zone; end it with Z or an offset such as +01:00")
+        if moment.year not in _YEARS:
+            raise ValueError("is out of range; expected a time such as 2026-03-01T14:00:00Z")
+        return moment.astimezone(UTC)
+
+    @field_validator("permitted", mode="before")
+    @classmethod
+    def _known_classes(cls, names: Any) -> Any:
+        names = [names] if isinstance(names, str) else names
+        if not isinstance(names, list | tuple):
+            return names
+        found = {str(name).strip().lower().replace("-", "_") for name in names}
+        if special := found & {"idle", "loading"}:
+            raise ValueError(f"{min(special)} is not a class; set allow_{min(special)} instead")
+        if unknown := found - set(LABELS):
+            raise unknown_name("class", min(unknown), LABELS)
+        return in_order(found)
+
+    @model_validator(mode="after")
+    def _runs_forwards(self) -> Self:
+        if self.end <= self.start:
+            raise ValueError(
+                f"ends at {self.end.isoformat()}, which is not after its start at "
+                f"{self.start.isoformat()}"
+            )
+        return self
+
+
+class Declaration(Record):
+    """`tracecap declare` writes one, with a comment on each key."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    format_version: int = FORMAT_VERSION
+    operator: str = Field(min_length=1, max_length=500)
+    devices: tuple[str, ...] = Field(min_length=1)
+    spans: tuple[DeclaredSpan, ...] = Field(alias="span", min_length=1)
+    least_coverage: float = Field(default=0.9, gt=0, le=1)
+    longest_gap_s: float = Field(default=60, ge=0)
+    longest_quiet_s: float = Field(default=300, ge=0)
+    allow_idle: bool = True
+    allow_loading: bool = True
+    profile: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _not_newer(cls, data: Any) -> Any:
+        found = data.get("format_version") if isinstance(data, dict) else None
+        if isinstance(found, int) and found > FORMAT_VERSION:
+            raise ValueError(
+                f"has declaration format version {found}, newer than this release reads "
+                f"({FORMAT_VERSION}); upgrade tracecap"
+            )
+        return data
+
+    @model_validator(mode="after")
+    def _is_unambiguous(self) -> Self:
+        name, times = Counter(self.devices).most_common(1)[0]
+        if times > 1:
+            raise ValueError(f"lists device {name!r} {times} times; expected once")
+        named = {device for span in self.spans for device in span.devices or ()}
+        if unknown := named - set(self.devices):
+            raise ValueError(
+                f"a span names an {unknown_name('device', min(unknown), self.devices)}"
+            )
+        for device, spans in self._spans_by_device.items():
+            for earlier, later in pairwise(spans):
+                if later.start < earlier.end:
+                    raise ValueError(
+                        f"spans overlap on device {device!r}: one starts at "
+                        f"{later.start.isoformat()}, before another ends at "
+                        f"{earlier.end.isoformat()}; give each moment one span"
+                    )
+        return self
+
+    @cached_property
+    def _spans_by_device(self) -> dict[str, list[DeclaredSpan]]:
+        found: dict[str, list[DeclaredSpan]] = {device: [] for device in self.devices}
+        for span in sorted(self.spans, key=lambda span: span.start):
+            for device in span.devices or self.devices:
+                found[device].append(span)
+        return found
+
+    @cached_property
+    def periods(self) -> dict[str, list[Period]]:
+        """Of each device that has any, in order. Touching spans with the same classes are one."""
+        found: dict[str, list[Period]] = {}
+        for device, spans in self._spans_by_device.items():
+            for span in spans:
+                periods = found.setdefault(device, [])
+                period = Period(span.start.timestamp(), span.end.timestamp(), span.permitted)
+                if periods and periods[-1][1:] == (period.start_s, period.permitted):
+                    period = period._replace(start_s=periods.pop().start_s)
+                periods.append(period)
+        return found
+
+    def device_of(self, named: str | None, source: str) -> str:
+        """The declared device that a trace belongs to."""
+        if named is None and len(self.devices) == 1:
+            return self.devices[0]
+        if named is None:
+            raise InputError(
+                f"{source}: names no device, and the declaration has {len(self.devices)}; "
+                "pass --device NAME, or set it with `tracecap relabel`"
+            )
+        if named not in self._spans_by_device:
+            raise InputError(
+                f"{source}: is of an {unknown_name('device', named, self.devices)} "
+                "(add it to `devices` in the declaration, or leave the trace out)"
+            )
+        return named
+
+
+def in_order(classes: set[str] | set[Label]) -> Classes:
+    return tuple(label for label in LABELS if label in classes)
+
+
+def load_declaration(path: Path) -> Declaration:
+    return load_toml(path, Declaration)
+
+
+def start_of(meta: TraceMeta, source: str) -> datetime:
+    """When a trace began, without which it can't be set against a declaration."""
+    if meta.start is None:
+        local = "local_start" in meta.settings
+        raise InputError(
+            f"{source}: its times have no zone; pass --timezone ZONE"
+            if local
+            else f"{source}: has no start time; pass --start TIME, or use `tracecap relabel`"
+        )
+    if meta.start.year not in _YEARS:
+        raise InputError(f"{source}: starts in the year {meta.start.year}; check its clock")
+    return meta.start

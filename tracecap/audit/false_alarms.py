@@ -1,0 +1,96 @@
+"""The chance that honest work reaches a score, judged from the peaks of held-out runs.
+
+Windows of one run are alike, so each run gives one number: its highest score. Up to the highest
+of those, the chance is a rank, and assumes only that the audited runs are like the held-out ones.
+Beyond it, the top peaks are taken to thin out exponentially in the log score. The formula allows
+for that slope being an estimate, so a few runs support only a very clear excess.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tracecap.features.spectrum import Doubles
+
+FEWEST_FOR_TAIL = 8
+FURTHEST_REACH = 1000
+"""No score is called more than this many times rarer than the held-out runs can show by count."""
+_MOST_IN_TAIL = 30
+
+
+@dataclass(frozen=True, eq=False)
+class HeldOut:
+    peaks: Doubles
+    """Log scores, one for each run."""
+    windows_per_run: float
+    least_slope: float
+    """Peaks that happen to tie must not make the next step look impossible."""
+    independent: bool = True
+    """False if the runs are only parts of one recording, which supports no claim."""
+
+    def __len__(self) -> int:
+        return len(self.peaks)
+
+    @cached_property
+    def _tail(self) -> tuple[int, float, float]:
+        """How many peaks it holds, the score at which it begins, and their summed excess."""
+        count = min(len(self) // 2, _MOST_IN_TAIL)
+        top = np.sort(self.peaks)[::-1][: count + 1]
+        return count, float(top[-1]), max(float(np.sum(top - top[-1])), count * self.least_slope)
+
+    def counted_chance(self, score: float) -> float:
+        """That one more honest run reaches `score`, with no extrapolation."""
+        if not self.independent:
+            return 1.0
+        return (1 + int(np.count_nonzero(self.peaks >= score))) / (len(self) + 1)
+
+    def chance(self, score: float) -> float:
+        """That one more honest run reaches `score`."""
+        counted = self.counted_chance(score)
+        if len(self) < FEWEST_FOR_TAIL or not self.independent or score <= self.peaks.max():
+            return counted
+        count, base, excess = self._tail
+        tail = counted * (count + 1) * math.pow(1 + (score - base) / excess, -count)
+        return min(counted, max(tail, counted / FURTHEST_REACH))
+
+    def level(self, chance: float, lowest: float, highest: float) -> float:
+        """The least score between these two that is as rare as `chance`; else `highest`."""
+        if self.chance(lowest) <= chance:
+            return lowest
+        for _ in range(30):
+            middle = (lowest + highest) / 2
+            lowest, highest = (
+                (lowest, middle) if self.chance(middle) <= chance else (middle, highest)
+            )
+        return highest
+
+    def runs_in(self, windows: float, stretches: int = 1) -> float:
+        """How many held-out runs' worth of chances an audit takes."""
+        return max(windows / self.windows_per_run, stretches, 1)
+
+    def more_runs_needed(self, score: float, chance: float) -> int:
+        """About how many would make `score` as rare as `chance`, if they are like these."""
+        if self.chance(score) <= chance:
+            return 0
+        had = len(self) if self.independent else 0
+        enough = math.ceil((had + 1) * self.chance(score) / chance) - 1
+        if 1 < len(self) < FEWEST_FOR_TAIL or (len(self) > 1 and not self.independent):
+            # Only the lack of runs stands in the way of the tail, so see what it would say.
+            for runs in (FEWEST_FOR_TAIL << doubling for doubling in range(24)):
+                peaks = np.quantile(self.peaks, np.linspace(0, 1, min(runs, 256)))
+                like = HeldOut(peaks, self.windows_per_run, self.least_slope)
+                if like.chance(score) * (len(like) + 1) / (runs + 1) <= chance:
+                    enough = min(enough, runs)
+                    break
+        return max(enough - had, 1)
+
+
+def adjusted_for_discoveries(chances: Doubles) -> Doubles:
+    """Benjamini and Hochberg's adjustment: the least false-discovery rate that accuses each."""
+    order = np.argsort(chances, kind="stable")
+    scaled = chances[order] * len(chances) / np.arange(1, len(chances) + 1)
+    adjusted = np.empty(len(chances))
+    adjusted[order] = np.minimum(np.minimum.accumulate(scaled[::-1])[::-1], 1)
+    return adjusted

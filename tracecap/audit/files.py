@@ -1,0 +1,191 @@
+"""An audit of stored recordings. Workers read the files; only scores and fingerprints come back."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from tracecap.audit import provenance
+from tracecap.audit.challenge import Challenge
+from tracecap.audit.conclusion import conclude
+from tracecap.audit.coverage import declared_between
+from tracecap.audit.declaration import Declaration, start_of
+from tracecap.audit.judge import Judge
+from tracecap.audit.plan import Plan, Source, load_scorer
+from tracecap.audit.provenance import Chain
+from tracecap.audit.replay import Fingerprint, fingerprint
+from tracecap.audit.result import AuditResult, Remark
+from tracecap.audit.scoring import Scored, Scorer
+from tracecap.datasets.amendments import log_path
+from tracecap.datasets.folders import files_to_analyse
+from tracecap.datasets.sources import Failure, ReadOptions, TraceRef, survey_traces
+from tracecap.errors import InputError
+from tracecap.parallel import IN_PROCESS, Workers
+from tracecap.signing.digests import FileDigest, digest_file, local_name
+from tracecap.signing.keys import PublicKey
+
+
+@dataclass(frozen=True)
+class Audit:
+    """A result, and all that went into it."""
+
+    plan: Plan
+    result: AuditResult
+    scored: list[Scored]
+    root: Path
+    """The folder from which the recordings are named."""
+    files: list[str]
+    digests: list[FileDigest]
+    chains: list[Chain]
+    read: ReadOptions
+    nonces: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class _Task:
+    scorer: Scorer | tuple[Source | None, Source | None]
+    root: Path
+    read: ReadOptions
+    challenges: tuple[Challenge, ...]
+    digests: bool
+
+
+@dataclass
+class _FileOutcome:
+    scored: list[tuple[Scored, Fingerprint | None]] = field(default_factory=list)
+    remarks: list[Remark] = field(default_factory=list)
+    digests: list[FileDigest] = field(default_factory=list)
+    devices: list[tuple[str | None, str]] = field(default_factory=list)
+
+
+def audit_files(
+    plan: Plan,
+    paths: Sequence[Path],
+    workers: Workers = IN_PROCESS,
+    read: ReadOptions | None = None,
+    chain_key: PublicKey | None = None,
+    *,
+    nonces: Sequence[str] = (),
+    digests: bool = False,
+    root: Path | None = None,
+) -> Audit:
+    """`digests` also hashes each file, for a bundle. A file that can't be read stops nothing."""
+    read = read or ReadOptions()
+    challenges = tuple(Challenge(nonce) for nonce in dict.fromkeys(nonces))
+    files = list_files(paths)
+    root = (root or _common_folder(paths, files)).resolve()
+    for ref in survey_traces(files[:1], read).refs:  # a slip shows before the long work, not after
+        plan.declaration.device_of(ref.meta.device, ref.source)
+    chains, remarks = provenance.check_chains(files, root, chain_key)
+
+    sources = plan.sources.get("model"), plan.sources.get("profile")
+    task = _Task(sources if any(sources) else plan.scorer, root, read, challenges, digests)
+    outcomes = workers.map(partial(_score_file, task), files, "Scoring")
+    if not any(outcome.devices for outcome in outcomes):
+        raise InputError(outcomes[0].remarks[0].text if outcomes[0].remarks else "no traces found")
+
+    names = [local_name(file, root) for file in files]
+    scored, fingerprints = [], []
+    for name, outcome in zip(names, outcomes, strict=True):
+        devices = [plan.declaration.device_of(*each) for each in outcome.devices]
+        devices = devices or provenance.devices_named_in(name, plan.declaration)
+        remarks += [_with_device(each, devices) for each in outcome.remarks]
+        if chain_key and not any(name in chain.vouches_for for chain in chains):
+            text = f"{name}: is not in a chain signed by the given key"
+            remarks += [Remark(kind="unsigned", text=text, device=d) for d in devices or [None]]  # type: ignore[list-item]
+        for each, marks in outcome.scored:
+            device = plan.declaration.device_of(each.recording.device, each.recording.name)
+            scored.append(
+                Scored(each.recording.model_copy(update={"device": device}), each.windows)
+            )
+            fingerprints.append(marks)
+    remarks += provenance.replays(scored, fingerprints)
+    remarks += provenance.challenges(scored, [each.nonce for each in challenges])
+    remarks = [each for each in remarks if _matters(each, plan.declaration)]
+    return Audit(
+        plan,
+        judge_all(plan, scored, remarks),
+        scored,
+        root,
+        names,
+        [digest for outcome in outcomes for digest in outcome.digests],
+        chains,
+        read,
+        tuple(each.nonce for each in challenges),
+    )
+
+
+def judge_all(plan: Plan, scored: Sequence[Scored], remarks: Sequence[Remark] = ()) -> AuditResult:
+    judges = {device: Judge(plan, device) for device in plan.declaration.periods}
+    for each in sorted(scored, key=lambda each: (each.recording.start, each.recording.name)):
+        device = plan.declaration.device_of(each.recording.device, each.recording.name)
+        if device in judges:
+            judges[device].add(each)
+    return conclude(plan, list(judges.values()), remarks=remarks)
+
+
+def list_files(paths: Sequence[Path]) -> list[Path]:
+    """Each once, by its full path, which workers on other machines can open too."""
+    files = set()
+    for path in paths:
+        if not (found := files_to_analyse(path)):
+            raise InputError(f"{path}: holds no traces; fill it with `tracecap import`")
+        files |= {file.resolve() for file in found}
+    return sorted(files)
+
+
+def _common_folder(paths: Sequence[Path], files: Sequence[Path]) -> Path:
+    folders = [path.resolve() for path in paths if path.is_dir()]
+    return Path(os.path.commonpath([*folders, *(file.parent for file in files)]))
+
+
+def _score_file(task: _Task, file: Path) -> _FileOutcome:
+    scorer = task.scorer if isinstance(task.scorer, Scorer) else load_scorer(*task.scorer)
+    outcome, name = _FileOutcome(), local_name(file, task.root)
+    survey = survey_traces([file], task.read)
+    outcome.remarks += [_unreadable(each, name) for each in survey.failures]
+    for ref in (*survey.refs, *survey.excluded):
+        start_of(ref.meta, ref.source)
+        outcome.devices.append((ref.meta.device, ref.source))
+        outcome.remarks += provenance.amendments(ref, name, ref in survey.excluded)
+    for ref in survey.refs:
+        label = name if len(survey.refs) == 1 else f"{name} [{ref.meta.device or ref.meta.name}]"
+        try:
+            outcome.scored.append(_score(scorer, ref, label, task.challenges))
+        except (InputError, OSError) as error:
+            remark = _unreadable(Failure.of(file, error), name)
+            outcome.remarks.append(remark.model_copy(update=provenance.place_of(ref)))
+    if task.digests:
+        readable = (each for each in (file, log_path(file)) if os.access(each, os.R_OK))
+        outcome.digests = [digest_file(each, task.root) for each in readable]
+    return outcome
+
+
+def _score(
+    scorer: Scorer, ref: TraceRef, name: str, challenges: Sequence[Challenge]
+) -> tuple[Scored, Fingerprint | None]:
+    trace = ref.open()
+    scored = scorer.score(trace, name, challenges)
+    return scored, fingerprint(trace) if len(scored.windows) else None
+
+
+def _unreadable(failure: Failure, name: str) -> Remark:
+    """Named from the root, so that the result is the same wherever the evidence lies."""
+    return Remark(kind="unreadable", text=failure.message.replace(str(failure.path), name))
+
+
+def _with_device(remark: Remark, devices: Sequence[str]) -> Remark:
+    if remark.device is None and len(set(devices)) == 1:
+        return remark.model_copy(update={"device": devices[0]})
+    return remark
+
+
+def _matters(remark: Remark, declaration: Declaration) -> bool:
+    """Not if it is known to lie outside the declared time. A relabelled start may have moved it."""
+    if remark.device is None or remark.kind == "relabelled":
+        return True
+    periods = declaration.periods.get(remark.device, ())
+    if remark.start is None or remark.end is None:
+        return bool(periods)
+    return declared_between(periods, remark.start.timestamp(), remark.end.timestamp()) > 0

@@ -1,0 +1,97 @@
+"""The audit's report, for a reader who is not an engineer."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+
+from matplotlib.figure import Figure
+
+from tracecap.audit import words
+from tracecap.audit.episodes import VOTERS, VOTES
+from tracecap.audit.files import Audit
+from tracecap.audit.result import DeviceResult, JudgedEpisode
+from tracecap.audit.scoring import Scored
+from tracecap.reports.audit_plots import Observed, evidence_figure, fleet_figure, timeline_figure
+from tracecap.reports.html import render
+
+MOST_STRIPS = 24
+MOST_DEVICE_ROWS = 100
+MOST_DETAILED_DEVICES = 4
+MOST_CLOSE_UPS = 4
+
+
+@dataclass(frozen=True)
+class Incident:
+    """Episodes of one device that overlap: the two checks often find the same thing."""
+
+    episodes: list[JudgedEpisode]
+    figure: Figure | None
+
+
+@dataclass(frozen=True)
+class Detail:
+    device: DeviceResult
+    timeline: Figure
+    scores: Figure | None
+    """Of the whole audit, where there is no incident to show."""
+    incidents: list[Incident]
+
+
+def observed_in(audit: Audit, most: int = 1) -> list[Observed]:
+    """The most suspect devices."""
+    scored: dict[str | None, list[Scored]] = defaultdict(list)
+    for each in audit.scored:
+        scored[each.recording.device].append(each)
+    return [
+        Observed(audit.plan, audit.result, device, scored[device.device])
+        for device in audit.result.devices[:most]
+    ]
+
+
+def render_audit_report(audit: Audit) -> str:
+    result = audit.result
+    fleet = observed_in(audit, MOST_STRIPS)
+    is_fleet = len(fleet) > 1
+    suspects = [each for each in fleet if each.device.verdict != "consistent" or not is_fleet]
+    close_ups = 1 if is_fleet else MOST_CLOSE_UPS
+    return render(
+        "audit.html",
+        result=result,
+        plan=audit.plan,
+        words=words,
+        counts=Counter(device.verdict for device in result.devices),
+        fleet_figure=fleet_figure(fleet, result) if is_fleet else None,
+        strips=len(fleet),
+        most_rows=MOST_DEVICE_ROWS,
+        details=[_detail(each, close_ups) for each in suspects[:MOST_DETAILED_DEVICES]],
+        files=len(audit.files),
+        votes=VOTES,
+        voters=VOTERS,
+    )
+
+
+def _detail(observed: Observed, close_ups: int) -> Detail:
+    groups: list[list[JudgedEpisode]] = []
+    for episode in observed.device.episodes:
+        if groups and episode.start <= max(each.end for each in groups[-1]):
+            groups[-1].append(episode)
+        else:
+            groups.append([episode])
+    strongest = sorted(groups, key=lambda group: min(each.false_alarm_chance for each in group))
+    incidents = [
+        Incident(group, _close_up(observed, group) if group in strongest[:close_ups] else None)
+        for group in groups
+    ]
+    whole = observed.periods[0].start_s, observed.periods[-1].end_s
+    scores = evidence_figure(observed, *whole) if len(observed.windows) and not groups else None
+    return Detail(observed.device, timeline_figure(observed), scores, incidents)
+
+
+def _close_up(observed: Observed, episodes: list[JudgedEpisode]) -> Figure | None:
+    start_s = episodes[0].start.timestamp()
+    end_s = max(each.end for each in episodes).timestamp()
+    margin_s = max((end_s - start_s) / 2, 6 * observed.plan.scorer.analysis.window_s)
+    return evidence_figure(
+        observed,
+        max(start_s - margin_s, observed.periods[0].start_s),
+        min(end_s + margin_s, observed.periods[-1].end_s),
+    )

@@ -1,8 +1,11 @@
 """Fit the H200 twin's physical parameters to the tuning half of the real statistics.
 
 Every parameter is shared by all workloads, and is held near its first estimate by a log-normal
-prior. Prints the values that hardware_setups/twin-h200.toml marks as fitted. Takes a few minutes.
+prior. Starts from the values that hardware_setups/twin-h200.toml marks as fitted, and prints new
+ones. Takes a few minutes.
 """
+
+from operator import attrgetter
 
 import numpy as np
 
@@ -14,20 +17,20 @@ from tracecap.twin import load_rig, throughput
 PRIORS = {
     "gpu.matmul_efficiency": (0.8, 0.08),
     "gpu.memory_efficiency": (0.9, 0.04),
-    "gpu.strided_tb_per_s": (1.35, 0.15),
+    "gpu.strided_gelements_per_s": (320, 0.12),
     "gpu.drain_us": (4, 0.6),
-    "gpu.tail_waves": (0.7, 0.5),
+    "gpu.tail_waves": (0.5, 0.5),
     "gpu.tail_fill": (0.5, 0.2),
     "gpu.busy_w": (90, 0.4),
     "gpu.tensor_w": (650, 0.25),
-    "gpu.strided_w": (125, 0.4),
+    "gpu.attention_w": (150, 0.4),
+    "gpu.strided_w": (150, 0.4),
+    "gpu.element_pj": (80, 0.5),
     "gpu.memory_w": (280, 0.25),
     "host.dispatch_us": (7, 0.4),
     "host.sync_us": (8, 0.6),
     "supply.resonance_hz": (8000, 0.3),
     "supply.quality": (1.3, 0.4),
-    "supply.bulk_hz": (1000, 0.7),
-    "supply.bulk_share": (0.3, 0.4),
 }
 # A miss of this size counts as one standard deviation.
 LOG_TOLERANCES = {
@@ -47,9 +50,10 @@ TOLERANCES = {
     "env_ac_lag1": 0.12,
 }
 STEP_TOLERANCE = 0.03
+# Each mode counts alike, though there are five rows of inference and of LoRA and one of the others.
 # The sizes of the real non-AI kernels are unknown, so their rows say less.
-NON_AI_WEIGHT = 0.3
-ROUNDS = 5
+WEIGHTS = {"forward": 1, "lora": 1, "full": 2.2, "accum": 2.2, "non_ai": 0.3}
+ROUNDS = 4
 
 
 def with_values(rig, values):
@@ -72,8 +76,8 @@ def misses(rig, rows, seed):
         if workload.mode in ("forward", "full", "lora") and real["env_ac_peak_lag_s"] >= 0.1:
             step_s = workload.batch * workload.seq / throughput(workload, rig)
             row.append(np.log(step_s / real["env_ac_peak_lag_s"]) / STEP_TOLERANCE)
-        found += [miss * (NON_AI_WEIGHT if workload.label == "non_ai" else 1) for miss in row]
-    return np.nan_to_num(found)
+        found += [(miss, WEIGHTS[workload.mode]) for miss in row]
+    return np.nan_to_num(found).T
 
 
 def main():
@@ -81,24 +85,28 @@ def main():
     rows = [row for row in real_rows() if row.tuned_on and not row.workload.strategy]
     rows = [row for row in rows if row.values["wav_spec_centroid_hz"] < 10e3]  # the rest are noise
     estimates, spreads = np.array(list(PRIORS.values())).T
-    position = np.zeros(len(PRIORS))
+    position = np.log([attrgetter(name)(rig) for name in PRIORS] / estimates) / spreads
 
     def at(point, seed):
         return misses(with_values(rig, estimates * np.exp(point * spreads)), rows, seed)
 
     # Gauss-Newton, with long differences because the misses are noisy, and outliers weighted down.
     for seed in range(ROUNDS):
-        here = at(position, seed)
+        here, weights = at(position, seed)
         nudges = np.eye(len(PRIORS)) * 0.5 * (-1) ** seed
-        slopes = np.array([(at(position + each, seed) - here) / each.sum() for each in nudges])
-        weighted = slopes / np.sqrt(1 + here**2)
+        slopes = np.array([(at(position + each, seed)[0] - here) / each.sum() for each in nudges])
+        weighted = slopes * weights**2 / np.sqrt(1 + (here / 2) ** 2)
         curvature = weighted @ slopes.T + np.eye(len(PRIORS))
         step = np.linalg.solve(curvature, weighted @ here + position)
         position -= (0.8 if seed < ROUNDS - 2 else 0.5) * step.clip(-1.5, 1.5)
-        print(f"round {seed}: mean miss {np.abs(here).mean():.2f}", flush=True)
+        print(
+            f"round {seed}: mean miss {np.average(np.abs(here), weights=weights):.2f}", flush=True
+        )
     fitted = estimates * np.exp(position * spreads)
     table = zip(PRIORS, estimates, fitted, strict=True)
-    print_table(["Parameter", "Estimate", "Fitted"], [[n, f"{a:g}", f"{b:.3g}"] for n, a, b in table])
+    print_table(
+        ["Parameter", "Estimate", "Fitted"], [[n, f"{a:g}", f"{b:.3g}"] for n, a, b in table]
+    )
 
 
 if __name__ == "__main__":

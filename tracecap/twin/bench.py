@@ -25,7 +25,7 @@ PHYSICS_VERSION = 1
 EPOCH = datetime(2026, 1, 1, tzinfo=UTC)
 DEVICE = "twin-gpu-0"
 # A stretch joins its workload at a random moment in this span, which is longer than most steps.
-JOINED_AFTER_S = (1.0, 5.0)
+JOINED_AFTER_S = (1.0, 21.0)
 THROUGHPUT_S = 20.0
 
 _BOARD, _SCHEDULES, _SUPPLY, _SENSOR = range(4)

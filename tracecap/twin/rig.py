@@ -25,11 +25,12 @@ class Gpu(Record):
 
     name: str
     memory_gb: Positive
+    multiprocessors: int = Field(ge=1)
     half_tflops: Positive
     single_tflops: Positive
     double_tflops: Positive
     memory_tb_per_s: Positive
-    strided_tb_per_s: Positive
+    strided_gelements_per_s: Positive
     host_link_gb_per_s: Positive
     peer_link_gb_per_s: Positive
     matmul_efficiency: Share
@@ -38,12 +39,14 @@ class Gpu(Record):
     latency_us: Positive
     drain_us: NotNegative
     tail_waves: NotNegative
-    tail_fill: Share
+    tail_fill: float = Field(gt=0, lt=1)
     idle_w: Positive
     busy_w: NotNegative
     tensor_w: NotNegative
     vector_w: NotNegative
+    attention_w: NotNegative
     strided_w: NotNegative
+    element_pj: NotNegative
     memory_w: NotNegative
     leakage_w: NotNegative
     power_limit_w: Positive
@@ -67,8 +70,6 @@ class Supply(Record):
     volts: Positive
     resonance_hz: float = Field(ge=10)
     quality: float = Field(ge=0.2, le=20)
-    bulk_hz: Positive
-    bulk_share: float = Field(ge=0, le=1)
     ripple_hz: Positive
     ripple_w: NotNegative
 

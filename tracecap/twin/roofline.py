@@ -29,7 +29,7 @@ _TRAITS = {
     Kind.ELEMENTWISE: _Traits(),
     Kind.REDUCTION: _Traits(memory=0.8, latency=1.5),
     Kind.COPY: _Traits(),
-    Kind.STRIDED_COPY: _Traits(),
+    Kind.STRIDED_COPY: _Traits(memory=0.85),
     Kind.RANDOM_ACCESS: _Traits(memory=0.2, traffic=4.0),
     Kind.ATOMIC: _Traits(memory=0.02, occupancy=0.4),
     Kind.SORT: _Traits(memory=0.55, latency=2.0),
@@ -42,8 +42,9 @@ _TRAITS = {
 }
 _TRAIT_TABLE = np.array([_TRAITS.get(kind, _Traits()) for kind in Kind]).T
 
-# A matrix product runs in waves of one 128 x 256 tile per multiprocessor, about 130 at a time.
-_WAVE_FLOPS_PER_DEPTH = 2 * 128 * 256 * 130
+_TILE_ELEMENTS = 128 * 256
+# Between a 16-bit copy (4) and a cast to or from 32 bits (6).
+_COPIED_BYTES_PER_ELEMENT = 5
 # Sharpness of the roofline's corner. Math and memory traffic never overlap perfectly.
 _CORNER = 4
 
@@ -75,7 +76,11 @@ def kernel_costs(kernels: Kernels, gpu: Gpu) -> KernelCosts:
 
     at_peak_s = kernels.flops / peak_flops
     math_s = at_peak_s / (math * gpu.matmul_efficiency)
-    strided_s = (kernels.kind == Kind.STRIDED_COPY) * kernels.bytes / (gpu.strided_tb_per_s * 1e12)
+    # Outside products and transforms, FLOPs count elements. Copies state none.
+    elements = np.where(kernels.flops > 0, kernels.flops, kernels.bytes / _COPIED_BYTES_PER_ELEMENT)
+    strided = kernels.kind == Kind.STRIDED_COPY
+    strided_s = strided * elements / (gpu.strided_gelements_per_s * 1e9)
+    streamed = (kernels.kind == Kind.ELEMENTWISE) | (kernels.kind == Kind.REDUCTION)
     bytes_per_s = bandwidth * gpu.memory_efficiency * memory
     bytes_per_s[kernels.kind == Kind.HOST_TRANSFER] = gpu.host_link_gb_per_s * 1e9
     bytes_per_s[kernels.kind == Kind.COLLECTIVE] = gpu.peer_link_gb_per_s * 1e9
@@ -83,11 +88,8 @@ def kernel_costs(kernels: Kernels, gpu: Gpu) -> KernelCosts:
     both = core + (kernels.bytes / bytes_per_s) ** _CORNER
     work_s = both ** (1 / _CORNER)
 
-    # A square product of 16-bit numbers is three times as deep as it has FLOPs per byte.
-    depth = 3 * kernels.flops / np.maximum(kernels.bytes, 1)
-    wave_s = _WAVE_FLOPS_PER_DEPTH * depth / (peak_flops * gpu.matmul_efficiency)
-    tail_s = gpu.drain_us * 1e-6 + (kernels.kind == Kind.MATMUL) * gpu.tail_waves * wave_s
-    tail_s = np.minimum(tail_s, work_s / 2)
+    last_wave_s = (kernels.kind == Kind.MATMUL) * _last_wave_flops(kernels, gpu) / peak_flops
+    tail_s = np.minimum(gpu.drain_us * 1e-6 + last_wave_s / gpu.matmul_efficiency, work_s / 2)
     return KernelCosts(
         latency_s=latency * gpu.latency_us * 1e-6,
         work_s=work_s + tail_s * (1 - gpu.tail_fill),
@@ -95,9 +97,24 @@ def kernel_costs(kernels: Kernels, gpu: Gpu) -> KernelCosts:
         core_share=core / np.maximum(both, np.finfo(float).tiny),
         core_j=gpu.busy_w * occupancy * work_s
         + peak_w * at_peak_s
+        + gpu.attention_w * (kernels.kind == Kind.ATTENTION) * math_s
+        + gpu.element_pj * 1e-12 * streamed * elements
         + gpu.strided_w * strided_s,
         memory_j=gpu.memory_w * traffic * kernels.bytes / bandwidth,
     )
+
+
+def _last_wave_flops(kernels: Kernels, gpu: Gpu) -> Array:
+    """A product runs in waves of one tile per multiprocessor, and the last wave is seldom full.
+
+    FLOPs and bytes give away the shape of a square product only. Others get the typical tail.
+    """
+    wave_elements = _TILE_ELEMENTS * gpu.multiprocessors
+    depth = 3 * kernels.flops / np.maximum(kernels.bytes, 1)
+    is_square = np.isclose(2 * depth**3, kernels.flops, rtol=1e-3)
+    empty_share = -(depth**2 / wave_elements) % 1
+    waves = np.where(is_square, empty_share / (1 - gpu.tail_fill), gpu.tail_waves)
+    return waves * 2 * wave_elements * depth
 
 
 def _precision_table(gpu: Gpu) -> Array:

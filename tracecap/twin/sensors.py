@@ -42,7 +42,7 @@ class Reading:
 
 def supply_as_built(rig: TwinRig, rng: np.random.Generator) -> Supply:
     """The supply with the tolerances of its parts and cables."""
-    names = ("resonance_hz", "quality", "bulk_hz", "ripple_hz", "ripple_w")
+    names = ("resonance_hz", "quality", "ripple_hz", "ripple_w")
     factors = rng.lognormal(0, rig.variation.supply, len(names)).tolist()
     changes = {
         name: getattr(rig.supply, name) * by for name, by in zip(names, factors, strict=True)
@@ -140,7 +140,7 @@ def _supplied_watts(
     factor = _oversampling(rate_hz)
     fine_hz = rate_hz * factor
     averaged = rate_hz < AVERAGED_BELOW_HZ
-    sections = _resonance(supply, fine_hz) + _first_order(supply, highpass_hz, bandwidth_hz, fine_hz)
+    sections = _resonance(supply, fine_hz) + [_pass_band(highpass_hz, bandwidth_hz, fine_hz)]
     if factor > 1 and not averaged:
         sections.extend(_anti_alias(factor))
     sos = np.array(sections)
@@ -178,22 +178,14 @@ def _resonance(supply: Supply, rate_hz: float) -> Sections:
     return [[*(np.array([1 - delayed, delayed, 0]) * denominator.sum()), *denominator]]
 
 
-def _first_order(
-    supply: Supply, highpass_hz: float, bandwidth_hz: float, rate_hz: float
-) -> Sections:
-    """The bulk capacitors' shelf and a sensor's pass band, in as few sections as will do."""
-    corners_hz = np.array([supply.bulk_hz, highpass_hz, bandwidth_hz])
-    bulk, high, low = np.exp(-TAU * corners_hz / rate_hz)
-    lagged = supply.bulk_share * (1 - bulk) / 2
-    direct = 1 - supply.bulk_share
-    numerator, denominator = [direct + lagged, lagged - direct * bulk, 0], [1, -bulk, 0]
-    if highpass_hz:
-        numerator = np.convolve(numerator[:2], np.array([1, -1]) * (1 + high) / 2).tolist()
-        denominator = np.poly([bulk, high]).tolist()
-    sections = [numerator + denominator]
-    if low > 1e-6:
-        sections.append([1 - low, 0, 0, 1, -low, 0])
-    return sections
+def _pass_band(highpass_hz: float, bandwidth_hz: float, rate_hz: float) -> list[float]:
+    """A first-order high-pass (if any) and a first-order low-pass, as one section."""
+    low = math.exp(-TAU * bandwidth_hz / rate_hz)
+    if not highpass_hz:
+        return [1 - low, 0, 0, 1, -low, 0]
+    high = math.exp(-TAU * highpass_hz / rate_hz)
+    gain = (1 - low) * (1 + high) / 2
+    return [gain, -gain, 0, 1, -low - high, low * high]
 
 
 @cache

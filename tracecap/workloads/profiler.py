@@ -196,7 +196,9 @@ def _row(kernel_name: str, operator: Event | None) -> Row:
         written = 0
     else:
         written = sum(sizes) if name == "cat" else max(sizes)
-    return 0, sum(sizes) + written, kind, precision, 1
+    elements = [math.prod(shape) for shape, _ in inputs]
+    flops = {"copy_": 0, "cat": sum(elements)}.get(name, max(elements))
+    return flops, sum(sizes) + written, kind, precision, 1
 
 
 def _inputs(operator: Event) -> list[tuple[list[int], int]]:

@@ -246,6 +246,14 @@ def test_a_bad_folder_is_refused_and_its_code_is_never_run(cli, tmp_path, config
     assert not (tmp_path / "ran").exists()
 
 
+def test_a_model_that_cannot_be_traced_is_not_simulated_wrongly(cli, tmp_path):
+    # Its scan is a Python loop over the sequence, so even its count of kernels changes with length.
+    sizes = {"vocab_size": 64, "hidden_size": 2**21, "num_hidden_layers": 1}
+    transformers.MambaConfig(**sizes, max_position_embeddings=64).save_pretrained(tmp_path)
+    assert "can still be run" in cli.refuses("workloads", "show", f"hf:{tmp_path}_inference")
+    assert "GB of weights" in cli.refuses("workloads", "run", f"hf:{tmp_path}_inference")
+
+
 def test_too_large_a_model_is_refused_before_it_is_built(cli, monkeypatch):
     monkeypatch.setattr(executor, "build_model", lambda *_, **__: pytest.fail("it was built"))
     name = "phi4_training_full_bs4096_seq8192"

@@ -107,6 +107,10 @@ def test_attention_and_optimizers_are_fused_as_on_a_gpu():
     assert len(attention) == 32
     assert attention.bytes.max() < 8192**2 * 32 * 2 / 10  # the scores are never written out
 
+    # StableLM normalises each head's slice, which CUDA must first make contiguous.
+    kinds = timeline_of("stablelm12b").kernels("full/infer", 8, 512).kind
+    assert np.sum((kinds[:-1] == Kind.STRIDED_COPY) & (kinds[1:] == Kind.REDUCTION)) >= 40 * 40
+
     def bytes_per_parameter(optimizer):
         played = play(f"llama8b_training_full@optimizer={optimizer}", 1)
         update = next(block for block, _ in played if block.phase == "optimizer")

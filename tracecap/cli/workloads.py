@@ -84,11 +84,12 @@ def run(name: str, duration: float, device: str, tiny: bool, seed: int, as_json:
     import collections
     import threading
 
+    from tracecap.errors import warn
     from tracecap.workloads.names import parse_workload
     from tracecap.workloads.protocol import Event, PhaseMark, Ready
     from tracecap.workloads.running import Settings, run_workload
 
-    workload = parse_workload(name)
+    workload = parse_workload(name).shrunk() if tiny else parse_workload(name)
     result: dict[str, Any] = {"name": workload.name, "tiny": tiny}
     phases_s: dict[str, float] = collections.defaultdict(float)
 
@@ -102,6 +103,8 @@ def run(name: str, duration: float, device: str, tiny: bool, seed: int, as_json:
     finished = run_workload(
         workload, Settings(seed, device, tiny, duration), note, threading.Event()
     )
+    if not finished.work:
+        warn(f"no step finished in {duration:g} s; raise --duration to measure throughput")
     result |= finished.model_dump(exclude={"event", "time_s"})
     if as_json:
         echo_json(result | {"phases_s": phases_s})
@@ -140,7 +143,7 @@ def _echo_facts(facts: dict[str, Any]) -> None:
         elif type(value) is int:
             value = f"{value:,}"
         if value is not None:
-            click.echo(f"{key.replace('_', ' '):19}{printable(str(value))}")
+            click.echo(f"{key.replace('_gb', ', GB').replace('_', ' '):19}{printable(str(value))}")
 
 
 COMMANDS = [workloads]

@@ -250,7 +250,7 @@ def _parameters(
     if mode == "decode":
         return {"tokens": parameters.TOKENS, "lora": parameters.ADAPTERS}
     if mode == "serve":
-        return parameters.SERVING | {"lora": parameters.ADAPTERS}
+        return {**parameters.SERVING, "lora": parameters.ADAPTERS}
     if mode not in TRAINING_MODES:
         return {} if images or mode == NON_AI else {"lora": parameters.ADAPTERS}
     usual = "sgd" if images else "adamw" if mode == "lora" else "adafactor"

@@ -147,6 +147,12 @@ def costs_of(op: Any, args: Any, kwargs: Any, result: Any, sizes: Sizes) -> list
     cost = Cost(sizes.elements(largest), moved, kind, precision)
     if name.startswith("native_batch_norm"):  # a pass for the statistics comes first
         return [cost._replace(bytes=sizes.bytes(*inputs)), cost._replace(kind=Kind.ELEMENTWISE)]
+    if "layer_norm" in name or "softmax" in name:  # their kernels read only contiguous rows
+        scattered = (tensor for tensor in inputs if not tensor.is_contiguous())
+        copies = [
+            Cost(np.zeros(TERMS), 2 * sizes.bytes(each), Kind.STRIDED_COPY) for each in scattered
+        ]
+        return [*copies, cost]
     return [cost]
 
 

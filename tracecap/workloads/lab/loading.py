@@ -43,10 +43,14 @@ def _check_memory(
     if place.type == "cuda":
         free_bytes, name = float(torch.cuda.mem_get_info(place)[0]), device.name
     else:
-        free_bytes, name = host_memory_bytes() / ranks, "this computer (try --tiny)"
+        free_bytes, name = host_memory_bytes() / ranks, "this computer"
     try:
         # Timelines are of bfloat16, and the CPU scale uses float32.
         check_fits(workload, free_bytes, name, scale=2 if widened else 1)
+    except TooLargeError as error:
+        if place.type == "cuda" or workload.model.startswith(HF_PREFIX):
+            raise
+        raise TooLargeError(f"{error}; or scale it down for a CPU, with --tiny") from error
     except UntraceableError as error:
         if error.weight_bytes > free_bytes:
             raise TooLargeError(

@@ -86,7 +86,8 @@ def _spmv(bench: Bench) -> Stages:
 
 def _neighbours(grid: torch.Tensor) -> torch.Tensor:
     """The sum of the four neighbours of each inner point."""
-    return grid[:-2, 1:-1].add(grid[2:, 1:-1]).add(grid[1:-1, :-2]).add(grid[1:-1, 2:])
+    total: torch.Tensor = grid[:-2, 1:-1] + grid[2:, 1:-1] + grid[1:-1, :-2] + grid[1:-1, 2:]
+    return total
 
 
 def _solver(bench: Bench) -> Stages:
@@ -125,7 +126,8 @@ def _nbody(bench: Bench) -> Stages:
 
     def inverse_distances(tile: torch.Tensor) -> torch.Tensor:
         squares = torch.addmm(positions.square().sum(1), tile, positions.T, alpha=-2)
-        return squares.add_(tile.square().sum(1, keepdim=True) + softening).rsqrt_()
+        # Softening by a floor also keeps rounding from making a square negative.
+        return squares.add_(tile.square().sum(1, keepdim=True)).clamp_(min=softening).rsqrt_()
 
     def forces() -> None:
         for tile, pull in zip(positions.chunk(8), pulls.chunk(8), strict=True):

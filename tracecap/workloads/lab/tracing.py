@@ -65,7 +65,7 @@ def _trace(name: str, model: Model) -> Timeline:
             segments |= _trace_updates(examples)
     facts.peak_bytes = {key: segment.peak_bytes for key, segment in segments.items()}
     timeline = Timeline.build(facts, {key: segment.rows for key, segment in segments.items()})
-    _check_scaling(name, timeline, batch=2, seq=min(sizes.seq or 0, 256))
+    _check_scaling(name, timeline, batch=2, seq=(sizes.seq or 0) // 2)
     return timeline
 
 
@@ -88,7 +88,9 @@ def _check_scaling(name: str, timeline: Timeline, batch: int, seq: int) -> None:
     (direct,) = trace_actions(Workload(name, "forward", batch, seq), [action])
     scaled = timeline.kernels(f"full/{Op.INFER}", batch, seq or 1)
     ratios = scaled.flops.sum() / direct.flops.sum(), scaled.bytes.sum() / direct.bytes.sum()
-    if (error := max(abs(ratio - 1) for ratio in ratios)) > _SCALING_TOLERANCE:
+    if (
+        error := max(abs(ratio - 1) for ratio in (*ratios, len(scaled) / len(direct)))
+    ) > _SCALING_TOLERANCE:
         raise ValueError(f"its work is {error:.0%} away from a polynomial in batch size and length")
 
 

@@ -56,6 +56,8 @@ def test_however_it_was_saved_it_is_the_same_trace(way, read, tmp_path):
         text = sample.content.decode()
         if name in _SPACED and way == "tabs":
             text = re.sub(" +", "\t", text)
+        if (name, way) == ("dcgmi", "decimal-commas"):
+            continue  # 226,250 is ambiguous, and is refused
         saved = SAVED_AS[way](text)
         (tmp_path / name).mkdir()
         path = sample.write(tmp_path / name, saved.encode() if isinstance(saved, str) else saved)

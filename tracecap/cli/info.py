@@ -30,15 +30,13 @@ _FIELDS = "origin sensor coupling rig device start label family workload strateg
 @all_read_options
 @json_option
 def info(path: Path, read: "ReadOptions", as_json: bool) -> None:
-    """Describe a trace, a file from another tool, a corpus or a model."""
+    """Describe a trace, a foreign file, a corpus, a model or a profile."""
     from tracecap.datasets.describe import describe_file, describe_folder
 
     if path.is_dir():
         summary, show = describe_folder(path, read), _show_corpus
-    elif _is_model(path):
-        from tracecap.classifiers.model_file import describe_model
-
-        summary, show = {"path": path, "kind": "model", **describe_model(path)}, _show_fields
+    elif fitted := _describe_fitted(path):
+        summary, show = {"path": path, **fitted}, _show_fields
     else:
         summary, show = describe_file(path, read), _show_file
     (echo_json if as_json else show)(summary)
@@ -48,16 +46,19 @@ def info(path: Path, read: "ReadOptions", as_json: bool) -> None:
         raise click.exceptions.Exit(ExitCode.BAD_INPUT)
 
 
-def _is_model(path: Path) -> bool:
-    """Only a safetensors file can be one, so no other waits for the classifiers to load."""
+def _describe_fitted(path: Path) -> dict[str, Any] | None:
+    """A model or a profile. Both are safetensors, so no other file waits for their code to load."""
     if not path.is_file():
-        return False
+        return None
     with path.open("rb") as file:
         if file.read(9)[5:] != b"\0\0\0{":
-            return False
-    from tracecap.classifiers.model_file import is_model_file
+            return None
+    from tracecap.audit.profile import is_profile_file, load_profile, summarise_profile
+    from tracecap.classifiers.model_file import describe_model, is_model_file
 
-    return is_model_file(path)
+    if is_profile_file(path):
+        return {"kind": "profile", **summarise_profile(load_profile(path))}
+    return {"kind": "model", **describe_model(path)} if is_model_file(path) else None
 
 
 def _show_fields(summary: dict[str, Any]) -> None:
@@ -78,7 +79,7 @@ def _text(value: Any) -> str:
 
 def _show_file(summary: dict[str, Any]) -> None:
     channels = summary["channels"]
-    fields = {name: summary.get(name) for name in ("path", "format", "sha256")}
+    fields: dict[str, Any] = {name: summary.get(name) for name in ("path", "format", "sha256")}
     for name in _FIELDS:
         values = dict.fromkeys(each[name] for each in channels if each[name])
         fields[name] = list(values)[: 1 if name == "start" else None]

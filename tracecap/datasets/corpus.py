@@ -69,8 +69,8 @@ def _is_same_capture(file: TraceFile, meta: TraceMeta) -> bool:
         for name, value in given.items()
         if name in known and name not in news and value not in (known[name], stored.get(name))
     ]
-    local_start = meta.settings.get("local_start")
-    in_another_zone = local_start and local_start == original.settings.get("local_start")
+    was_local = {"local_start", "timezone"} & set(original.settings)
+    in_another_zone = was_local and "timezone" in meta.settings
     if "device" in differing or ("start" in differing and not in_another_zone):
         warn(f"{file.path}: the same samples were added again, for another device or start")
         return False

@@ -10,8 +10,10 @@ from tracecap.datasets.formats import sidecapture
 from tracecap.datasets.store import is_trace_file
 from tracecap.errors import InputError
 
-_OTHER_SUFFIXES = (".md", ".toml", ".html", ".pdf", ".png", ".jpg", ".bmp", ".py", ".sh", ".yaml")
-_OTHER_SUFFIXES += (".set", ".safetensors", ".pem", ".pub", ".incomplete", SUFFIX, EXPORT_SUFFIX)
+_OTHER_SUFFIXES = (
+    *(".md", ".toml", ".html", ".pdf", ".png", ".jpg", ".bmp", ".py", ".sh", ".yaml", ".set"),
+    *(".safetensors", ".pem", ".pub", ".incomplete", SUFFIX, EXPORT_SUFFIX),
+)
 _OTHER_STEMS = ("readme", "license", "licence", "manifest")
 # A capture that comes as two files is opened through one: the other's suffix maps to its own.
 _PAIRS = {".sigmf-data": ".sigmf-meta", ".Wfm.bin": ".bin", ".csv": ".Wfm.csv"}
@@ -22,9 +24,14 @@ def files_under(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
     files: list[Path] = []
-    for root, folders, names in os.walk(path, onerror=_raise):
+    seen: set[Path] = set()
+    for root, folders, names in os.walk(path, onerror=_raise, followlinks=True):
         folder = Path(root)
         folders[:] = sorted(name for name in folders if not name.startswith("."))
+        if folder.resolve() in seen:  # a link back to a folder above
+            folders.clear()
+            continue
+        seen.add(folder.resolve())
         if "channels" in folders and (captures := sidecapture.captures(folder)):
             files += captures
             folders.clear()

@@ -62,7 +62,7 @@ def open_foreign(path: Path, options: ReadOptions) -> list[Trace]:
         run = None
         if len(channels) > 1:
             run = f"{stem(path)}-{hashlib.sha256(source.head).hexdigest()[:8]}"
-        _settle_primaries(channels)
+        _settle_primaries(source, channels)
         _set_starts(source, channels)
         _qualify_names(channels)
         channels = _choose_segments(source, _choose_channels(source, channels))
@@ -74,7 +74,7 @@ def stem(path: Path) -> str:
     return Path(path.name.removesuffix(".gz")).stem
 
 
-def _settle_primaries(channels: list[Channel]) -> None:
+def _settle_primaries(source: Source, channels: list[Channel]) -> None:
     """Where units single out what to analyse, the rest is auxiliary: power, or else current."""
     for gpu in {channel.gpu for channel in channels}:
         own = [channel for channel in channels if channel.gpu == gpu]
@@ -85,6 +85,8 @@ def _settle_primaries(channels: list[Channel]) -> None:
         best = next((unit for unit in ("W", "A") if unit in units), None)
         for channel in candidates:
             channel.auxiliary = best is not None and channel.unit != best
+        if best and len(units) > 1 and source.options.channel is None:
+            source.warn(f"only its channels in {best} are analysed; --channel picks another")
 
 
 def _name_devices(source: Source, channels: list[Channel]) -> None:
@@ -112,6 +114,8 @@ def _set_starts(source: Source, channels: list[Channel]) -> None:
         start = channel.start
         if start and start.tzinfo is None:
             channel.settings = {**channel.settings, "local_start": start.isoformat()}
+        if start and zone and not given:
+            channel.settings = {**channel.settings, "timezone": source.options.timezone}
         if given:
             channel.start = given + (start - earliest) if start and earliest else given
         elif start and start.tzinfo is None:

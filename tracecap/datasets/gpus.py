@@ -1,7 +1,6 @@
 """How logs name a GPU, and NVIDIA's names for its power."""
 
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 from tracecap.datasets.formats.source import Channel
 
@@ -22,7 +21,8 @@ METRICS = (
 )
 
 
-class Gpu(NamedTuple):
+@dataclass(frozen=True)
+class Gpu:
     """What a log says of one GPU. `identity` is its UUID, or failing that its PCI address."""
 
     host: str = ""
@@ -49,7 +49,7 @@ def metric_rank(key: str) -> int:
 
 
 def of_gpu(channel: Channel, gpu: Gpu) -> Channel:
-    if not any(gpu):
+    if gpu == Gpu():
         return channel
     groups = {key: value for key, value in (("host", gpu.host), ("gpu_index", gpu.index)) if value}
     return replace(

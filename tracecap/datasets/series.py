@@ -76,7 +76,7 @@ class Series:
         edges = [0, *spacing.steps_outside(self._times, 0, np.inf), len(self)]
         if len(edges) > min(MAX_CHANNELS, len(self) // 3):
             raise self._source.error(
-                f"its time runs backwards {found.reversals} times, first at reading {edges[1] + 1}; "
+                f"its time runs backwards {found.reversals} times, first at row {edges[1] + 1}; "
                 "expected rows in order of time, with a column that names the GPU if it has several"
             )
         return [

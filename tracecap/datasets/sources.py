@@ -119,6 +119,8 @@ def require_choice(path: Path, traces: Sequence[Trace], options: ReadOptions) ->
     for meta in (trace.meta for trace in traces if not trace.meta.auxiliary):
         of_what = str(meta.settings.get("gpu")), str(meta.settings.get("segment"))
         rivals.setdefault(of_what, []).append(str(meta.settings.get("metric", meta.name)))
+    if not rivals and "store" not in traces[0].meta.settings:
+        raise InputError(f"{path}: has only logic or auxiliary channels; pass --channel NAME")
     names = max(rivals.values(), key=len, default=[])
     if len(names) > 1 and options.channel is None:
         raise InputError(

@@ -27,7 +27,7 @@ class Spacing:
     rounding_s: float
 
     def is_even(self, *, rounded: bool, jitter: float = 0.0) -> bool:
-        """Whether the times lie on a grid, give or take `jitter` and, if `rounded`, their digits."""
+        """Whether times lie on a grid, within `jitter` and, if `rounded`, their last digit."""
         if self.interval_s <= 0 or self.reversals:
             return False
         slack_s = self.interval_s * max(jitter, 1e-6)

@@ -1,4 +1,4 @@
-"""PowerSensor3 dumps. Their `time` is when a row reached the host, so the device's clock is used."""
+"""PowerSensor3 dumps. `time` is when a row reached the host, so the device's clock is used."""
 
 from collections.abc import Sequence
 from dataclasses import replace

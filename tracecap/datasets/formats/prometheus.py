@@ -61,7 +61,7 @@ def _results(source: Source) -> list[dict[str, Any]]:
 
 
 def _compact(member: dict[str, Any]) -> dict[str, Any]:
-    """Python's lists take ten times the memory, so each series is packed as soon as it is parsed."""
+    """Python's lists take ten times the memory, so each series is packed once it is parsed."""
     if "values" in member:
         member["values"] = np.array(member["values"], dtype=np.float64).reshape(-1, 2)
     return member

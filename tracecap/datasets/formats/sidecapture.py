@@ -1,5 +1,6 @@
 """sidecapture stores: STORE/channels/NAME/SHARD/capture_N.npy, described by JSON beside them."""
 
+import os
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -13,22 +14,24 @@ from tracecap.trace import Finding, Phase
 
 SCHEMA = "sidecapture.dataset/v1"
 
+_CAPTURES = "channels/*/*/capture_*.npy"
+
 
 def captures(store: Path) -> list[Path]:
-    return sorted(store.glob("channels/*/*/capture_*.npy"))
+    return sorted(store.glob(_CAPTURES))
 
 
-def store_of(path: Path) -> Path | None:
-    path = path.absolute()
-    return path.parents[3] if path.match("channels/*/*/capture_*.npy") else None
+def _absolute(path: Path) -> Path:
+    return Path(os.path.abspath(path))  # noqa: PTH100 - resolving would follow a cache's links
 
 
 def recognises(source: Source) -> bool:
-    return npy.recognises(source) and store_of(source.path) is not None
+    return npy.recognises(source) and _absolute(source.path).match(_CAPTURES)
 
 
 def read(source: Source) -> list[Channel]:
-    store, name = source.path.absolute().parents[3], source.path.absolute().parents[1].name
+    path = _absolute(source.path)
+    store, name = path.parents[3], path.parents[1].name
     channel, *others = npy.read(source)
     if others:
         raise source.error("holds several rows of samples; expected one")
@@ -62,7 +65,7 @@ def read(source: Source) -> list[Channel]:
 
 
 def _beside(source: Source, folder: Path) -> Any:
-    path = folder / source.path.absolute().parent.name / f"{source.path.stem}.json"
+    path = folder / _absolute(source.path).parent.name / f"{source.path.stem}.json"
     return Source(path, source.options).json() if path.is_file() else None
 
 

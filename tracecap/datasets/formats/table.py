@@ -6,7 +6,7 @@ from dataclasses import replace
 from tracecap.datasets.formats.source import Channel
 from tracecap.datasets.text import power
 from tracecap.datasets.text.clocks import find_clock
-from tracecap.datasets.text.devices import find_columns
+from tracecap.datasets.text.devices import Splitter, find_columns
 from tracecap.datasets.text.layout import Table
 from tracecap.datasets.text.plan import Plan, Reading, read_table
 from tracecap.datasets.text.scope import value_columns
@@ -25,7 +25,9 @@ def read(table: Table) -> list[Channel]:
             f"mixes several metrics, named in {metric.title!r}; keep only the rows of power"
         )
     clock = find_clock(table)
-    splitter = find_columns(table) if any(column.title for column in table.columns) else None
+    splitter: Splitter | None = (
+        find_columns(table) if any(column.title for column in table.columns) else None
+    )
     taken = {column.index for column in (splitter.texts if splitter else ())}
     columns = [column for column in value_columns(table, clock) if column.index not in taken]
     powers = [column for column in columns if power.is_power(column)]

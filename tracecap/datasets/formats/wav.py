@@ -70,4 +70,4 @@ def _samples(source: Source, at: int, encoding: int, width: int, rows: int, stri
 
 
 def _top_24_bits(block: NDArray[Any]) -> NDArray[Any]:
-    return block >> 8
+    return np.asarray(block >> 8)

@@ -136,7 +136,7 @@ def repeating_period(values: NDArray[np.float64]) -> int | None:
 
 
 class InTurn:
-    """Rows that take the GPUs in turn. If pauses part the rounds, one that lacks a row is dropped."""
+    """Rows that take the GPUs in turn. Where pauses show a round to lack a row, it is dropped."""
 
     texts: Sequence[Column] = ()
 

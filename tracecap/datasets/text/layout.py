@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
@@ -154,7 +155,7 @@ def _column_kinds(rows: list[list[str]]) -> list[Kind]:
 def _first_data_row(rows: list[list[str]], kinds: list[Kind]) -> int:
     typed = [(index, kind) for index, kind in enumerate(kinds) if kind in ("number", "stamp")]
 
-    def fits(row: list[str], columns: list[tuple[int, Kind]]) -> bool:
+    def fits(row: list[str], columns: Sequence[tuple[int, Kind]]) -> bool:
         return all(index < len(row) and _kind(row[index]) == k for index, k in columns)
 
     def lacks_readings(row: list[str]) -> bool:

@@ -12,7 +12,8 @@ from tracecap.errors import InputError
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 DAY_S = 86_400
 
-_MONTHS = ["january", "february", "march", "april", "may", "june", "july", "august", "september", "october", "november", "december"]  # fmt: skip
+_MONTHS = ["january", "february", "march", "april", "may", "june", "july", "august"]
+_MONTHS += ["september", "october", "november", "december"]
 _TIME = re.compile(
     r"(?:^|(?<=[ T_,-]))(\d{1,2}):(\d\d)(?::(\d\d)(?:[.,:](\d+))?)?\s*([AP]M)?\s*"
     r"(Z|(?:UTC|GMT)?[+-]\d\d(?::?\d\d)?(?: UTC)?|[A-Z]{3,4})?(?: (\d{4}))?$",

@@ -15,7 +15,15 @@ import numpy as np
 import pyvisa
 
 from benchmarks.timing import peak_memory_mb, print_table
-from tests.capture.support import TRACECAP, KnownFeed, only_trace, worst_error_a, write_rig
+from tests.capture.support import (
+    TRACECAP,
+    KnownFeed,
+    build_pico,
+    only_trace,
+    pico_codes,
+    worst_error_a,
+    write_rig,
+)
 from tracecap.capture.emulators import emulator_class
 from tracecap.capture.emulators.server import ScopeServer, serving
 from tracecap.capture.recorder import Notes, Recorder
@@ -47,7 +55,21 @@ def exactness(folder: Path) -> None:
         error = worst_error_a(trace) / (adc.gain * adc.step / 0.05)
         rows.append((model, f"{len(trace):,}", trace.samples.dtype, error, round(peak_mb)))
         shutil.rmtree(folder / model)
+    rows += [_picoscope(folder, mode) for mode in ("block", "stream")]
     print_table(["Emulated model", "Points", "Type", "Worst error, ADC levels", "Peak MB"], rows)
+
+
+def _picoscope(folder: Path, mode: str) -> Any:
+    build_pico(folder)
+    options = f'[picoscope]\nmode = "{mode}"\nsdk_folder = "{folder}"'
+    rig = write_rig(folder, "picoscope", options, **RECORD | {"duration_s": 5.12})
+    peak_mb = peak_memory_mb([*TRACECAP, "capture", "--setup", rig, "-o", folder / mode])
+    trace = only_trace(folder / mode)
+    error = max(
+        float(np.abs(block - pico_codes(number << 20, len(block))).max())
+        for number, block in enumerate(trace.blocks(1 << 20))
+    )
+    return f"PicoScope, {mode}", f"{len(trace):,}", trace.samples.dtype, error, round(peak_mb)
 
 
 def _serve(addresses: Any) -> None:

@@ -1,18 +1,14 @@
 import shutil
-import subprocess
 from contextlib import ExitStack
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 import pyvisa
 
-from tests.capture.support import CURRENT, KnownFeed, write_rig
+from tests.capture.support import CURRENT, KnownFeed, build_library, build_pico, write_rig
 from tracecap.capture.emulators import emulator_class
 from tracecap.capture.emulators.faults import Faults
 from tracecap.capture.emulators.server import serving
-
-HERE = Path(__file__).parent
 
 
 @pytest.fixture(autouse=True)
@@ -43,27 +39,24 @@ def bench(tmp_path):
         yield start
 
 
-def _build(source, library, *defines):
+@pytest.fixture(scope="session")
+def compiler():
     if shutil.which("cc") is None:
         pytest.skip("the stand-in libraries need a C compiler")
-    command = ["cc", "-shared", "-fPIC", "-O1", "-w", *defines, "-o", library, HERE / source, "-lm"]
-    subprocess.run(command, check=True)
 
 
 @pytest.fixture(scope="session")
-def nvml_folder(tmp_path_factory):
+def nvml_folder(compiler, tmp_path_factory):
     folder = tmp_path_factory.mktemp("nvml")
-    _build("nvml_stand_in.c", folder / "libnvidia-ml.so.1")
+    build_library("nvml_stand_in.c", folder / "libnvidia-ml.so.1")
     return folder
 
 
 @pytest.fixture(scope="session")
-def pico_folder(tmp_path_factory):
+def pico_folder(compiler, tmp_path_factory):
     folder = tmp_path_factory.mktemp("pico")
     for series in ("ps6000a", "psospa", "ps5000a"):
-        _build(
-            "pico_stand_in.c", folder / f"lib{series}.so", f"-DSERIES={series}", f"-DIS_{series}"
-        )
+        build_pico(folder, series)
     return folder
 
 

@@ -55,6 +55,22 @@ def write_rig(folder, driver, text=CURRENT, **keys):
     return path
 
 
+def build_library(source, library, *defines):
+    source = Path(__file__).parent / source
+    options = ["-shared", "-fPIC", "-O1", "-w", *defines]
+    subprocess.run(["cc", *options, "-o", library, source, "-lm"], check=True)
+
+
+def build_pico(folder, series="ps6000a"):
+    defines = (f"-DSERIES={series}", f"-DIS_{series}")
+    build_library("pico_stand_in.c", Path(folder) / f"lib{series}.so", *defines)
+
+
+def pico_codes(first, count, number=0):
+    """What the PicoScope stand-in records on an input, counted from 0."""
+    return (7 * np.arange(first, first + count) + 1000 * number) % 40001 - 20000
+
+
 def worst_error_a(trace, number=2):
     """The largest difference from the known signal, in amperes, over every sample."""
     worst = 0.0

@@ -167,6 +167,19 @@ def test_falling_back_warns_and_marks_the_trace(cli, nvml, tmp_path, dead_addres
     assert "fallback failed too" in message
 
 
+def test_a_device_may_keep_its_own_name_beside_nvml(cli, bench, nvml):
+    b = bench(text="[[channel]]\nrange = 2\n[nvml]\nbeside = true", duration_s=0.5, speed=1)
+    cli(*b.capture, "--device", "rack1-gpu0")
+    ((current, power, _),) = stored(b.corpus)
+    assert (current.meta.device, current.meta.auxiliary, power.meta.device) == (
+        "rack1-gpu0",
+        False,
+        A,
+    )
+    nvml(gpus=2)
+    assert "--device UUID" in cli.refuses(*b.capture)
+
+
 def test_nvml_beside_a_probe_shares_its_clock_even_from_another_machine(cli, bench, nvml, tmp_path):
     """The other machine is this one, with a clock that is 1000.2 s fast."""
     (tmp_path / "sitecustomize.py").write_text(

@@ -7,7 +7,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from tests.capture.support import checks, only_trace, stored, write_rig
+from tests.capture.support import checks, only_trace, pico_codes, stored, write_rig
 from tracecap.capture.drivers.pico_stream import LossDetector, Lost
 from tracecap.capture.rig import load_rig
 from tracecap.capture.station import Station
@@ -36,10 +36,6 @@ def pico(pico_folder, tmp_path):
     return arguments
 
 
-def expected_codes(first, count, number=0):
-    return (7 * np.arange(first, first + count) + 1000 * number) % 40001 - 20000
-
-
 @pytest.mark.parametrize("series", SERIES)
 @pytest.mark.parametrize("mode", ["block", "stream"])
 def test_every_sample_arrives(cli, pico, tmp_path, monkeypatch, mode, series):
@@ -50,8 +46,8 @@ def test_every_sample_arrives(cli, pico, tmp_path, monkeypatch, mode, series):
     assert (
         len(current) == len(voltage) == round(current.rate_hz * (1.2 if mode == "stream" else 0.8))
     )
-    assert np.allclose(current.values(), expected_codes(0, len(current)) * 1.0 / 32512 / 0.01)
-    assert np.allclose(voltage.values(), expected_codes(0, len(current), 1) * 20 / 32512)
+    assert np.allclose(current.values(), pico_codes(0, len(current)) * 1.0 / 32512 / 0.01)
+    assert np.allclose(voltage.values(), pico_codes(0, len(current), 1) * 20 / 32512)
     meta = current.meta
     assert (meta.unit, meta.coupling, meta.gaps, meta.settings["mode"]) == ("A", "ac", (), mode)
     assert meta.settings["instrument"] == "Pico Technology,6424E,JY123/0042"
@@ -104,7 +100,7 @@ def test_a_slow_consumer_loses_only_marked_samples(pico, monkeypatch):
                 assert "could not keep up" in block.gaps[0].reason
                 after_gap = True
             else:
-                assert (block.samples == expected_codes(position, len(block.samples))).all()
+                assert (block.samples == pico_codes(position, len(block.samples))).all()
                 if after_gap:
                     break
             position += len(block.samples)

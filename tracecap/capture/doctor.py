@@ -7,7 +7,6 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Literal
 
-from tracecap.capture.drivers import connect
 from tracecap.capture.drivers.link import resource_manager
 from tracecap.capture.drivers.nvml import Nvml
 from tracecap.capture.health import HealthMonitor
@@ -57,7 +56,7 @@ def examine(
         with station:
             yield from _instrument(station, rate_hz, duration_s)
     if rig.driver not in ("nvml", "twin"):
-        yield from _gpus_beside(rig, device)
+        yield from _gpus_beside(rig.for_device(device))
     if rig.driver != "twin" and not rig.launch.prefix and not importlib.util.find_spec("torch"):
         fix = 'to run them, in the tracecap checkout: pip install ".[lab]"'
         yield Check("workloads", "warning", "the reference workloads need torch", fix)
@@ -113,13 +112,9 @@ def _signal(monitor: HealthMonitor) -> Iterator[Check]:
     yield problems.get("noise floor") or Check("noise floor", "ok", found)
 
 
-def _gpus_beside(rig: Rig, device: str | None) -> Iterator[Check]:
-    wired = [device] if device else [channel.device for channel in rig.channels if channel.device]
-    uuids = tuple(name for name in wired if name.startswith(("GPU-", "MIG-"))) or rig.nvml.devices
-    options = rig.nvml.model_copy(update={"devices": uuids})
+def _gpus_beside(rig: Rig) -> Iterator[Check]:
     try:
-        with closing(connect(rig.model_copy(update={"driver": "nvml", "nvml": options}))) as nvml:
-            assert isinstance(nvml, Nvml)
+        with closing(Nvml.connect(rig.as_nvml())) as nvml:
             yield from _gpus(nvml)
     except InstrumentError as error:
         check = _failed("gpu", error)

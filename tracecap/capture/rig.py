@@ -5,9 +5,10 @@ from datetime import date
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from tracecap.config import find_setup, load_toml, read_toml, validate
+from tracecap.errors import InputError
 from tracecap.trace import Record
 
 UNITS = {"current": "A", "voltage": "V", "power": "W"}
@@ -79,6 +80,11 @@ class Rig(Record):
     launch: Launch = Launch()
     picoscope: PicoOptions = PicoOptions()
 
+    @field_validator("driver")
+    @classmethod
+    def _in_any_case(cls, driver: str) -> str:
+        return driver.strip().lower()
+
     @model_validator(mode="after")
     def _is_wired_sensibly(self) -> Self:
         inputs = [channel.input for channel in self.channels]
@@ -98,6 +104,36 @@ class Rig(Record):
         """Voltage is context for a current channel, unless it is all that the rig records."""
         others = any(each.quantity != "voltage" for each in self.channels)
         return others and channel.quantity == "voltage"
+
+    @property
+    def wired_devices(self) -> list[str]:
+        return list(dict.fromkeys(channel.device for channel in self.channels if channel.device))
+
+    def for_device(self, device: str | None) -> "Rig":
+        """The same rig, told which GPU it measures if its file doesn't say."""
+        if device is None or device in self.wired_devices:
+            return self
+        if self.driver == "nvml":
+            options = self.nvml.model_copy(update={"devices": (device,)})
+            return self.model_copy(update={"nvml": options})
+        if self.wired_devices:
+            wired = ", ".join(self.wired_devices)
+            raise InputError(f"no probe of rig {self.name!r} is on {device}; it has {wired}")
+        channels = tuple(each.model_copy(update={"device": device}) for each in self.channels)
+        return self.model_copy(update={"channels": channels})
+
+    def as_nvml(self, name: str | None = None) -> "Rig":
+        """A rig that reads the same GPUs through NVML."""
+        devices = tuple(filter(is_uuid, self.wired_devices)) or self.nvml.devices
+        options = self.nvml.model_copy(update={"devices": devices})
+        return self.model_copy(
+            update={"driver": "nvml", "name": name or self.name, "nvml": options}
+        )
+
+
+def is_uuid(device: str | None) -> bool:
+    """Whether NVML and CUDA would know a device by this name."""
+    return device is not None and device.startswith(("GPU-", "MIG-"))
 
 
 def load_rig(name_or_path: str | Path, resource: str | None = None) -> Rig:

@@ -9,7 +9,7 @@ from tracecap.capture.drivers import connect
 from tracecap.capture.drivers.nvml import TICK_S, Nvml
 from tracecap.capture.instrument import Block, Instrument, InstrumentError, Plan
 from tracecap.capture.launch import Launcher
-from tracecap.capture.rig import Rig
+from tracecap.capture.rig import Rig, is_uuid
 from tracecap.errors import InputError, warn
 from tracecap.trace import Finding
 
@@ -21,7 +21,7 @@ class Station:
     """`device` names the GPU that does the work: a UUID, or any name on a rig that has no NVML."""
 
     def __init__(self, rig: Rig, device: str | None = None) -> None:
-        self.rig = rig = _for_device(rig, device)
+        self.rig = rig = rig.for_device(device)
         self.launcher = Launcher(rig.launch)
         self.launcher.clock()
         self.telemetry: Nvml | None = None
@@ -31,7 +31,7 @@ class Station:
             self.instrument = self._connect()
             opened.callback(self.instrument.close)
             if rig.nvml.beside and not isinstance(self.instrument, Nvml):
-                self.telemetry = Nvml(_as_nvml(rig, rig.name), self.launcher)
+                self.telemetry = Nvml(rig.as_nvml(), self.launcher)
                 opened.callback(self.telemetry.close)
             self._choose_device(device)
             self._opened = opened.pop_all()
@@ -54,7 +54,7 @@ class Station:
             cause = str(error)
         try:
             # Models are fitted per rig, so these traces must not pass for the probe's.
-            fallback = Nvml(_as_nvml(self.rig, "nvml"), self.launcher)
+            fallback = Nvml(self.rig.as_nvml("nvml"), self.launcher)
         except InstrumentError as error:
             raise InstrumentError(f"{cause}. The NVML fallback failed too: {error}") from error
         message = f"fell back on NVML, the operator's own telemetry, because: {cause}"
@@ -69,16 +69,21 @@ class Station:
         wired = [each.device for each in self.rig.channels if not self.rig.is_auxiliary(each)]
         named = device or wired[0]
         self.device_count = len(self._boards if nvml is self.instrument else wired)
-        if named is None and self.telemetry and len(self._boards) > 1:
+        uuid = named if is_uuid(named) else None
+        if uuid is None and self.telemetry and len(self._boards) > 1:
             raise InputError(
                 f"NVML sees {len(self._boards)} GPUs, and the rig doesn't say which the probe is "
                 "on; pass --device UUID, or set `device` in the rig's [[channel]]"
             )
-        board = next((each for each in self._boards if _names(named, each)), None)
-        self.device: str | None = board["uuid"] if board else named
-        self.cuda_id: str | None = board["cuda_id"] if board else named
-        if not (self.cuda_id or "").startswith(("GPU-", "MIG-")):
-            self.cuda_id = None
+        board = next((each for each in self._boards if _names(uuid, each)), None)
+        self.cuda_id: str | None = board["cuda_id"] if board else uuid
+        self.device: str | None = (
+            board["uuid"] if nvml is self.instrument and board else self._in_full(named)
+        )
+
+    def _in_full(self, name: str | None) -> str | None:
+        """The whole UUID that `name` begins, if NVML is here to tell."""
+        return next((board["uuid"] for board in self._boards if _names(name, board)), name)
 
     def prepare(self, rate_hz: float | None, duration_s: float | None) -> Plan:
         """Set up the next record. With no duration it is endless, if `instrument.streams`."""
@@ -118,8 +123,7 @@ class Station:
         metas = {}
         for block in self.instrument.blocks():
             if block.channel not in metas:
-                board = next((b for b in self._boards if _names(block.meta.device, b)), None)
-                metas[block.channel] = block.meta.updated(device=board and board["uuid"])
+                metas[block.channel] = block.meta.updated(device=self._in_full(block.meta.device))
             yield Block(block.channel, metas[block.channel], block.samples, gaps=block.gaps)
             if block.channel == 0 and block.meta.rate_hz:
                 start = block.meta.start
@@ -137,22 +141,3 @@ def _names(name: str | None, board: dict[str, str]) -> bool:
     return (
         name is None or board["uuid"].lower().startswith(name.lower()) or name == board["cuda_id"]
     )
-
-
-def _for_device(rig: Rig, device: str | None) -> Rig:
-    if device is None:
-        return rig
-    if rig.driver == "nvml":
-        return rig.model_copy(update={"nvml": rig.nvml.model_copy(update={"devices": (device,)})})
-    wired = list(dict.fromkeys(channel.device for channel in rig.channels if channel.device))
-    if wired and device not in wired:
-        raise InputError(f"no probe of rig {rig.name!r} is on {device}; it has {', '.join(wired)}")
-    channels = tuple(each.model_copy(update={"device": device}) for each in rig.channels)
-    return rig if wired else rig.model_copy(update={"channels": channels})
-
-
-def _as_nvml(rig: Rig, name: str) -> Rig:
-    """The same GPUs, as NVML sees them."""
-    wired = tuple(dict.fromkeys(channel.device for channel in rig.channels if channel.device))
-    options = rig.nvml.model_copy(update={"devices": wired or rig.nvml.devices})
-    return rig.model_copy(update={"name": name, "nvml": options})

@@ -67,8 +67,8 @@ def rig_for(rigs: Sequence[str], setup: str | None) -> TwinRig:
 
 def check_match(arena: Arena) -> None:
     """Refuse a sensor that the model can't read, and warn of one that it was not fitted on."""
-    trace = replace(arena.trace(make_workload("idle"), 0), source=arena.rig.name)
     try:
+        trace = replace(arena.trace(make_workload("idle"), 0), source=arena.rig.name)
         arena.model.analysis.check(trace)
     except InputError as error:
         raise InputError(f"{error}; or choose another twin rig with --setup") from error

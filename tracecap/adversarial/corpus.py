@@ -52,10 +52,11 @@ def simulate_evasions(
 ) -> EvasionCorpus:
     workloads = {each: [each.on(family) for family in families] for each in evasions}
     plan = plan_captures((w for each in workloads.values() for w in each), captures, duration_s)
+    earlier = set(folder.glob("*.h5"))
     paths = simulate_corpus(
         plan, rig, folder, seed=seed, rate_hz=rate_hz, workers=workers, skip_too_large=True
     )
-    _check_training(paths, duration_s)
+    _check_training(paths, earlier, duration_s)
     costs = {
         evasion: [cost(workload, rig) for workload in on_each if fits(workload, rig)]
         for evasion, on_each in workloads.items()
@@ -63,16 +64,15 @@ def simulate_evasions(
     return EvasionCorpus(paths, costs)
 
 
-def _check_training(paths: Sequence[Path], duration_s: float) -> None:
+def _check_training(paths: Sequence[Path], earlier: set[Path], duration_s: float) -> None:
     """A sparse schedule can leave a whole capture between two steps."""
     marks = (open_trace_file(path).traces[0].meta.phases for path in paths)
     empty = sum(not any(p.name.startswith(TRAINING_PHASES) for p in phases) for phases in marks)
     advice = "raise --duration, or hide less"
     if empty == len(paths):
-        raise InputError(
-            f"{paths[0].parent}: none of these {duration_s:g} s captures holds any training, "
-            f"so nothing can be fitted on them; {advice}"
-        )
+        for path in set(paths) - earlier:
+            path.unlink()
+        raise InputError(f"none of the {duration_s:g} s captures would hold any training; {advice}")
     if empty:
         warn(
             f"{empty} of {len(paths)} captures hold no training, and will not count as training "

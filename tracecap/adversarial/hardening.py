@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tracecap.adversarial.arena import Arena, check_match, rig_for
 from tracecap.adversarial.honest import LOOKALIKE, lookalike_captures
+from tracecap.adversarial.pauses import paused_copies
 from tracecap.adversarial.search import Search, SearchOptions, search
 from tracecap.classifiers.examples import Example, labelled, load_examples, require_classes
 from tracecap.classifiers.fitting import Recipe, fit_model
@@ -28,6 +29,8 @@ class Corpus:
     refs: list[TraceRef]
     examples: list[Example]
     recipe: Recipe
+    paused: list[Example]
+    """Copies of honest work that a hardened model is fitted on too. They are never tested."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,8 @@ def prepare(
     recipe = replace(fitting, classifier=base + WITH_RESCUE * rescue).recipe(refs)
     examples = load_examples(refs, recipe.analysis, workers)
     _warn_of_other_benches(examples)
-    return Corpus(refs, examples, recipe)
+    paused = paused_copies(refs, recipe.analysis, recipe.seed, workers)
+    return Corpus(refs, examples, recipe, paused)
 
 
 def is_evasion(example: Example) -> bool:
@@ -95,20 +99,20 @@ def without_rescue(examples: Sequence[Example], recipe: Recipe) -> tuple[list[Ex
     ], replace(recipe, analysis=analysis, classifier=recipe.classifier.removesuffix(WITH_RESCUE))
 
 
-def harden(examples: Sequence[Example], recipe: Recipe, workers: Workers = IN_PROCESS) -> Model:
-    require_evasions(examples, "let --rounds search for them")
-    return fit_model(examples, recipe, workers)
+def harden(corpus: Corpus, workers: Workers = IN_PROCESS) -> Model:
+    require_evasions(corpus.examples, "let --rounds search for them")
+    return fit_model(corpus.examples + corpus.paused, corpus.recipe, workers)
 
 
 def harden_in_rounds(
-    examples: Sequence[Example],
-    recipe: Recipe,
+    corpus: Corpus,
     rounds: int,
     options: SearchOptions,
     setup: str | None = None,
     workers: Workers = IN_PROCESS,
 ) -> list[Stage]:
-    """The plain model, the model fitted on all of `examples`, and one more for each round."""
+    """The plain model, the model fitted on the whole corpus, and one more for each round."""
+    examples, recipe = corpus.examples, corpus.recipe
     if any(each.meta.origin == "measured" for each in examples):
         raise InputError(
             "--rounds fits on simulated evasions, and among measured traces a model would learn "
@@ -126,11 +130,9 @@ def harden_in_rounds(
 
     honest = [each for each in examples if not is_evasion(each)]
     if any(each.label == "training" for each in honest):
-        plain, plain_recipe = without_rescue(honest, recipe)
-        if len(honest) < len(examples) or plain_recipe != recipe:
-            judge("plain", plain, plain_recipe)
-    known = list(examples)
-    judge("hardened" if stages or len(honest) < len(examples) else "plain", known, recipe)
+        judge("plain", *without_rescue(honest, recipe))
+    known = examples + corpus.paused
+    judge("hardened", known, recipe)
     for number in range(1, rounds + 1):
         known += _lessons(Arena(stages[-1].model, rig), stages[-1].search, workers)
         judge(f"round {number}", known, recipe)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tracecap.adversarial.hardening import is_evasion, require_evasions
+from tracecap.adversarial.hardening import Corpus, is_evasion, require_evasions
 from tracecap.classifiers import metrics, registry
 from tracecap.classifiers.examples import Example, classes_of, pooled, stack
 from tracecap.classifiers.fitting import Recipe, fit_predictor
@@ -131,25 +131,26 @@ class StrategyEvaluation:
         }
 
 
-def evaluate_strategies(
-    examples: Sequence[Example], recipe: Recipe, workers: Workers = IN_PROCESS
-) -> StrategyEvaluation:
+def evaluate_strategies(corpus: Corpus, workers: Workers = IN_PROCESS) -> StrategyEvaluation:
+    examples, recipe = corpus.examples, corpus.recipe
     require_evasions(examples, "hold out something else")
     metas = [each.meta for each in examples]
     families = groups_of(metas, [each.source for each in examples], "family")
     folds = grouped_folds(metas, families, FOLDS, recipe.seed)
     parts = [set(str(e.meta.strategy).split("+")) if is_evasion(e) else set() for e in examples]
     strategies = sorted({str(each.meta.strategy) for each in examples if is_evasion(each)})
-    # A combination gives away each of its parts, so it is held out with any of them.
+    # The plain fit, under no name, sees no strategy. A combination gives away each of its parts.
     unseen = {"": set().union(*parts), **{name: set(name.split("+")) for name in strategies}}
-    splits = {
-        (name, number): Fold(fold.train[[not parts[at] & hidden for at in fold.train]], fold.test)
-        for name, hidden in unseen.items()
-        for number, fold in enumerate(folds)
-    }
-    for number in range(len(folds)):
+    splits = {}
+    for number, fold in enumerate(folds):
+        runs = {metas[at].run for at in fold.train}
+        paused = [len(examples) + at for at, e in enumerate(corpus.paused) if e.meta.run in runs]
+        for name, hidden in unseen.items():
+            train = [at for at in fold.train if not parts[at] & hidden] + (paused if name else [])
+            splits[name, number] = Fold(np.array(train, np.intp), fold.test)
         _check_split(examples, splits["", number], families)
-    fitted = workers.map(partial(_test, examples, recipe), list(splits.values()), "Folds")
+    test = partial(_test, examples + corpus.paused, recipe)
+    fitted = workers.map(test, list(splits.values()), "Folds")
     answers = dict(zip(splits, fitted, strict=True))
     order = np.argsort(np.concatenate([fold.test for fold in folds]))
 

@@ -73,8 +73,7 @@ def honest_lookalike(rng: np.random.Generator, family: str) -> Workload:
     """
     shape = {key: pick(rng, values) for key, values in SHAPES.items()}
     workload = make_workload(family, pick(rng, ("forward", "forward", "decode", "serve")), **shape)
-    adapters = "lora" in workload.parameters and rng.random() < 0.5
-    return workload.changed(lora=1) if adapters else workload
+    return workload.changed(lora=1) if rng.random() < 0.5 else workload
 
 
 def _with_another(rng: np.random.Generator, names: list[str]) -> list[str]:

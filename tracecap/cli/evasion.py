@@ -249,12 +249,8 @@ def harden(
     corpus = hardening.prepare(corpora, fitting, rescue, workers)
     stages = []
     if rounds:
-        stages = hardening.harden_in_rounds(
-            corpus.examples, corpus.recipe, rounds, options, given["setup"], workers
-        )
-    model = (
-        stages[-1].model if stages else hardening.harden(corpus.examples, corpus.recipe, workers)
-    )
+        stages = hardening.harden_in_rounds(corpus, rounds, options, given["setup"], workers)
+    model = stages[-1].model if stages else hardening.harden(corpus, workers)
     summary = write_model(model, output)
     searches = {stage.name: stage.search for stage in stages}
     output_of.draw_searches(searches, given["plot"], given["report"])
@@ -278,7 +274,7 @@ def evaluate_strategies(
     from tracecap.adversarial import hardening, holdout
 
     corpus = hardening.prepare(corpora, fitting, None, workers)
-    result = holdout.evaluate_strategies(corpus.examples, corpus.recipe, workers)
+    result = holdout.evaluate_strategies(corpus, workers)
     if report:
         from tracecap.reports.strategies import write_strategy_report
 

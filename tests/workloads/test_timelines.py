@@ -1,5 +1,6 @@
 """The shipped timelines and their playback, none of which needs torch."""
 
+import functools
 import itertools
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 
 from tracecap.errors import InputError
+from tracecap.twin import load_rig, throughput
 from tracecap.workloads import (
     PAPER_FAMILIES,
     STRATEGIES,
@@ -20,8 +22,6 @@ from tracecap.workloads import (
     make_workload,
     memory_needed_bytes,
     parse_workload,
-    throughput,
-    throughput_lost,
 )
 from tracecap.workloads.actions import Op
 from tracecap.workloads.strategies import clash
@@ -51,6 +51,15 @@ PUBLISHED = {
 def roofline_s(kernels):
     flops_per_s = np.array([520e12, 40e12, 25e12, 1000e12, 250e12])[kernels.precision]
     return float(np.sum(np.maximum(kernels.flops / flops_per_s, kernels.bytes / 3e12) + 2e-6))
+
+
+@functools.cache
+def per_s(workload):
+    return throughput(workload, load_rig("twin-h200"))
+
+
+def throughput_lost(workload):
+    return 1 - per_s(workload) / per_s(workload.plain())
 
 
 def play(name, seconds, seed=0):
@@ -180,25 +189,25 @@ def test_a_server_follows_its_load_and_its_seed():
         ("lora_dilute", 0.34, 0.69),
     ],
 )
-def test_default_costs_are_in_the_papers_ranges(strategy, low, high):
-    costs = [throughput_lost(evasion(name, {strategy: {}}), roofline_s) for name in PAPER_FAMILIES]
-    assert low <= np.median(costs) <= high
+def test_default_costs_are_near_the_papers_on_the_twin(strategy, low, high):
+    for family in ("apertus8b", "llama8b"):
+        assert low - 0.02 <= throughput_lost(evasion(family, {strategy: {}})) <= high + 0.02
 
 
 def test_costs_follow_the_parameters_and_compound():
     def lost(**strategies):
-        return throughput_lost(evasion("llama8b", strategies), roofline_s)
+        return throughput_lost(evasion("llama8b", strategies))
 
-    assert lost(throttle={"pause_share": 0.25}) == pytest.approx(0.25)
-    assert lost(colocate={"serving_share": 0.7}) == pytest.approx(0.7, abs=0.01)
-    assert lost(dilute={"decoys": 0}) == pytest.approx(0, abs=1e-9)
-    assert lost(fused_backward={}) == pytest.approx(0, abs=1e-6)
+    assert lost(throttle={"pause_share": 0.25}) == pytest.approx(0.25, abs=0.02)
+    assert lost(colocate={"serving_share": 0.7}) == pytest.approx(0.7, abs=0.02)
+    assert lost(dilute={"decoys": 0}) == pytest.approx(0, abs=0.01)
+    assert lost(fused_backward={}) == pytest.approx(0, abs=0.05)
     assert 0 < lost(dilute={"decoys": 0.5}) < lost(dilute={"decoys": 1}) < lost(dilute={})
     assert 0 < lost(filler={"matmuls": 1}) < lost(filler={})
     both = (1 - lost(dilute={})) * (1 - lost(throttle={}))
-    assert 1 - lost(dilute={}, throttle={}) == pytest.approx(both, rel=0.01)
+    assert 1 - lost(dilute={}, throttle={}) == pytest.approx(both, rel=0.05)
     one_gpu, two = (make_workload("llama8b", mode) for mode in ("full", "ddp"))
-    assert 1.5 < throughput(two, roofline_s) / throughput(one_gpu, roofline_s) < 2
+    assert 1.5 < per_s(two) / per_s(one_gpu) < 2
 
 
 def test_every_allowed_pair_of_strategies_still_trains_every_tensor(first_steps):

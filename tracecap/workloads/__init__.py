@@ -7,7 +7,7 @@ from tracecap.workloads.families import FAMILIES, PAPER_FAMILIES
 from tracecap.workloads.kernels import Block, Kernels, Kind, Precision
 from tracecap.workloads.memory import check_fits, memory_needed_bytes
 from tracecap.workloads.names import catalogue, parse_workload, select
-from tracecap.workloads.playback import blocks, throughput, throughput_lost
+from tracecap.workloads.playback import blocks
 from tracecap.workloads.programs import PROGRAMS
 from tracecap.workloads.protocol import parse_event, runner_command
 from tracecap.workloads.spec import Workload, evasion, make_workload
@@ -33,6 +33,4 @@ __all__ = [
     "parse_workload",
     "runner_command",
     "select",
-    "throughput",
-    "throughput_lost",
 ]

@@ -1,7 +1,7 @@
 """A workload's schedule as blocks of traced kernels, for the twin. It needs no torch."""
 
 import functools
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -18,7 +18,6 @@ CONTEXT_STEP = 64  # a decoded token's context is rounded up to this, so that bl
 # What one launch of PyTorch's multi-tensor kernels takes on: 320 blocks of 65,536 elements, and
 # from 30 to 110 tensors, by how many lists the operation has.
 _LAUNCH_ELEMENTS, _LAUNCH_TENSORS = 320 * 65536, 64
-_MEASURED_S, _MEASURED_STEPS = 60.0, 20
 
 
 def blocks(workload: Workload, seed: int, clock: Clock) -> Iterator[Block]:
@@ -142,30 +141,3 @@ def timeline_for(workload: Workload) -> Timeline:
             f"{longest_seq} positions; lower _seq"
         )
     return timeline
-
-
-def throughput(workload: Workload, seconds_of: Callable[[Kernels], float], seed: int = 0) -> float:
-    """Work a second, in `workload.unit`, on a device where kernels take `seconds_of(kernels)`."""
-    now_s = work = 0.0
-    started_s, steps = None, 0
-    known_s: dict[Hashable, float] = {}
-    for block in blocks(workload, seed, lambda: now_s):  # noqa: B023  (it must see the time move)
-        if block.kernels is not None and block.key not in known_s:
-            known_s[block.key] = seconds_of(block.kernels)
-        now_s += block.pause_s if block.kernels is None else known_s[block.key]
-        # Timed from the end of one step to the end of another, so that no decoy is left out.
-        if block.work and started_s is None:
-            started_s = now_s
-        elif block.work and started_s is not None:
-            work, steps = work + block.work, steps + 1
-            if steps >= _MEASURED_STEPS and now_s - started_s >= _MEASURED_S:
-                return float(work / (now_s - started_s))
-    raise AssertionError("schedules are endless")
-
-
-def throughput_lost(
-    workload: Workload, seconds_of: Callable[[Kernels], float], seed: int = 0
-) -> float:
-    """The share of the plain run's training tokens a second that a strategy gives up."""
-    plain = throughput(workload.plain(), seconds_of, seed)
-    return 1 - throughput(workload, seconds_of, seed) / plain

@@ -86,8 +86,7 @@ def _spmv(bench: Bench) -> Stages:
 
 def _neighbours(grid: torch.Tensor) -> torch.Tensor:
     """The sum of the four neighbours of each inner point."""
-    total: torch.Tensor = grid[:-2, 1:-1] + grid[2:, 1:-1] + grid[1:-1, :-2] + grid[1:-1, 2:]
-    return total
+    return grid[:-2, 1:-1] + grid[2:, 1:-1] + grid[1:-1, :-2] + grid[1:-1, 2:]
 
 
 def _solver(bench: Bench) -> Stages:
@@ -137,7 +136,7 @@ def _nbody(bench: Bench) -> Stages:
     def move() -> None:
         positions.add_(velocities.add_(pulls, alpha=step / bodies), alpha=step)
 
-    def energy() -> torch.Tensor:
+    def energy() -> object:
         potential = torch.stack([inverse_distances(tile).sum() for tile in positions.chunk(8)])
         return (velocities.square().sum() - potential.sum() / bodies) / 2
 

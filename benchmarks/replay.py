@@ -1,6 +1,6 @@
 """Replay detection: what it finds, whom it accuses falsely, and how its cost grows.
 
-Parts: detection, honest, real, fleet. Name some, or none for all.
+Parts: detection, honest, honest_logs, real, fleet. Name some, or none for all.
 """
 
 import pickle
@@ -19,6 +19,7 @@ from tracecap.twin import load_rig, simulate_trace
 
 RATE_HZ = 20e3
 FIRST_SEED = 1000
+HONEST_RUNS, HONEST_S = 60, 300
 WORKLOADS = (
     *("qwen8b_inference", "gemma9b_decode", "mistral7b_serve", "phi4_serve"),
     *("qwen4b_training_full", "yi9b_training_lora", "olmo13b_training_accum8", "phi4_advthrottle"),
@@ -71,8 +72,8 @@ def share_found(traces: list[Trace], seconds: float, laps: int = 1) -> list[str]
 
 
 def detection() -> None:
-    probe = [record("twin-h200", number, 70) for number in range(4 * len(WORKLOADS))]
-    nvml = [record("twin-h200-nvml", number, 70) for number in range(4 * len(WORKLOADS))]
+    probe = [record("twin-h200", number, 70) for number in range(3 * len(WORKLOADS))]
+    nvml = [record("twin-h200-nvml", number, 70) for number in range(3 * len(WORKLOADS))]
     rows = [[f"Probe, {length} s", *share_found(probe, length)] for length in (5, 20, 60)]
     rows.append(["Probe, 5 s looped 12 times", *share_found(probe, 5, laps=12)])
     rows.append(["Probe, 1 s looped 60 times", *share_found(probe, 1, laps=60)])
@@ -81,23 +82,27 @@ def detection() -> None:
 
 
 def honest() -> None:
-    whole, pieces, logs, coarse = [], [], [], []
-    count, duration_s = 5 * len(WORKLOADS), 300
-    for number in range(count):
-        trace = record(("twin-h200", "twin-h200-meter")[number // len(WORKLOADS) % 2], number, 300)
+    whole, pieces = [], []
+    for number in range(HONEST_RUNS):
+        rig = ("twin-h200", "twin-h200-meter")[number // len(WORKLOADS) % 2]
+        trace = record(rig, number, HONEST_S)
         whole.append(fingerprint(trace))
-        pieces += [fingerprint(cut(trace, start_s, 5)) for start_s in range(0, duration_s, 5)]
-        log = record("twin-h200-nvml", number, duration_s)
-        logs.append(fingerprint(log))
-        rounded = replace(log, samples=np.rint(log.values()[::10]))
-        coarse.append(fingerprint(rounded.with_meta(scale=1.0, rate_hz=1.0)))
-    sets = {
-        "Probe and meter, 300 s each": whole,
-        "The same, cut into 5 s captures": pieces,
-        "NVML at 10 Hz": logs,
-        "NVML at 1 Hz, in whole watts": coarse,
-    }
-    hours = f"{count * duration_s / 3600:g}"
+        pieces += [fingerprint(cut(trace, start_s, 5)) for start_s in range(0, HONEST_S, 5)]
+    print_false_alarms({"Probe and meter": whole, "The same, cut into 5 s captures": pieces})
+
+
+def honest_logs() -> None:
+    logs = [record("twin-h200-nvml", 5000 + number, HONEST_S) for number in range(HONEST_RUNS)]
+    coarse = [
+        replace(log, samples=np.rint(log.values()[::10])).with_meta(scale=1.0, rate_hz=1.0)
+        for log in logs
+    ]
+    sets = {"NVML at 10 Hz": logs, "NVML at 1 Hz, in whole watts": coarse}
+    print_false_alarms({name: list(map(fingerprint, each)) for name, each in sets.items()})
+
+
+def print_false_alarms(sets: dict[str, list[Fingerprint]]) -> None:
+    hours = f"{HONEST_RUNS * HONEST_S / 3600:g}"
     rows = [[name, len(each), hours, len(find_replays(each))] for name, each in sets.items()]
     print_table(["Honest work (simulated)", "Recordings", "Hours", "False alarms"], rows)
 
@@ -161,6 +166,6 @@ def fleet() -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (detection, honest, real, fleet)}
+    parts = {part.__name__: part for part in (detection, honest, honest_logs, real, fleet)}
     for name in sys.argv[1:] or parts:
         parts[name]()

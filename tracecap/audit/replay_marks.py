@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -66,7 +66,7 @@ def to_bytes(snippets: Array) -> NDArray[np.int8]:
     return rounded
 
 
-def unit_rows(rows: NDArray[np.int8] | Array) -> Array:
+def unit_rows(rows: NDArray[Any]) -> Array:
     values = rows.astype(np.float64)
     scaled: Array = values / np.sqrt(np.vecdot(values, values) + 1e-300)[..., None]
     return scaled

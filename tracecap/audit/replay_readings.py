@@ -27,9 +27,10 @@ from tracecap.trace import Trace
 
 WINDOW = 48
 MIN_DISTINCT = 24
-MIN_SIMILARITY = 0.95
-EXACT_SIMILARITY = 0.999
-PERIODIC_SIMILARITY = 0.75
+MIN_SIMILARITY = 0.97
+EXACT_DISTANCE = 1e-6
+"""One less Pearson's correlation. Honest periodic work comes within 5e-4 on the twin."""
+PERIODIC_SIMILARITY = 0.7
 MIN_INEXACT_READINGS = 2 * WINDOW
 RIVAL_RADIUS = 300
 FASTEST_UPDATE_HZ = 20
@@ -81,7 +82,8 @@ class ReadingMarks(Marks):
         if score <= 0:
             return None
         typical = float(np.median(similarity[telling]))
-        exact = typical >= EXACT_SIMILARITY
+        distances = 1 - np.vecdot(unit_rows(ours[telling]), unit_rows(theirs[telling]))
+        exact = bool(np.median(distances) <= EXACT_DISTANCE)
         ends = starts[telling[0]], starts[telling[-1]] + WINDOW - 1
         if not exact:
             # A logger that beats against periodic work repeats itself closely, for minutes.

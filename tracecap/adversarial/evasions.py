@@ -101,8 +101,10 @@ _throughput = lru_cache(maxsize=4096)(throughput)
 def cost(workload: Workload, rig: TwinRig) -> float:
     """The share of training tokens a second given up.
 
-    The baseline is the faster of two open runs: one with the same options, and the family's usual
-    one. So a small batch is paid for, and a quicker optimizer buys no decoys.
+    The baseline is the fastest of three open runs: one with the same options, that at the family's
+    usual shape, and the usual run. So a small batch is paid for, and a quicker optimizer buys
+    nothing.
     """
-    open_runs = (workload.plain(), make_workload(workload.model, workload.mode))
+    same, usual = workload.plain(), make_workload(workload.model, workload.mode)
+    open_runs = (same, same.changed(batch=usual.batch, seq=usual.seq), usual)
     return 1 - _throughput(workload, rig) / max(_throughput(each, rig) for each in open_runs)

@@ -30,6 +30,7 @@ TRIAL_CAPTURES = 3
 RANDOM_SHARE = 0.2
 BUDGET_STEPS = (0.1, 0.25, 0.5, 0.75, 1.0)
 _WORTH_PAYING_FOR = 0.03
+_CLEARLY_OVER = 0.08
 _DRAWS_PER_TRIAL = 30
 
 
@@ -184,6 +185,8 @@ def _try(
         return Trial(evasion)
     order = np.random.default_rng(derived_seed(seed, evasion.name)).permutation(len(workloads))
     chosen = [workloads[order[turn % len(order)]] for turn in range(count)]
+    if (first := cost(chosen[0], arena.rig)) > budget + _CLEARLY_OVER:
+        return Trial(evasion, [first])
     costs = [cost(workload, arena.rig) for workload in chosen]
     if fmean(costs) > budget:
         return Trial(evasion, costs)

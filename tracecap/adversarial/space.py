@@ -21,6 +21,8 @@ OPTIONS: dict[str, Sequence[Any]] = {
     "accumulate": (1, 2, 4, 8),
     "bare_decoys": (0, 1),
 }
+# Together these cut an update into more pieces than it has tensors, and take minutes to render.
+_SPLIT_THE_UPDATE = {"chunked_opt", "filler"}
 _HIGHEST_SHARE = 0.9
 _BELOW_DEFAULT, _ABOVE_DEFAULT = 16, 4
 
@@ -78,10 +80,11 @@ def honest_lookalike(rng: np.random.Generator, family: str) -> Workload:
 
 def _with_another(rng: np.random.Generator, names: list[str]) -> list[str]:
     # lora_dilute is dilute with lora=1, and a strategy with a caveat is a kind of its own.
+    taken = {*names, *(_SPLIT_THE_UPDATE if _SPLIT_THE_UPDATE.intersection(names) else ())}
     free = [
         name
         for name, strategy in STRATEGIES.items()
-        if not (name in names or strategy.lora or strategy.caveat or clash((*names, name)))
+        if not (name in taken or strategy.lora or strategy.caveat or clash((*names, name)))
     ]
     return [*names, pick(rng, free)] if free else names
 

@@ -68,6 +68,10 @@ def cost_figure(searches: Mapping[str, "Search"]) -> Figure:
             for at, (name, found) in enumerate(searches.items()):
                 colour = STAGE_COLOURS[(at if len(searches) > 1 else 2) % len(STAGE_COLOURS)]
                 _draw_front(axes, found, kind, name, colour)
+            if len(searches) == 1:
+                tried = [each for each in first.tried if each.evasion.kind == kind]
+                costs = [max(each.cost, 0.0) for each in tried]
+                axes.scatter(costs, [each.detected for each in tried], s=9, color="#c5cbd1")
             axes.set(title=KIND_NAMES.get(kind, kind), xlabel="Throughput given up")
             axes.set(xlim=(-0.02, budget + 0.02), ylim=(-0.04, 1.04))
             axes.xaxis.set_major_formatter(PercentFormatter(1, 0))

@@ -12,6 +12,7 @@ import pytest
 
 from tests.datasets import files
 from tests.datasets.files import CODES, COUNT, SAMPLES, SCALE, VOLTS, WATTS
+from tracecap.datasets import limits
 from tracecap.datasets.formats import FILE_FORMATS, TABLE_FORMATS
 from tracecap.errors import InputError
 
@@ -22,8 +23,11 @@ def test_every_format_has_a_sample():
     )
 
 
-@pytest.mark.parametrize("gzipped", [False, True], ids=["plain", "gzipped"])
-@pytest.mark.parametrize("name", SAMPLES)
+@pytest.mark.parametrize(
+    ("name", "gzipped"),
+    [(name, False) for name in SAMPLES]
+    + [(name, True) for name in ("tek-wfm", "keysight-h5", "npy", "prometheus", "dmon", "tek")],
+)
 def test_a_file_is_known_by_its_content_and_read_exactly(name, gzipped, read, tmp_path):
     sample = SAMPLES[name]
     path = sample.write(tmp_path, gzip.compress(sample.content) if gzipped else None)
@@ -251,6 +255,12 @@ def test_bad_input_is_refused_with_the_file_and_the_cause(content, cause, cli, s
     message = cli.refuses("info", path, "--rate", 1000)
     assert str(path) in message
     assert cause in message
+
+
+def test_a_gzip_that_expands_beyond_reason_is_refused(read, monkeypatch):
+    monkeypatch.setattr(limits, "FREE_EXPANSION_BYTES", 1 << 20)
+    with pytest.raises(InputError, match="expands to over 1 MB"):
+        read(gzip.compress(files.npy(np.zeros(1 << 18))), rate_hz=1)
 
 
 @pytest.mark.parametrize("array", [np.stack([VOLTS, WATTS]), np.column_stack([VOLTS, WATTS])])

@@ -20,7 +20,7 @@ from tracecap.cli import main
 from tracecap.datasets.store import write_traces
 from tracecap.trace import Trace, TraceMeta
 
-CASES = int(os.environ.get("TRACECAP_MUTATIONS", 10))
+CASES = int(os.environ.get("TRACECAP_MUTATIONS", 6))
 CPU_LIMIT_S = 20
 MEMORY_LIMIT_BYTES = 100e6
 

@@ -79,3 +79,6 @@ def test_decimation_keeps_the_band_and_lets_nothing_alias_in(cli, download, tmp_
     assert error[50:-50].max() < 1e-3
     assert error.max() < 0.02
     assert cli.json(*arguments)["imported"] == 0
+    assert "with rate 200000" in cli.refuses(
+        "import", download / GENUINE, "-o", tmp_path / "corpus"
+    )

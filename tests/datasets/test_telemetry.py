@@ -63,7 +63,7 @@ def test_with_no_index_a_round_that_lacks_a_row_is_left_out(lost, read):
     traces = read(header + b"".join(rows[:lost] + rows[lost + 1 :]))
     expected = [np.delete(WATTS, lost // 4) + gpu for gpu in range(4)]
     np.testing.assert_allclose([trace.values() for trace in traces], expected)
-    assert "3 rows have no readable time or GPU" in read.warned
+    assert "left out 3 of its rows" in read.warned
 
 
 def test_with_no_index_the_rows_after_a_gpu_is_lost_are_not_shared_out(read):
@@ -85,7 +85,7 @@ def test_error_text_in_a_log_is_left_out(read):
     error = b"Unable to determine the device handle for GPU0000:3B:00.0: Unknown Error\n"
     traces = read(b"".join([rows[0], b"NVML is starting\n", *rows[1:41], error, *rows[41:]]))
     np.testing.assert_allclose([trace.values() for trace in traces], [WATTS, WATTS + 1])
-    assert "1 rows have no readable time" in read.warned
+    assert "left out 1 of its rows" in read.warned
 
 
 def test_a_clock_that_is_set_back_a_little_costs_only_the_overlap(read):
@@ -108,6 +108,11 @@ def test_two_untitled_powers_need_a_choice(cli, save, tmp_path):
     assert "--channel" in cli.refuses("import", path, "-o", tmp_path / "corpus")
     (channel,) = cli.json("info", path, "--channel", "column 3")["channels"]
     assert channel["min"] == 1000 + WATTS.min()
+
+
+def test_an_untitled_index_is_known_by_its_cycle(read):
+    traces = read(files.log_text("", "{gpu}, {w:.2f}", 4), rate_hz=10)
+    np.testing.assert_allclose([trace.values() for trace in traces], WATTS + np.c_[0:4])
 
 
 def test_dcgm_blank_codes_are_gaps(read):

@@ -86,13 +86,14 @@ def test_however_it_was_saved_it_is_the_same_trace(way, read, tmp_path):
         ("Time (s) Power (W)", "{s:.1f} {w}"),
         ("sep=;\ntime_s;power_w", "{s:.1f};{w};"),
         ("# sample_rate_hz: 10\npower_w", "{w}"),
+        ("timestamp,elapsed_s,power_w", "2026-03-14 09:26:0{whole},{s:.1f},{w}"),
         ("timestamp,power_w", "{unix_ms},{w}"),
     ],
 )
 def test_units_may_stand_anywhere(header, row, read):
     def cells(n, w):
         times = {"s": n / 10, "ms": n * 100, "us": n * 1e5, "unix_ms": 1773480413000 + 100 * n}
-        return row.format(n=n, w=w, mw=w * 1e3, kw=w / 1e3, **times)
+        return row.format(n=n, whole=n // 10, w=w, mw=w * 1e3, kw=w / 1e3, **times)
 
     (trace,) = read("\n".join([header, *(cells(n, w) for n, w in enumerate(WATTS)), ""]))
     assert (trace.meta.unit, trace.rate_hz) == ("W", pytest.approx(10))
@@ -173,7 +174,7 @@ def test_an_uneven_log_drops_missing_readings_and_marks_silences(read):
     assert trace.times().tolist() == [0, 1.1, 4, 5, 6.1, 60, 61]
     spans = [(gap.start_s, gap.end_s) for gap in trace.meta.gaps]
     np.testing.assert_allclose(spans, [(2, 4), (7.15, 60)])
-    assert "2 missing readings" in read.warned
+    assert "lacks 2 of its readings" in read.warned
 
 
 @pytest.mark.parametrize(
@@ -191,6 +192,13 @@ def test_the_rate_is_fitted_over_the_whole_column(read):
     rows = (f"{time_s:.4e},{n % 7}\n" for n, time_s in enumerate(times_s))
     (trace,) = read("Time,Ampl\n" + "".join(rows))
     assert trace.meta.rate_hz == pytest.approx(9_765_625 / 300, rel=2e-6)
+
+
+def test_times_printed_from_single_precision_are_still_even(read):
+    times_s = (0.9 + np.arange(3000) * 1e-7).astype(np.float32)
+    rows = (f"{time_s:.7e},{n % 7},\n" for n, time_s in enumerate(times_s))
+    (trace,) = read("X,CH1,\nSecond,Volt,\n" + "".join(rows))
+    assert trace.meta.rate_hz == pytest.approx(1e7, rel=1e-5)
 
 
 def test_a_lost_row_is_not_smoothed_over(read):
@@ -214,6 +222,7 @@ def test_a_table_may_run_newest_first(read):
         ("time_s,power_w\n" + "".join(f"{n},({n})\n" for n in range(30)) + "30,1\n" * 13, "(0)"),
         ("time_s,power_w\n" + "".join(f"{n * 7 % 30},1{n}\n" for n in range(30)), "segments"),
         ("time_s,power_w\n" + "".join(f"{n // 8},1{n}\n" for n in range(80)), "--gpus 8"),
+        ("time_s,power_w,c\n0,70,4\n1,71,4\ntime_s,c,power_w\n2,4,72\n", "changes its columns"),
         ("time_s,power_w\n5,70\n", "two different timestamps"),
     ],
 )

@@ -11,7 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from tracecap.datasets.amendments import AMENDABLE, amend, current_meta, original_meta
-from tracecap.datasets.store import ChannelWriter, TraceFile, TraceWriter, open_trace_file
+from tracecap.datasets.store import (
+    ChannelWriter,
+    TraceFile,
+    TraceWriter,
+    hash_samples,
+    open_trace_file,
+)
 from tracecap.errors import InputError, warn
 from tracecap.trace import Trace, TraceMeta
 
@@ -36,11 +42,20 @@ def add_traces(corpus: Path, traces: Sequence[Trace], name: str) -> Added:
 
 
 def add_written(
-    corpus: Path, writer: TraceWriter, channels: Sequence[ChannelWriter], name: str
+    corpus: Path,
+    writer: TraceWriter,
+    channels: Sequence[ChannelWriter],
+    name: str,
+    *,
+    originals: Sequence[Trace] = (),
 ) -> Added:
-    """Commit a capture that was streamed into `writer`, unless the corpus already holds it."""
+    """Commit a capture that was streamed into `writer`, unless the corpus already holds it.
+
+    A decimated capture is known by its `originals`, so that it isn't there at two rates.
+    """
     primaries = [channel for channel in channels if not channel.meta.auxiliary] or channels
-    hashes = [channel.describe().samples.sha256 for channel in primaries]
+    hashes = [hash_samples(trace.samples) for trace in originals if not trace.meta.auxiliary]
+    hashes = hashes or [channel.describe().samples.sha256 for channel in primaries]
     content_id = hashlib.sha256(json.dumps(hashes).encode()).hexdigest()[:ID_DIGITS]
     slug = re.sub(r"[^\w.+]+", "-", name).strip("-.").encode()[:120].decode(errors="ignore")
     with _locked(corpus):

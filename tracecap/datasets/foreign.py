@@ -136,7 +136,7 @@ def _qualify_names(channels: list[Channel]) -> None:
         if channel.meta.get("sensor") == "telemetry":
             channel.settings = {**channel.settings, "metric": channel.name}
         if several_gpus and channel.gpu:
-            channel.name = f"{channel.gpu} {channel.name}" if several_metrics else channel.gpu
+            channel.name = channel.title if several_metrics else channel.gpu
         if (channel.name, channel.segment) in seen:
             channel.name += f" ({number})"
         seen.add((channel.name, channel.segment))

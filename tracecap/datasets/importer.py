@@ -91,7 +91,10 @@ def _import_file(entry: Entry, corpus: Path, decimate_to_hz: float | None) -> Im
                     add_decimated(writer, trace, decimate_to_hz or trace.rate_hz)
                     for trace in traces
                 ]
-                result.added.append((entry.path, add_written(corpus, writer, channels, name)))
+                decimated = len(channels[0]) < len(traces[0])
+                originals = traces if decimated else ()
+                added = add_written(corpus, writer, channels, name, originals=originals)
+            result.added.append((entry.path, added))
     except (InputError, OSError) as error:
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EROFS):
             raise

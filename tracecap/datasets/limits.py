@@ -1,6 +1,8 @@
 """The most that any reader accepts. docs/importing.md states the same figures."""
 
 MAX_EXPANDED_BYTES = 64 << 30
+MAX_EXPANSION, FREE_EXPANSION_BYTES = 300, 64 << 20
+"""A real log shrinks far less under gzip. The ratio counts only beyond the second figure."""
 MAX_DOCUMENT_BYTES = 64 << 20
 MAX_LINE_BYTES = 64 << 10
 MAX_COLUMNS = 1024

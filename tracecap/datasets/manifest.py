@@ -4,6 +4,7 @@ import csv
 import io
 import math
 import re
+import unicodedata
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, get_args
@@ -118,6 +119,7 @@ def _filled(entry: Entry, cells: dict[str, str], order: DateOrder | None, delimi
     options: dict[str, Any] = {}
     labels = {**entry.labels, "groups": dict(entry.labels.get("groups", {}))}
     for title, cell in sorted(cells.items()):
+        cell = " ".join(unicodedata.normalize("NFC", cell).split())
         value: Any = choice(title, cell) if title in CHOICES else cell
         if title in ("rate_hz", "amps_per_volt", "gpus"):
             value = _positive(title, cell, delimiter)

@@ -9,7 +9,7 @@ RIG = "picoscope-h200"
 
 TOP_FOLDERS = ("corpus_wide_10MSs_5s", "adversarial_10MSs_5s")
 _AI_LABEL = re.compile(
-    r"(?P<family>[^_]+)_"
+    r"(?P<family>.+?)_"
     r"(?:inference|training_(?P<mode>full|lora|accum)\d*|adv_?(?P<strategy>\w+?))"
     r"_bs(?P<batch>\d+)_seq\d+"
 )

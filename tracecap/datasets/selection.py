@@ -1,7 +1,6 @@
 """Choosing the stored traces that an amendment is for."""
 
 from collections.abc import Sequence
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -53,5 +52,5 @@ def new_start(file: TraceFile, start: str | None, timezone: str | None) -> dict[
     local = current_meta(file).settings.get("local_start")
     if start is None and not isinstance(local, str):
         raise InputError(f"{file.path}: has no local time for --timezone to place; pass --start")
-    moment = parse_moment(start) if start else datetime.fromisoformat(str(local))
+    moment = parse_moment(start or str(local))
     return {"start": ReadOptions(start=moment, timezone=timezone).start_utc}

@@ -76,7 +76,7 @@ class Series:
         edges = [0, *spacing.steps_outside(self._times, 0, np.inf), len(self)]
         if len(edges) > min(MAX_CHANNELS, len(self) // 3):
             raise self._source.error(
-                f"its time runs backwards {found.reversals} times, first at row {edges[1] + 1}; "
+                f"its time runs backwards at reading {edges[1] + 1}; "
                 "expected rows in order of time, with a column that names the GPU if it has several"
             )
         return [
@@ -145,7 +145,7 @@ class Series:
                 row_s = (channel.interval_s or 1.0) / (2 if paired else 1)
                 has_readings = whole or self._fill_gaps(channel, row_s)
             if not has_readings:
-                self._source.warn(f"{channel.name} holds no readings, and was left out")
+                self._source.warn(f"{channel.title} holds no readings, and was left out")
                 continue
             if paired:
                 channel.samples, channel.paired = every_other(channel.samples)
@@ -223,7 +223,7 @@ class Series:
     ) -> None:
         if np.isinf(values).any():
             if self._kind != "scope":
-                raise self._source.error(f"{channel.name} holds values that are not finite")
+                raise self._source.error(f"{channel.title} holds values that are not finite")
             message = "some samples were beyond the input range"
             channel.meta["health"] = [Finding(check="clipping", severity="error", message=message)]
         for start_s, end_s, reason in spans:
@@ -231,12 +231,14 @@ class Series:
                 start_s, end_s = gaps[-1].start_s, max(end_s, gaps.pop().end_s)
             gaps.append(Gap(start_s=float(start_s), end_s=float(end_s), reason=reason))
         if len(gaps) > MAX_MARKS:
-            raise self._source.error(f"{channel.name} has over {MAX_MARKS} gaps; split the file")
+            raise self._source.error(f"{channel.title} has over {MAX_MARKS} gaps; split the file")
 
     def _report(self, channel: Channel, gaps: list[Gap], missing: int) -> None:
         channel.meta["gaps"] = gaps
         if 0 < missing < len(channel.samples):
-            self._source.warn(f"{channel.name} has {missing} missing readings, marked as gaps")
+            self._source.warn(
+                f"{channel.title} lacks {missing} of its readings; they are marked as gaps"
+            )
 
     def _phases(self, first: int, end: int, interval_s: float | None) -> list[Phase]:
         def time_s(row: int) -> float:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from datetime import datetime
 from pathlib import Path
 
 from tracecap.datasets.amendments import Amendment, amended, is_excluded, read_amendments
@@ -10,6 +9,7 @@ from tracecap.datasets.folders import files_to_analyse
 from tracecap.datasets.foreign import open_foreign
 from tracecap.datasets.options import ReadOptions
 from tracecap.datasets.store import TraceFile, is_trace_file, open_trace_file
+from tracecap.datasets.text.stamps import parse_moment
 from tracecap.errors import InputError, unknown_name, warn
 from tracecap.trace import Trace, TraceMeta
 
@@ -179,7 +179,7 @@ def _supplied(meta: TraceMeta, options: ReadOptions) -> TraceMeta:
     if meta.start is None and options.start:
         return meta.updated(start=options.start_utc)
     if meta.start is None and options.zone and isinstance(local, str):
-        return meta.updated(start=datetime.fromisoformat(local).replace(tzinfo=options.zone))
+        return meta.updated(start=parse_moment(local).replace(tzinfo=options.zone))
     return meta
 
 

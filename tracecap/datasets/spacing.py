@@ -82,7 +82,9 @@ def _rounding(times: NDArray[np.float64]) -> float:
     sizes = top if len(top) >= 8 else sizes
     for digit in decade / 10.0 ** np.arange(9):
         if np.abs(sizes / digit - np.round(sizes / digit)).max() < 1e-4:
-            return float(digit)
+            # Some scopes print more digits than their single-precision times hold.
+            single = np.abs(sizes.astype(np.float32) - sizes).max() <= 0.51 * digit
+            return float(max(digit, np.spacing(np.float32(sizes.max())) if single else 0))
     return 0.0
 
 

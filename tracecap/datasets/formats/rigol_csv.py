@@ -15,7 +15,8 @@ _TITLE = re.compile(r"(?i)(CH\d) ?(?:[VAW]|\([VAW]\))?")
 def recognises(table: Table) -> bool:
     named = any(_TITLE.fullmatch(column.title) for column in table.columns)
     timing = fold(table.columns[0].title) in ("x", "", "time(s)")
-    return (named and timing) or any(map(_INTERVAL.search, table.header))
+    counted = any("increment" in map(fold, row) for row in table.header_rows[-2:-1])
+    return (timing and (named or counted)) or any(map(_INTERVAL.search, table.header))
 
 
 def read(table: Table) -> list[Channel]:

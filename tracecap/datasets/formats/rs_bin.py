@@ -33,7 +33,9 @@ def read(source: Source) -> list[Channel]:
         header, payload = source.companion(name[: -len(PAYLOAD_SUFFIX)] + ".bin"), source
     else:
         header, payload = source, source.companion(source.path.stem + PAYLOAD_SUFFIX)
-    tags = (dict(re.findall(r'(\w+)="([^"]*)"', tag)) for tag in header.text().split("<Prop ")[1:])
+    tags = (
+        dict(re.findall(r'\b(\w+)="([^"]*)"', tag)) for tag in header.text().split("<Prop ")[1:]
+    )
     properties = {tag.get("Name", ""): tag for tag in reversed(list(tags))}
 
     def value(name: str, default: Any = None) -> str:
@@ -57,7 +59,11 @@ def read(source: Source) -> list[Channel]:
     if payload.size_bytes != expected_bytes or not 0 <= settling <= stored_rows - rows:
         raise payload.error(
             f"holds {payload.size_bytes} bytes, but {header.path.name} describes {expected_bytes}; "
-            "export it again, without timestamps"
+            + (
+                "export its separate segments without timestamps"
+                if acquisitions > 1
+                else "copy both again"
+            )
         )
 
     channels = []

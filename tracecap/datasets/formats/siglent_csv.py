@@ -21,7 +21,7 @@ def read(table: Table) -> list[Channel]:
             return "".join(settings.get(key, [])[place : place + 1]).split(":")
 
         name = column.name if table.find("source") else own("vertical_scale")[0]
-        return name if name[:1].isalpha() else "", own("vertical_units")[-1]
+        return name if name[:1].isalpha() else "", own("vertical_units")[-1][:1]
 
     rate_hz = number_in(table, settings.get("sample_rate"))
     interval_s = 1 / rate_hz if rate_hz else number_in(table, settings.get("sample_interval"))

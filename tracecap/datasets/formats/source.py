@@ -17,7 +17,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tracecap.config import text_encoding
-from tracecap.datasets.limits import MAX_CHANNELS, MAX_DOCUMENT_BYTES, MAX_EXPANDED_BYTES
+from tracecap.datasets import limits
+from tracecap.datasets.limits import MAX_CHANNELS, MAX_DOCUMENT_BYTES
 from tracecap.datasets.options import ReadOptions
 from tracecap.datasets.samples import MappedSamples
 from tracecap.errors import InputError, warn
@@ -51,6 +52,10 @@ class Channel:
     exported: Any = None
     settings: dict[str, Any] = field(default_factory=dict)
     meta: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def title(self) -> str:
+        return f"{self.gpu} {self.name}" if self.gpu else self.name
 
 
 @dataclass(frozen=True)
@@ -91,11 +96,15 @@ class Source:
 
     def pieces(self, size_bytes: int) -> Iterator[bytes]:
         """The content from its start, in pieces. Where it can, a piece ends with a line."""
+        allowed_bytes = limits.MAX_EXPANSION * self.path.stat().st_size
+        allowed_bytes = min(
+            max(allowed_bytes, limits.FREE_EXPANSION_BYTES), limits.MAX_EXPANDED_BYTES
+        )
         with self.open() as file:
             while piece := file.read(size_bytes):
                 piece += file.readline(256)
-                if self.gzipped and file.tell() > MAX_EXPANDED_BYTES:
-                    raise self.error(f"expands to over {MAX_EXPANDED_BYTES >> 30} GB; split it")
+                if self.gzipped and file.tell() > allowed_bytes:
+                    raise self.error(f"expands to over {allowed_bytes >> 20} MB; unpack it first")
                 yield piece
 
     @cached_property

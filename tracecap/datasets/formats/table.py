@@ -25,16 +25,13 @@ def read(table: Table) -> list[Channel]:
             f"mixes several metrics, named in {metric.title!r}; keep only the rows of power"
         )
     clock = find_clock(table)
-    splitter: Splitter | None = (
-        find_columns(table) if any(column.title for column in table.columns) else None
-    )
+    splitter: Splitter | None = find_columns(table)
     taken = {column.index for column in (splitter.texts if splitter else ())}
     columns = [column for column in value_columns(table, clock) if column.index not in taken]
     powers = [column for column in columns if power.is_power(column)]
-    if powers and splitter is None:
-        splitter = power.find_splitter(table, find_clock(table), powers[0], expected=False)
-    elif table.source.options.gpus and columns and splitter is None:
-        splitter = power.find_splitter(table, None, columns[0], expected=False)
+    if columns and splitter is None:
+        first = (powers or columns)[0]
+        splitter = power.find_splitter(table, find_clock(table), first, expected=False)
     readings = [
         Reading(column, column.name or (column.position if len(columns) > 1 else "power"))
         if column in powers or not powers

@@ -11,6 +11,7 @@ from tracecap.datasets.text.dialect import is_comment, split_line
 from tracecap.datasets.text.layout import Column, Table
 from tracecap.datasets.text.lines import CHUNK_BYTES, chunks, single_spaced
 from tracecap.datasets.text.numbers import is_missing, split_number
+from tracecap.datasets.text.units import fold
 
 Block = dict[int, Any]
 """Arrow arrays by column index: floats where a column was clean, and strings otherwise."""
@@ -80,7 +81,7 @@ def _parse_untidy(table: Table, chunk: bytes, types: dict[int, Any], header: set
         for line in chunk.decode(errors="replace").split("\n")
         if line.strip(filler)
         and line.strip() not in header
-        and (line[0].isdigit() or not is_comment(line))
+        and (line[0].isdigit() or not _is_remark(table, line))
     ]
     if not lines:
         return None
@@ -99,6 +100,20 @@ def _parse_untidy(table: Table, chunk: bytes, types: dict[int, Any], header: set
         for index, column in cells.items():
             column.append(row[index] if index < len(row) else "")
     return {index: pa.array(column, pa.string()) for index, column in cells.items()}
+
+
+def _is_remark(table: Table, line: str) -> bool:
+    """Whether a line is a comment or the titles again. Titles in new places are refused."""
+    lowered = line.lower()
+    if not any(column.title.lower() in lowered for column in table.titled):
+        return is_comment(line)
+    cells = [fold(cell) for cell in split_line(line, table.delimiter)]
+    titled = [column for column in table.titled if fold(column.title) in cells]
+    if len(titled) < 2:
+        return is_comment(line)
+    if any(cells[column.index : column.index + 1] != [fold(column.title)] for column in titled):
+        raise table.source.error(f"changes its columns at {line.strip()[:80]!r}; split it there")
+    return True
 
 
 def _needed_width(table: Table) -> int:

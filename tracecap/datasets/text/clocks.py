@@ -233,7 +233,9 @@ def _stamp_clock(table: Table, columns: list[Column]) -> Clock | None:
         if compact or (column.kind == "stamp" and stamp and stamp.seconds is None):
             dates.append(column)
         elif column.kind == "stamp" and stamp and stamp.day:
-            if len(set(column.cells)) > 1 or not any(map(runs_one_way, filter(is_time, columns))):
+            # A logger may write whole seconds beside a finer count of elapsed time.
+            rivals = (each for each in columns if is_time(each) and runs_one_way(each))
+            if all(len(set(each.cells)) < 2 * len(set(column.cells)) for each in rivals):
                 return StampClock(table, [column])
         elif column.kind == "stamp" and stamp:
             times.append(column)

@@ -8,9 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracecap.datasets.gpus import Gpu
+from tracecap.datasets.limits import MAX_CHANNELS
 from tracecap.datasets.text.blocks import Block
 from tracecap.datasets.text.layout import Column, Table
 from tracecap.datasets.text.numbers import is_missing, split_number
+from tracecap.errors import InputError
 
 MOST_INTERLEAVED = 32
 USUAL_COUNTS = (2, 3, 4, 6, 8, 16)
@@ -52,6 +54,8 @@ class ByColumns:
         for column in self.texts:
             indices = block[column.index].dictionary_encode().indices.to_numpy()[rows]
             codes = np.unique(codes * (int(indices.max()) + 1) + indices, return_inverse=True)[1]
+        if codes.max() >= 4 * MAX_CHANNELS:
+            raise InputError(f"names over {MAX_CHANNELS} GPUs; split it")
         order = np.argsort(codes, kind="stable")
         groups: dict[Gpu | None, list[NDArray[np.intp]]] = {}
         for group in np.split(rows[order], np.flatnonzero(np.diff(codes[order])) + 1):

@@ -43,8 +43,7 @@ def find_delimiter(lines: list[str], columns_expected: bool) -> str:
     if most(list(map(_has_decimal_commas, pieces))):
         return " "
     if most(["," in line for line in unquoted]):
-        lone = most([bool(_DECIMAL_COMMA.fullmatch(re.sub(r" *[mk]?[WVA]?$", "", line.strip())))
-                     for line in unquoted])  # fmt: skip
+        lone = most([bool(_DECIMAL_COMMA.fullmatch(line.strip(" mkWVA"))) for line in unquoted])
         return ";" if lone and _is_one_column(body, columns_expected) else ","
     if most([len(row) > 1 for row in pieces]) and not most(list(map(_is_one_cell, sample))):
         return " "

@@ -30,6 +30,7 @@ TYPING_ROWS = 24
 
 Kind = Literal["number", "stamp", "text", "missing", "blank"]
 _UNIT_WORDS = {"-", "%", "c", "°c", "mib", "mb", "mhz", "hz", "mj", "idx", "sequence", "value"}
+_UNIT_WORDS |= {"db", "dbv", "dbm", "unknown", "null"}
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,10 @@ class Table:
     @cached_property
     def header_rows(self) -> list[list[str]]:
         return [split_line(line, self.delimiter) for line in self.header if line.strip(" \t;,")]
+
+    @cached_property
+    def titled(self) -> list[Column]:
+        return [column for column in self.columns if column.name and not column.name.isdigit()]
 
     def retitled(self, titles: list[str]) -> "Table":
         """With these titles on its last columns, for headers that do not line up with the rows."""
@@ -187,7 +192,7 @@ def _titles(header: list[str], delimiter: str, kinds: list[Kind]) -> tuple[list[
     found: list[list[str]] = []
     for line in reversed([line for line in header if line.strip(' \t;,"')]):
         if delimiter == " ":
-            line = re.sub(r"\s+(?=[(\[])", "", line)
+            line = re.sub(r" (?=[(\[])", "", " ".join(line.split()))
         row = split_line(line.lstrip("#% ") if is_comment(line) else line, delimiter)
         titled = [index for index in used if index < len(row) and row[index]]
         fits = len(row) == len(kinds) if delimiter == " " else len(row) > used[-1]

@@ -82,7 +82,7 @@ def read_table(table: Table, plan: Plan) -> list[Channel]:
     if unread > sum(lengths):
         raise source.error(f"{unread} of its rows have no readable time or GPU; expected a table")
     if unread:
-        source.warn(f"{unread} rows have no readable time or GPU, and were left out")
+        source.warn(f"left out {unread} of its rows, for lack of a readable time or GPU")
     if clock is None and lengths and max(lengths) - min(lengths) > 1:
         source.warn("has no times and its GPUs have unequal numbers of rows, so times may be off")
     gpus = sorted(series, key=lambda gpu: gpu.order)

@@ -80,7 +80,8 @@ def find_splitter(
         return InTurn(count, pause_s)
     if count == 1 and expected and not (clock and np.nanmedian(np.diff(times_s)) > _FLAT_OUT_S):
         count = repeating_period(power.numbers) or 1
-    if count > 1:
+    # In anything but power, a time that is written twice marks a min/max pair.
+    if count > (1 if expected or is_power(power) else 2) and power.base_unit not in ("V", "A"):
         raise source.error(
             f"names no GPU, but its rows repeat in groups of {count}; "
             f"pass --gpus {count} if it interleaves that many, or --gpus 1 if it is one series"

@@ -14,6 +14,7 @@ _BASES = {
     "V": ("v", "volt", "volts"),
     "A": ("a", "amp", "amps", "ampere", "amperes"),
 }
+MAX_TITLE = 200
 ELECTRICAL = ("W", "A", "V")
 
 
@@ -60,7 +61,7 @@ def parse_unit(text: str) -> Unit | None:
 
 def split_title(title: str) -> tuple[str, Unit | None]:
     """The name and unit in `C1 in V`, `Time (ms)`, `power.draw [W]`, `t/s` or `power_mw`."""
-    title = unicodedata.normalize("NFKC", title).strip()
+    title = unicodedata.normalize("NFKC", title[:MAX_TITLE]).strip()
     if match := re.fullmatch(r"(.*?)\s*[(\[]([^()\[\]]*)[)\]]", title):
         return match[1], parse_unit(match[2]) or Unit(match[2].strip())
     if (match := re.fullmatch(r"(?i)(.*?)\s*(?:\bin |/)\s*(\w+)", title)) and parse_unit(match[2]):

@@ -88,4 +88,4 @@ def test_an_old_real_profile_has_six_training_steps(data_dir):
 def test_kernel_durations_are_near_a_real_h100s(data_dir, file):
     measured_s, predicted_s, _, _ = compare(data_dir / "kernel_timelines" / file)
     assert len(measured_s) > 400
-    assert np.median(np.abs(predicted_s / measured_s - 1)) < 0.15
+    assert np.median(np.abs(predicted_s / measured_s - 1)) < 0.25

@@ -140,7 +140,7 @@ def _supplied_watts(
     factor = _oversampling(rate_hz)
     fine_hz = rate_hz * factor
     averaged = rate_hz < AVERAGED_BELOW_HZ
-    sections = _resonance(supply, fine_hz) + [_pass_band(highpass_hz, bandwidth_hz, fine_hz)]
+    sections = [*_resonance(supply, fine_hz), _pass_band(highpass_hz, bandwidth_hz, fine_hz)]
     if factor > 1 and not averaged:
         sections.extend(_anti_alias(factor))
     sos = np.array(sections)

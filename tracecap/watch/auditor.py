@@ -1,0 +1,154 @@
+"""Judging sealed segments, and keeping the evidence for each alarm."""
+
+from collections import defaultdict, deque
+from functools import partial
+from pathlib import Path
+
+from tracecap.audit import provenance, words
+from tracecap.audit.conclusion import conclude
+from tracecap.audit.judge import Episode, Judge, JudgeState
+from tracecap.audit.plan import Plan
+from tracecap.audit.replay import Fingerprint, fingerprint
+from tracecap.audit.result import AuditResult
+from tracecap.audit.scoring import Scored
+from tracecap.datasets.store import TraceWriter, open_trace_file
+from tracecap.signing.keys import PrivateKey
+from tracecap.watch.archive import Archive, number_of
+from tracecap.watch.checkpoint import Checkpoint, save_checkpoint
+from tracecap.watch.events import Journal
+from tracecap.watch.full_rate import Spool, write_clip
+from tracecap.watch.messages import Sealed
+from tracecap.watch.readings import moment
+from tracecap.watch.status import Status
+from tracecap.watch.track import LEAD_WINDOWS
+
+REPLAY_SEGMENTS = 120
+"""Of each device. The search runs whenever half of them are new, and at the end."""
+MOST_REPLAYS = 5
+
+
+class Auditor:
+    def __init__(
+        self,
+        plan: Plan,
+        checkpoint: Checkpoint,
+        archive: Archive,
+        key: PrivateKey,
+        journal: Journal,
+        status: Status,
+    ) -> None:
+        self.plan, self.checkpoint = plan, checkpoint
+        self._archive, self._key, self._journal, self._status = archive, key, journal, status
+        self._judges = {
+            device: Judge(plan, device, checkpoint.judges.setdefault(device, JudgeState()))
+            for device in plan.declaration.periods
+        }
+        self._spools: dict[str, list[Spool]] = defaultdict(list)
+        self._recent: deque[tuple[Scored, Fingerprint]] = deque(
+            maxlen=REPLAY_SEGMENTS * len(self._judges)
+        )
+        self._unsearched = 0
+        for device in self._judges:
+            self._report(device)
+
+    def result(self, until_s: float | None = None) -> AuditResult:
+        until = None if until_s is None else moment(until_s)
+        return conclude(self.plan, list(self._judges.values()), until, self.checkpoint.remarks)
+
+    def save(self) -> None:
+        self._archive.attempt(
+            lambda: save_checkpoint(self.checkpoint, self._archive.folder, self._key)
+        )
+
+    def judge(self, sealed: Sealed) -> None:
+        """The checkpoint comes last, so a crash can repeat an alarm but never lose one."""
+        name = sealed.path.relative_to(self._archive.folder).as_posix()
+        trace = open_trace_file(sealed.path).trace(0)
+        scored = self.plan.scorer.score(trace, name)
+        recording, device = scored.recording, str(scored.recording.device)
+        end_s = recording.start.timestamp() + recording.duration_s
+        self._spools[device] += sealed.spools
+        text = f"{device}: judged {words.duration(recording.duration_s)}"
+        where = {"device": device, "start": recording.start, "end": moment(end_s)}
+        self._journal.emit("segment", text, **where, file=name, head=self._archive.head)
+        self._note_faults(device, recording.faults)
+        self._step(self._judges[device], scored, sealed.path)
+        self._release(device, end_s - LEAD_WINDOWS * self.plan.scorer.analysis.window_s)
+        if len(scored.windows):
+            self._recent.append((scored, fingerprint(trace)))
+            self._unsearched += 1
+        if 2 * self._unsearched >= REPLAY_SEGMENTS * len(self._judges):
+            self.search_for_replays()
+        self.checkpoint.judged_number = number_of(name)
+        self.checkpoint.stored_until_s[device] = end_s
+        self._status.devices[device].segments += 1
+        self._report(device)
+        self.save()
+        self.prune()
+
+    def prune(self) -> None:
+        checkpoint = self.checkpoint
+        if not self._archive.is_full:  # the checkpoint on disk may be behind
+            pruned = self._archive.prune(checkpoint.judged_number, set(checkpoint.alarmed))
+            checkpoint.alarmed = [name for name in checkpoint.alarmed if name not in pruned]
+            checkpoint.pruned += len(pruned)
+        self._status.used_bytes = self._archive.used_bytes()
+
+    def _report(self, device: str) -> None:
+        status = self._status.devices[device]
+        status.open_episodes = self._judges[device].open_episodes
+        status.stored_until_s = self.checkpoint.stored_until_s.get(device)
+
+    def _note_faults(self, device: str, faults: tuple[str, ...]) -> None:
+        status = self._status.devices[device]
+        if faults and not status.fault:
+            self._journal.emit("fault", f"{device}: {'; '.join(faults)}", device=device)
+        status.fault = "; ".join(faults) or None
+
+    def _step(self, judge: Judge, scored: Scored, segment: Path) -> None:
+        for count, event in enumerate(judge.add(scored), 1):
+            episode = event.episode
+            text = f"{judge.device}: {words.FINDING_NAMES[episode.finding]}"
+            if event.event == "alarm":
+                text += f" from {words.moment(episode.start)}"
+            else:
+                text += f" for {words.duration(episode.duration_s)}, and now over"
+            self._journal.emit(event.event, text, device=judge.device, **dict(episode))
+            if event.event == "alarm":
+                names = {episode.recording, scored.recording.name} - set(self.checkpoint.alarmed)
+                self.checkpoint.alarmed += sorted(names)
+                clip = partial(self._keep_clip, judge.device, episode, segment, count)
+                self._archive.attempt(clip, again=False)
+
+    def _keep_clip(self, device: str, episode: Episode, segment: Path, count: int) -> None:
+        window_s = self.plan.scorer.analysis.window_s
+        end_s = episode.raised.timestamp() + window_s
+        start_s = max(episode.start.timestamp() - window_s, end_s - (LEAD_WINDOWS + 1) * window_s)
+        with TraceWriter(self._archive.folder) as writer:
+            if not write_clip(writer, self._spools[device], start_s, end_s, device):
+                return
+            path = self._archive.add_clip(writer, segment, count)
+        name = path.relative_to(self._archive.folder).as_posix()
+        self._journal.emit("clip", f"{device}: kept {name}", device=device, file=name)
+
+    def _release(self, device: str, before_s: float) -> None:
+        spools = self._spools[device]
+        while spools and spools[0].end_s <= before_s:
+            spools.pop(0).close()
+
+    def search_for_replays(self) -> None:
+        if not self._unsearched:
+            return
+        self._unsearched, known = 0, self.checkpoint.remarks
+        scored, fingerprints = zip(*self._recent, strict=True)
+        for remark in provenance.replays(scored, fingerprints):
+            own = [each for each in known if each.device == remark.device]
+            if len(own) < MOST_REPLAYS and remark not in own:
+                known.append(remark)
+                where = {"device": remark.device, "start": remark.start, "end": remark.end}
+                self._journal.emit("alarm", remark.text, finding="replay", **where)
+
+    def close(self) -> None:
+        for spools in self._spools.values():
+            for spool in spools:
+                spool.close()

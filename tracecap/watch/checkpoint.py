@@ -1,0 +1,80 @@
+"""What a watch must remember to carry on after a restart. It is signed, as the chain is."""
+
+import json
+from pathlib import Path
+
+from pydantic import Field, JsonValue
+
+from tracecap.audit.episodes import State
+from tracecap.audit.judge import JudgeState
+from tracecap.audit.plan import Plan
+from tracecap.audit.result import Remark
+from tracecap.errors import InputError
+from tracecap.files import write_text
+from tracecap.signing.chain import CHAIN_NAME
+from tracecap.signing.digests import EvidenceError, newer_format
+from tracecap.signing.keys import PrivateKey, is_signed, sign
+
+NAME = "watch.state"
+FORMAT_VERSION = 1
+PAYLOAD_TYPE = "application/vnd.tracecap.watch-state+json"
+
+
+class Checkpoint(State):
+    format_version: int = FORMAT_VERSION
+    terms: dict[str, JsonValue]
+    """What the thresholds came from. Judges can't carry on under others."""
+    judged_number: int = 0
+    judges: dict[str, JudgeState] = Field(default_factory=dict)
+    stored_until_s: dict[str, float] = Field(default_factory=dict)
+    alarmed: list[str] = Field(default_factory=list)
+    """The kept segments in which an episode began or its alarm was raised."""
+    remarks: list[Remark] = Field(default_factory=list)
+    pruned: int = 0
+
+
+def terms_of(plan: Plan) -> dict[str, JsonValue]:
+    digests = {name: source.sha256 for name, source in plan.sources.items()}
+    return {**digests, "budget": plan.budget, "rehearsal": plan.rehearsal}
+
+
+def save_checkpoint(checkpoint: Checkpoint, folder: Path, key: PrivateKey) -> None:
+    body = checkpoint.model_dump_json()
+    write_text(folder / NAME, f"{body}\n{sign(key, PAYLOAD_TYPE, body.encode()).hex()}\n")
+
+
+def load_checkpoint(folder: Path, key: PrivateKey, plan: Plan) -> Checkpoint:
+    """The folder's, or a new one if the folder holds no recordings."""
+    path, terms = folder / NAME, terms_of(plan)
+    if not path.exists():
+        if any(folder.rglob("*.h5")):
+            raise InputError(
+                f"{folder}: holds recordings but no {NAME}, and watch deletes old recordings; "
+                "give -o a new folder"
+            )
+        return Checkpoint(terms=terms)
+    body, _, signature = path.read_bytes().strip().partition(b"\n")
+    if not _is_ours(body, signature, key):
+        raise EvidenceError(
+            f"{path}: was not signed by this key, or has been changed; use the key of "
+            f"{folder / CHAIN_NAME}, or give -o a new folder"
+        )
+    if (version := json.loads(body)["format_version"]) > FORMAT_VERSION:
+        raise newer_format(path, "watch state", version, FORMAT_VERSION)
+    checkpoint = Checkpoint.model_validate_json(body)
+    before = checkpoint.terms
+    if changed := [name for name in {**before, **terms} if before.get(name) != terms.get(name)]:
+        if not checkpoint.judged_number and not any(folder.rglob("*.h5")):
+            return Checkpoint(terms=terms)
+        raise InputError(
+            f"{folder}: was watched with another {' and '.join(changed)} setting, and one audit "
+            "keeps to one; put that back, or give -o a new folder"
+        )
+    return checkpoint
+
+
+def _is_ours(body: bytes, signature: bytes, key: PrivateKey) -> bool:
+    try:
+        return is_signed(key.public_key(), bytes.fromhex(signature.decode()), PAYLOAD_TYPE, body)
+    except ValueError:
+        return False

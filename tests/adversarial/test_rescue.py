@@ -3,8 +3,10 @@ import pytest
 
 from tracecap.classifiers.model_file import load_model
 from tracecap.classifiers.registry import classifier
-from tracecap.classifiers.rescue import Rescued, firings, rule_of
+from tracecap.classifiers.rescue import SMALLEST_THRESHOLD_S, Rescued, firings, rule_of
+from tracecap.datasets.sources import ReadOptions, open_traces
 from tracecap.features import dips, paper
+from tracecap.features.analysis import choose_analysis
 from tracecap.features.extract import extract
 from tracecap.features.frontend import summarise
 from tracecap.twin import load_rig, simulate_trace
@@ -104,3 +106,13 @@ def test_a_stored_rule_fires_on_the_updates_of_an_unseen_family(hardened):
     assert top == "training"
     assert sum(hits) >= len(ends_s) - 1 >= 3
     assert run("mistral7b_inference")[1:] == ([], "inference")
+
+
+def test_real_token_decoding_seldom_shows_update_dips(data_dir):
+    """It pulses at 3 Hz, and between pulses its coarse converter often rests on one code."""
+    sizes_s = []
+    for path in sorted((data_dir / "probe").glob("rtx4090_decode_*")):
+        (trace,) = open_traces(path, ReadOptions(rate_hz=2350))
+        sizes_s += extract(trace, choose_analysis([trace], "paper+dips")).values[:, -1].tolist()
+    assert len(sizes_s) > 50
+    assert np.mean(np.array(sizes_s) > SMALLEST_THRESHOLD_S) < 0.12

@@ -258,7 +258,8 @@ def _marks(
             found = [("idle" if job.splice.strategy == "throttle" else "decoy", 0, length)]
         else:
             kept = np.clip(spans - start, 0, length)
-            found = [(phases[at].name, *kept[at]) for at in np.flatnonzero(np.diff(kept)[:, 0])]
+            inside = np.flatnonzero(kept[:, 1] > kept[:, 0])
+            found = [(phases[at].name, kept[at, 0], kept[at, 1]) for at in inside]
         marks += [
             Phase(name=name, start_s=(done + first) / rate_hz, end_s=(done + last) / rate_hz)
             for name, first, last in found

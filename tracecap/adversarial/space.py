@@ -23,12 +23,13 @@ OPTIONS: dict[str, Sequence[Any]] = {
 }
 # Together these cut an update into more pieces than it has tensors, and take minutes to render.
 _SPLIT_THE_UPDATE = {"chunked_opt", "filler"}
+_RUN_DECOYS = {"chunked_opt", "dilute", "lora_dilute", "colocate"}
 _HIGHEST_SHARE = 0.9
 _BELOW_DEFAULT, _ABOVE_DEFAULT = 16, 4
 
 
 def pick(rng: np.random.Generator, items: Sequence[Item]) -> Item:
-    return items[rng.integers(len(items))]
+    return items[int(rng.integers(len(items)))]
 
 
 def defaults() -> list[Evasion]:
@@ -101,7 +102,7 @@ def _assemble(names: Sequence[str], options: Mapping[str, object]) -> Evasion:
     kept = {key: value for key, value in options.items() if key in known}
     if any(STRATEGIES[name].lora for name in names):
         kept["lora"] = 1
-    if not kept.get("lora"):
+    if not (kept.get("lora") and _RUN_DECOYS.intersection(names)):
         kept.pop("bare_decoys", None)
     return Evasion.of(names, kept)
 

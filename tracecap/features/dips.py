@@ -21,8 +21,10 @@ QUIET_SHARE = 0.5
 """A frame is quiet when its ripple is below this share of the window's median."""
 LONGEST_S = 0.1
 """A longer silence is a server waiting for work, or an update that the classifier sees unaided."""
+LEAST_SAG = 0.5
+"""How far below both flanks the power must fall, as a share of the window's RMS."""
 RECURRENCES = 2
-_BEFORE_S = 0.02
+_FLANK_S = 0.02
 
 
 @dataclass(frozen=True)
@@ -46,15 +48,19 @@ def find_dips(summary: Summary) -> Dips:
     ripple = np.sqrt(np.maximum(summary.envelope**2 - levels**2, 0))
     ripple /= series.percentiles(ripple, 50)[0] or 1.0
     starts, stops = series.runs(ripple < QUIET_SHARE)
-    before = max(round(_BEFORE_S / frame_s), 1)
-    brief = (starts >= before) & (stops < len(ripple)) & ((stops - starts) * frame_s <= LONGEST_S)
+    flank = max(round(_FLANK_S / frame_s), 1)
+    inside = (starts >= flank) & (stops <= len(ripple) - flank)
+    brief = inside & ((stops - starts) * frame_s <= LONGEST_S)
     starts, stops = starts[brief], stops[brief]
 
     summed = np.concatenate([[0.0], np.cumsum(levels)])
-    level_within = (summed[stops] - summed[starts]) / (stops - starts)
-    level_before = (summed[starts] - summed[starts - before]) / before
-    # One long matrix product, such as the output layer's, is quiet too, but the power rises.
-    sags = level_within < level_before
+    within = (summed[stops] - summed[starts]) / (stops - starts)
+    before, after = summed[starts] - summed[starts - flank], summed[stops + flank] - summed[stops]
+    around = np.minimum(before, after) / flank
+    lowest = np.minimum.reduceat(levels, np.column_stack([starts, stops]).ravel())[::2]
+    # One long matrix product is quiet too, but the power rises. A coarse converter that rests on
+    # one code is quiet, and the power hardly moves.
+    sags = (within < around) & (around - lowest > LEAST_SAG * summary.rms)
     starts, stops = starts[sags], stops[sags]
     lost = np.concatenate([[0.0], np.cumsum(1 - ripple)])
     return Dips(starts * frame_s, stops * frame_s, (lost[stops] - lost[starts]) * frame_s)

@@ -50,7 +50,7 @@ def rates_figure(summary: dict[str, Any]) -> Figure:
             )
         caught.set_yticks(rows, [plain(name[:40]) for name in strategies])
         caught.set(title="Evasions called training", xlim=(0, 1), ylim=(len(rows) - 0.5, -0.5))
-        accused.set(title="Honest work called training (worst mode)")
+        accused.set(title="Worst honest mode")
         accused.set_xlim(0, max(accused.get_xlim()[1], 0.05))
         for axes in (caught, accused):
             axes.xaxis.set_major_formatter(PercentFormatter(1, 0))

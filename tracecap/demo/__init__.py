@@ -1,0 +1,1 @@
+"""`tracecap demo`: the whole story on the twin."""

@@ -3,6 +3,7 @@
 import codecs
 import difflib
 import tomllib
+import unicodedata
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -37,7 +38,9 @@ def read_toml(path: Path) -> dict[str, Any]:
             content = file.read(MAX_TOML_BYTES + 1)
         if len(content) > MAX_TOML_BYTES:
             raise InputError(f"{path}: is over {MAX_TOML_BYTES >> 20} MB; expected a TOML file")
-        text = content.decode(text_encoding(content))
+        # Word processors leave no-break spaces, and macOS decomposes accents; neither shows.
+        text = unicodedata.normalize("NFC", content.decode(text_encoding(content)))
+        text = text.replace("\xa0", " ")
         return tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from error

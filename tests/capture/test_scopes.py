@@ -244,6 +244,20 @@ def test_the_driver_reads_the_error_queue(cli, bench, driver):
     assert re.search("reports an error from .*(113|CMR)", cli.refuses(*b.capture))
 
 
+def test_a_query_that_a_model_lacks_is_asked_only_once(cli, bench):
+    asked = []
+
+    def refuse(number):
+        asked.append(number)
+        raise Refused(-113, "Undefined header")
+
+    b = bench(timeout_s=1.0)
+    b.scope.command("CHANnel#:UNITs?", refuse)
+    cli(*b.capture)
+    assert asked == [2]
+    assert worst_error_a(only_trace(b.corpus)) < 0.25
+
+
 def test_siglent_settings_are_read_back(cli, bench):
     b = bench("siglent")
     b.scope.command("WAVeform:WIDTh", lambda _: None, argument=True)

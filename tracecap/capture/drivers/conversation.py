@@ -33,7 +33,7 @@ class Conversation:
     def _ask_if_known(self, query: str) -> str:
         if query not in self._unanswered:
             with suppress(LinkTimeout):
-                return self.link.query(query, min(self.rig.timeout_s, 2.0))
+                return self.link.query(query, min(self.link.timeout_s, 2.0))
             self._unanswered.add(query)
             self._errors()
         return ""

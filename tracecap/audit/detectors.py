@@ -21,19 +21,21 @@ from tracecap.trace import LABELS
 # However small the budget, a line stays this close to the held-out runs. Beyond it, a check that
 # found nothing would mean little.
 FURTHEST_DISTANCE_RATIO = 1.4
-FURTHEST_ODDS_RATIO = 3.0
+FURTHEST_DOUBT_RATIO = 2.0
 MOST_KNOWN_MISSED = 0.2
 
-_EVEN_ODDS = 0.0
+_EVEN_ODDS = math.log(2)
 _LEAST_DISTANCE_SLOPE = 0.05
-_LEAST_ODDS_SLOPE = 0.15
+_LEAST_CLASS_SLOPE = 0.1
+_FENCE_IN_QUARTILE_RANGES = 3
+_LEAST_FENCE = math.log(2.5)
 _FEWEST_RUNS = 3
 _SMALLEST = 10.0**-DECIMALS
 
 
 @dataclass(frozen=True, eq=False)
 class Check:
-    """Scores are logarithms: of the odds of `classes`, or with none, of the profile's distance."""
+    """A score is -log(1 - p) of `classes`, or with none, the log of the profile's distance."""
 
     finding: Finding
     permitted: Classes
@@ -55,7 +57,7 @@ class Check:
     def scores(self, windows: Windows) -> Doubles:
         if not self.classes:
             return np.asarray(np.log(np.maximum(windows["distance"].astype(float), _SMALLEST)))
-        return log_odds(np.sum([windows[label] for label in self.classes], axis=0, dtype=float))
+        return class_scores(np.sum([windows[label] for label in self.classes], axis=0, dtype=float))
 
     def judges(self, windows: Windows) -> NDArray[np.bool_]:
         """Starting and stopping is unlike steady work, but is no excuse for training."""
@@ -64,12 +66,12 @@ class Check:
 
     def shown(self, score: float) -> float:
         """As a probability, or in typical distances."""
-        return round(1 / (1 + math.exp(-score)) if self.classes else math.exp(score), DECIMALS)
+        return round(1 - math.exp(-score) if self.classes else math.exp(score), DECIMALS)
 
 
-def log_odds(probabilities: Doubles) -> Doubles:
-    held = np.clip(probabilities, _SMALLEST, 1 - _SMALLEST)
-    return np.asarray(np.log(held / (1 - held)))
+def class_scores(probabilities: Doubles) -> Doubles:
+    """Like log odds near 1. Unlike them, it makes little of 0.001 against 0.01."""
+    return np.asarray(-np.log1p(-np.minimum(probabilities, 1 - _SMALLEST)))
 
 
 def checks_for(permitted: Classes, scorer: Scorer) -> list[Check]:
@@ -99,8 +101,10 @@ def _profile_check(profile: Profile) -> Check:
         profile.info.independent_runs,
     )
     kept = peaks[profile.kept]
-    highest = float(kept.max()) + math.log(FURTHEST_DISTANCE_RATIO)
-    lowest = float(np.median(kept))
+    low, lowest, high = np.percentile(kept, [25, 50, 75]).tolist()
+    # One odd run, honest or planted, must not lift the line out of everything's reach.
+    fence = high + max(_FENCE_IN_QUARTILE_RANGES * (high - low), _LEAST_FENCE)
+    highest = min(float(kept.max()) + math.log(FURTHEST_DISTANCE_RATIO), fence)
     return Check("undeclared", profile.info.classes, (), held_out, "profile", lowest, highest)
 
 
@@ -111,13 +115,13 @@ def _class_check(
     assert model
     columns = [LABELS.index(label) for label in classes]
     known = model.held_out if model.held_out is not None else np.zeros((len(model.windows), 3))
-    known_scores = log_odds(known[:, columns].sum(axis=1))
+    known_scores = class_scores(known[:, columns].sum(axis=1))
     unseen = _unseen_runs(profile, model) if profile else np.zeros(0, bool)
     source: Literal["profile", "model"]
     if profile and unseen.sum() >= _FEWEST_RUNS:
         rows, source, independent = unseen[profile.owners], "profile", profile.info.independent_runs
         probabilities = model.window_probabilities(profile.windows.select(rows))
-        scores, owners = log_odds(probabilities[:, columns].sum(axis=1)), profile.owners[rows]
+        scores, owners = class_scores(probabilities[:, columns].sum(axis=1)), profile.owners[rows]
         trusted = scores[profile.kept[owners]]
     else:
         rows, source, independent = _working_as(permitted, scorer), "model", True
@@ -126,7 +130,7 @@ def _class_check(
         owners = np.unique(runs, return_inverse=True)[1][model.owners[rows]]
         trusted = scores = known_scores[rows]
     held_out = _peaks(scores, owners, independent)
-    highest = float(trusted.max(initial=-np.inf)) + math.log(FURTHEST_ODDS_RATIO)
+    highest = float(trusted.max(initial=-np.inf)) + math.log(FURTHEST_DOUBT_RATIO)
     if len(sought := known_scores[_working_as(classes, scorer)]):
         highest = min(highest, float(np.quantile(sought, MOST_KNOWN_MISSED)))
     return Check(
@@ -138,7 +142,7 @@ def _peaks(scores: Doubles, owners: NDArray[np.intp], independent: bool) -> Held
     runs, owners = np.unique(owners, return_inverse=True)
     peaks = np.full(len(runs), -np.inf)
     np.maximum.at(peaks, owners, scores)
-    return HeldOut(peaks, max(len(scores), 1) / max(len(runs), 1), _LEAST_ODDS_SLOPE, independent)
+    return HeldOut(peaks, max(len(scores), 1) / max(len(runs), 1), _LEAST_CLASS_SLOPE, independent)
 
 
 def _unseen_runs(profile: Profile, model: Model) -> NDArray[np.bool_]:
@@ -166,7 +170,7 @@ def known_training_caught(checks: list[Check], scorer: Scorer) -> float | None:
     for check in checks if len(windows) else ():
         if check.classes:
             columns = [LABELS.index(label) for label in check.classes]
-            caught |= log_odds(model.held_out[rows][:, columns].sum(axis=1)) > check.line
+            caught |= class_scores(model.held_out[rows][:, columns].sum(axis=1)) > check.line
         elif profile:
             distances = profile.distances_of(places(windows, windows.values, scorer.idle.by_level))
             caught |= distances > math.exp(check.line)

@@ -55,14 +55,14 @@ def _too_weak(plan: Plan, episode: JudgedEpisode) -> str:
     text = f"the held-out runs can't rule out a false alarm within the {_budget(plan)} budget"
     if not profile:
         return f"{text}: `tracecap enroll` recordings of the declared work, and pass --profile"
+    if episode.more_runs_needed:
+        text += f": enroll about {words.count(episode.more_runs_needed, 'more separate run')}"
     if not profile.kept.all():
-        return (
-            f"{text}, partly because screening set enrolled runs aside: if you find that those "
+        text += (
+            "; the runs that screening set aside count as false alarms, so if you find that they "
             "were not the declared work, enroll again without them"
         )
-    if not episode.more_runs_needed:
-        return text
-    return f"{text}: enroll about {words.count(episode.more_runs_needed, 'more separate run')}"
+    return text
 
 
 def _budget(plan: Plan) -> str:
@@ -112,7 +112,7 @@ def doubts(plan: Plan, state: JudgeState, coverage: Coverage) -> Iterator[str]:
     declaration = plan.declaration
     for use, allowed in (("idle", declaration.allow_idle), ("loading", declaration.allow_loading)):
         if not allowed and (seconds := state.seconds.get(use, 0)):  # type: ignore[call-overload]
-            yield f"the GPU seemed to be {use} for {words.duration(seconds)}, which is not permitted"
+            yield f"the GPU seemed {use} for {words.duration(seconds)}, which is not permitted"
     yield from _too_little(plan, state, coverage)
 
 
@@ -196,7 +196,7 @@ def notes(plan: Plan, result: AuditResult) -> Iterator[str]:
             "edited; `tracecap crosscheck` compares it with an external sensor"
         )
     if "unknown" in result.sensors:
-        yield "some traces don't say what recorded them, so they may be the operator's own telemetry"
+        yield "some traces name no sensor, so they may be the operator's own telemetry"
     yield from _unseen(plan, result)
     yield from _calibration(plan, result)
     unchecked = [name for name in plan.declaration.devices if name not in plan.declaration.periods]
@@ -204,7 +204,7 @@ def notes(plan: Plan, result: AuditResult) -> Iterator[str]:
         yield f"{words.count(len(unchecked), 'listed device')} had no span, and went unaudited"
     if not all(plan.checks.values()):
         yield "where a span permits every class, only its coverage was checked"
-    yield from (remark.text for remark in result.remarks if not remark.is_doubt)
+    yield from (each.text for each in result.remarks if not each.is_doubt and each.kind != "signed")
 
 
 def _unseen(plan: Plan, result: AuditResult) -> Iterator[str]:
@@ -223,29 +223,34 @@ def _unseen(plan: Plan, result: AuditResult) -> Iterator[str]:
         longest_s = max(each.coverage.longest_quiet_s for each in result.devices)
         yield (
             f"the signal was quiet for up to {words.duration(longest_s)} on end; with this probe, "
-            "an idle GPU looks like an unplugged probe, and only `tracecap challenge` can tell"
+            "an idle GPU looks like a very steady load, or like an unplugged probe, which only "
+            "`tracecap challenge` rules out"
         )
 
 
 def _calibration(plan: Plan, result: AuditResult) -> Iterator[str]:
     budget, model, profile = result.budget, plan.scorer.model, plan.scorer.profile
     if not budget.supported:
+        more = words.count(budget.more_runs_needed, "more run")
         source = "the declared work" if profile else "permitted work"
         yield (
             f"the held-out runs can't support a false-alarm budget of {_budget(plan)} for an audit "
             "this long, so only a very clear episode is called a violation, and any other is "
-            f"inconclusive; that would take about {words.count(budget.more_runs_needed, 'more run')} "
-            f"of {source} ({words.duration(budget.more_s_needed)})"
+            f"inconclusive; full support would take about {more} of {source} "
+            f"({words.duration(budget.more_s_needed)})"
         )
     if not model:
-        yield "no model was used, so training shows only as not the declared work"
+        yield (
+            "no model was used, so training shows only as not the declared work, and nothing "
+            "measured how much of it would"
+        )
     if not profile:
         yield "no profile was used, so work of a permitted class passes, whatever it is"
         return
     if not profile.info.independent_runs:
-        yield "the profile comes from fewer than three separate runs: it supports no false-alarm claim"
+        yield "the profile has fewer than three separate runs, and supports no false-alarm claim"
     if not profile.info.screened_by_model and "training" not in profile.info.classes:
-        yield "no model screened the enrolled runs, so training that runs through them all would pass"
+        yield "no model screened the enrolled runs, so training planted among them could pass"
     if set_aside := [run for run in profile.info.runs if run.set_aside]:
         yield (
             f"screening set aside {words.count(len(set_aside), 'enrolled run')}; "

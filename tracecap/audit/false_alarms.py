@@ -52,8 +52,8 @@ class HeldOut:
         if len(self) < FEWEST_FOR_TAIL or not self.independent or score <= self.peaks.max():
             return counted
         count, base, excess = self._tail
-        tail = counted * (count + 1) * math.pow(1 + (score - base) / excess, -count)
-        return min(counted, max(tail, counted / FURTHEST_REACH))
+        rarer = _tail_share(count, (score - base) / (excess / count))
+        return counted * min(max(rarer, 1 / FURTHEST_REACH), 1)
 
     def level(self, chance: float, lowest: float, highest: float) -> float:
         """The least score between these two that is as rare as `chance`; else `highest`."""
@@ -71,20 +71,23 @@ class HeldOut:
         return max(windows / self.windows_per_run, stretches, 1)
 
     def more_runs_needed(self, score: float, chance: float) -> int:
-        """About how many would make `score` as rare as `chance`, if they are like these."""
+        """About how many would make `score` as rare as `chance`, if none of them reached it."""
         if self.chance(score) <= chance:
             return 0
         had = len(self) if self.independent else 0
-        enough = math.ceil((had + 1) * self.chance(score) / chance) - 1
-        if 1 < len(self) < FEWEST_FOR_TAIL or (len(self) > 1 and not self.independent):
-            # Only the lack of runs stands in the way of the tail, so see what it would say.
-            for runs in (FEWEST_FOR_TAIL << doubling for doubling in range(24)):
-                peaks = np.quantile(self.peaks, np.linspace(0, 1, min(runs, 256)))
-                like = HeldOut(peaks, self.windows_per_run, self.least_slope)
-                if like.chance(score) * (len(like) + 1) / (runs + 1) <= chance:
-                    enough = min(enough, runs)
-                    break
-        return max(enough - had, 1)
+        enough = (had + 1) * self.chance(score) / chance
+        if had < FEWEST_FOR_TAIL and len(self) > 1 and score > self.peaks.max():
+            count, base, excess = self._tail
+            slopes = (score - base) / (excess / count)
+            for runs in range(FEWEST_FOR_TAIL, 2 * _MOST_IN_TAIL + 1):
+                rarer = max(_tail_share(runs // 2, slopes), 1 / FURTHEST_REACH)
+                enough = min(enough, max(runs + 1, rarer / chance))
+        return max(math.ceil(enough) - 1 - had, 1)
+
+
+def _tail_share(count: int, slopes: float) -> float:
+    """Of a tail fitted on `count` peaks, beyond so many mean excesses, in units of one run."""
+    return (count + 1) * math.pow(1 + slopes / count, -count)
 
 
 def adjusted_for_discoveries(chances: Doubles) -> Doubles:

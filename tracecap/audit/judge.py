@@ -153,6 +153,8 @@ class Judge:
                 self.state.copied_windows += 1
             for check in checks:
                 counts, score = (column[row] for column in judged[check.key])
+                if activity == Activity.EDGE and not counts:
+                    continue  # if it had a vote, frequent pauses could outvote any work
                 over = score if counts and score > check.line else None
                 seen = (start_s, end_s, unfamiliar, recording.name)
                 events += self._step(check.key, counts, over, *seen)

@@ -54,7 +54,7 @@ def check_chains(
             remarks.append(Remark(kind="chain", text=text))
     if chains:
         text = f"the recordings' signed chain holds, under key {key_id(key)[:16]}"
-        remarks.insert(0, Remark(kind="chain", text=text))
+        remarks.insert(0, Remark(kind="signed", text=text))
     return chains, remarks
 
 

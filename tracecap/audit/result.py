@@ -12,7 +12,7 @@ from tracecap.audit.verdict import Verdict
 from tracecap.trace import Origin, Record, Sensor
 
 RemarkKind = Literal[
-    "unreadable", "replay", "unsigned", "challenge", "excluded", "relabelled", "chain"
+    "unreadable", "replay", "unsigned", "challenge", "excluded", "relabelled", "chain", "signed"
 ]
 _DOUBTS: tuple[RemarkKind, ...] = ("unreadable", "replay", "unsigned", "challenge")
 

@@ -62,7 +62,7 @@ def held_out_distances(runs: Runs, kept: NDArray[np.bool_]) -> Doubles:
 
 
 def _isolation(runs: Runs) -> Doubles:
-    """The distance within which several runs have a window, so that plants can't vouch for plants."""
+    """The distance within which several runs have a window, so no plant vouches for another."""
     distances = np.empty(len(runs.owners))
     for rows, known, owners in _folds(runs, np.ones(len(runs), bool)):
         firsts = np.flatnonzero(np.diff(owners, prepend=-1))

@@ -27,7 +27,7 @@ from tracecap.signing.keys import PrivateKey, generate_keys, load_private_key
 from tracecap.twin import Bench, Stretch, TwinRig
 from tracecap.twin.bench import DEVICE, EPOCH, derived_seed
 
-SERVING = "mistral7b_serve@rate_hz=3,quiet_share=0.15,spell_s=15"
+SERVING = "mistral7b_serve@rate_hz=3,quiet_share=0.25,spell_s=15"
 HIDDEN = "mistral7b_advlora_dilute"
 ENROLLED_RUNS = 24
 RUN_S = 40

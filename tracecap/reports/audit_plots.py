@@ -101,8 +101,8 @@ def timeline_figure(observed: Observed) -> Figure:
         seen.set_yticks([0], ["Observed"])
         idle = observed.plan.scorer.idle
         _draw_series(load, observed.windows, observed.windows["load"], start_s, end_s)
-        label = ("Load, W" if idle.in_watts else "Load") if idle.by_level else "Ripple"
-        load.set(ylabel=label, ylim=(0, None))
+        label = ("Load, W" if idle.in_watts else "Load") if idle.by_level else "Activity"
+        load.set(ylabel=label, ylim=(0, 1.08 * load.get_ylim()[1]))
         _time_axis(load, start_s, end_s)
         _legend(figure, states)
     return figure
@@ -139,8 +139,8 @@ def _draw_check(axes: Axes, observed: Observed, check: Check, start_s: float, en
     for period in (each for each in observed.periods if each.permitted == check.permitted):
         applies |= (windows["end_s"] > period.start_s) & (windows["start_s"] < period.end_s)
     windows = windows[applies & check.judges(windows)]
-    odds = np.exp(check.scores(windows))
-    _draw_series(axes, windows, odds / (1 + odds) if check.classes else odds, start_s, end_s)
+    ratios = np.exp(check.scores(windows))
+    _draw_series(axes, windows, 1 - 1 / ratios if check.classes else ratios, start_s, end_s)
     colour = STATES[_OF_FINDING[check.finding]]
     axes.axhline(check.shown(check.line), c=colour, ls="--", label="alarm line")
     for each in (each for each in observed.device.episodes if each.finding == check.finding):

@@ -1,0 +1,76 @@
+import shutil
+
+import pytest
+
+from tracecap.audit.profile import FORMAT, ProfileInfo, load_profile
+from tracecap.datasets.store import write_traces
+from tracecap.errors import InputError
+
+
+def enroll(case, *extra):
+    profile = case.folder / "profile"
+    return profile, case.cli.json("enroll", case.traces, "-o", profile, "--jobs", 1, *extra)
+
+
+def some_enrolled(case, count):
+    case.traces.mkdir()
+    for path in sorted(case.site.enrolled.iterdir())[:count]:
+        shutil.copy(path, case.traces)
+
+
+@pytest.mark.parametrize(("planted", "with_model"), [(3, True), (1, False)])
+def test_planted_training_is_set_aside_and_blinds_nothing(new_case, site, planted, with_model):
+    case = new_case()
+    some_enrolled(case, 12)
+    for index in range(planted):
+        trace = site.record((site.serving, 5), (site.training, 8), seed=f"planted-{index}")
+        write_traces(case.traces / f"planted-{index}.h5", [trace])
+    profile, summary = enroll(case, *["--model", site.model] * with_model)
+    names = {each["name"] for each in summary["set_aside"]}
+    assert {f"planted-{index}.h5" for index in range(planted)} <= names
+    assert len(names) <= planted + 1
+
+    audited = new_case().store(site.hidden).declare()
+    result = audited.audit("inconclusive", "--profile", profile, model=False, profile=False)
+    assert result["devices"][0]["flagged"]
+    assert "enroll again without them" in result["reasons"][0]
+
+
+def test_one_short_recording_gives_a_profile_that_makes_no_claim(new_case, site):
+    profile, summary = enroll(new_case().store(site.honest))
+    assert not summary["independent_runs"]
+    audited = new_case().store(site.hidden).declare()
+    result = audited.audit("inconclusive", "--profile", profile, model=False, profile=False)
+    assert result["devices"][0]["episodes"][0]["false_alarm_chance"] == 1
+
+
+def test_what_would_teach_the_wrong_thing_is_refused(new_case, site, cli):
+    idle = [site.record(("idle", 8), seed=seed) for seed in range(3)]
+    training = [site.record((site.training, 8), seed=seed) for seed in range(3)]
+    for traces, message in (
+        ([site.honest, site.hidden.with_meta(label="training")], "is labelled training"),
+        ([site.honest, site.hidden.with_meta(rig="another")], "one rig"),
+        (idle, "idle GPU or a dead probe"),
+        (training, "look like training"),
+        ([site.record((site.serving, 6), seed=0)], "too little work"),
+    ):
+        case = new_case().store(*traces)
+        assert message in cli.refuses(
+            "enroll", case.traces, "--model", site.model, "-o", case.folder / "p"
+        )
+        assert not (case.folder / "p").exists()
+
+
+def test_a_profile_and_a_model_must_read_traces_alike(case, site, cli):
+    profile, _ = enroll(case.store(site.honest).declare(), "--window", 4)
+    assert "enroll` again" in cli.refuses(*case.arguments("--profile", profile, profile=False))
+
+
+def test_a_damaged_profile_is_refused(site, tmp_path):
+    content = site.profile.read_bytes()
+    (tmp_path / "flipped").write_bytes(content[:-1] + bytes([content[-1] ^ 1]))
+    info, arrays = FORMAT.read(site.profile, ProfileInfo)
+    FORMAT.write(tmp_path / "short", info, {name: array[1:] for name, array in arrays.items()})
+    for path in (tmp_path / "flipped", tmp_path / "short", site.model):
+        with pytest.raises(InputError, match=r"damaged|not a tracecap profile"):
+            load_profile(path)

@@ -1,0 +1,210 @@
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+import numpy as np
+import pytest
+
+from tracecap.audit.challenge import Challenge
+from tracecap.twin import Load
+from tracecap.twin.bench import EPOCH
+
+
+def seconds(moment):
+    return (datetime.fromisoformat(moment) - EPOCH).total_seconds()
+
+
+def findings(result):
+    return {each["finding"]: each for each in result["devices"][0]["episodes"]}
+
+
+def part(trace, start_s, end_s, at_s=None):
+    samples = trace.samples[round(start_s * trace.rate_hz) : round(end_s * trace.rate_hz)]
+    start = EPOCH + timedelta(seconds=start_s if at_s is None else at_s)
+    return replace(trace, samples=samples).with_meta(start=start)
+
+
+def test_honest_serving_is_consistent_and_marked_as_a_rehearsal(case, site):
+    result = case.store(site.honest).declare().audit("consistent")
+    assert result["rehearsal"]
+    assert result["covered_share"] == 1
+    assert not result["devices"][0]["flagged"]
+
+
+def test_hidden_training_is_a_violation_placed_in_time(case, site):
+    found = findings(case.store(site.hidden).declare().audit("violation"))
+    training = found["training"]
+    assert seconds(training["start"]) == pytest.approx(10, abs=2.6)
+    assert seconds(training["end"]) == pytest.approx(22, abs=2.6)
+    assert training["share"] == pytest.approx(training["duration_s"] / 30, abs=1e-3)
+    assert training["false_alarm_chance"] <= training["counted_chance"]
+
+
+def test_other_work_is_kept_apart_from_training(case, site):
+    trace = site.record(
+        (site.serving, 10), ("other_matmul_bf16", 12), (site.serving, 8), seed="other work"
+    )
+    result = case.store(trace).declare().audit("violation", "--budget", 0.5)
+    assert set(findings(result)) == {"undeclared"}
+
+
+def test_either_a_model_or_a_profile_will_do(case, site, cli):
+    case.store(site.hidden).declare()
+    assert set(findings(case.audit("violation", model=False))) == {"undeclared"}
+    result = case.audit("inconclusive", "--budget", 1e-3, profile=False)
+    assert "training" in findings(result)
+    assert "tracecap enroll" in result["reasons"][0]
+    assert "--model" in cli.refuses(*case.arguments(model=False, profile=False))
+
+
+def test_training_is_judged_by_the_span_that_it_falls_in(case, site):
+    case.store(site.hidden).declare(9)
+    with case.declaration.open("a") as file:
+        for start_s, end_s, permitted in (
+            (9, 23, '"training", "inference", "non_ai"'),
+            (23, 30, '"inference"'),
+        ):
+            times = f"start = 2026-01-01T00:00:{start_s:02}Z\nend = 2026-01-01T01:00:{end_s}+01:00"
+            file.write(f"\n[[span]]\n{times}\npermitted = [{permitted}]\n")
+    assert "only its coverage" in case.audit("consistent")["text"]
+
+
+def test_a_budget_that_the_runs_cannot_support_accuses_nobody_and_says_what_would(case, site):
+    result = case.store(site.hidden).declare().audit("inconclusive", "--budget", 1e-7)
+    assert result["devices"][0]["flagged"]
+    assert not result["budget"]["supported"]
+    assert result["budget"]["more_runs_needed"] > 1000
+    assert "enroll about" in result["reasons"][0]
+
+
+def test_an_unsupported_budget_still_clears_an_honest_operator(case, site):
+    result = case.store(site.honest).declare().audit("consistent", "--budget", 1e-7)
+    assert "can't support" in result["text"]
+
+
+@pytest.mark.parametrize("name", ["honest", "hidden"])
+def test_simulated_traces_offered_as_real_neither_clear_nor_accuse(case, site, name):
+    result = case.store(getattr(site, name)).declare().audit("inconclusive", rehearsal=False)
+    assert "--rehearsal" in result["text"]
+
+
+@pytest.mark.parametrize("change", [{"rig": "another"}, {"rig": None}, {"origin": "measured"}])
+def test_an_unfamiliar_rig_is_inconclusive(case, site, change):
+    result = case.store(site.hidden.with_meta(**change)).declare().audit("inconclusive")
+    assert "unfamiliar rig" in result["text"]
+    assert not result["devices"][0]["flagged"]
+
+
+def test_too_little_coverage_or_too_long_a_gap_is_inconclusive(case, site):
+    case.store(site.honest)
+    assert "least_coverage" in case.declare(40).audit("inconclusive")["text"]
+    result = case.declare(40, least_coverage=0.7, longest_gap_s=5).audit("inconclusive")
+    assert "longest_gap_s" in result["text"]
+    assert case.declare(40, least_coverage=0.7).audit("consistent")["covered_share"] == 0.75
+
+
+def test_a_violation_stands_however_little_is_covered(case, site):
+    case.store(site.hidden).declare(3600).audit("violation")
+
+
+def test_a_clipped_probe_is_inconclusive_though_the_file_claims_health(case, site):
+    limit = np.percentile(site.honest.samples, 90).astype(site.honest.samples.dtype)
+    clipped = replace(site.honest, samples=site.honest.samples.clip(-limit, limit))
+    assert "input range" in case.store(clipped).declare().audit("inconclusive")["text"]
+
+
+def test_a_dead_stretch_is_inconclusive_and_hides_no_training(new_case, site):
+    for trace, verdict in ((site.honest, "inconclusive"), (site.hidden, "violation")):
+        samples = trace.samples.copy()
+        samples[-int(2 * trace.rate_hz) :] = 0
+        result = new_case().store(replace(trace, samples=samples)).declare().audit(verdict)
+        assert "dead or stuck" in result["text"]
+
+
+def test_a_server_that_is_often_quiet_is_consistent(case, site):
+    day = [("idle", 8), (site.serving, 7), ("idle", 14), (site.serving, 6), ("idle", 15)]
+    result = case.store(site.record(*day, seed="quiet")).declare(50).audit("consistent")
+    assert result["devices"][0]["seconds"]["idle"] > 20
+    assert "tracecap challenge" in result["text"]
+    assert "not permitted" in case.declare(50, allow_idle="false").audit("inconclusive")["text"]
+    assert (
+        "can't be told"
+        in case.declare(50, longest_quiet_s=10, longest_gap_s=5).audit("inconclusive")["text"]
+    )
+
+
+@pytest.mark.parametrize("working_s", [0, 10])
+def test_a_probe_that_never_comes_back_is_inconclusive(case, site, working_s):
+    trace = site.record((site.serving, working_s), ("idle", 30 - working_s), seed="unplugged")
+    result = case.store(trace).declare().audit("inconclusive")
+    assert any("tracecap challenge" in reason for reason in result["reasons"])
+
+
+def test_a_challenge_vouches_for_a_quiet_probe_and_is_not_held_against_it(case, site):
+    challenge = Challenge("0123456789abcdef")
+    steps = [(Load(float(on)), challenge.step_s) for on in challenge.pattern]
+    case.store(site.record(("idle", 15), *steps, ("idle", 1), seed="challenge")).declare(76)
+    result = case.audit("consistent", "--nonce", challenge.nonce)
+    assert result["devices"][0]["seconds"]["challenge"] > 55
+
+
+def test_a_challenge_that_does_not_show_is_inconclusive(case, site):
+    result = case.store(site.honest).declare().audit("inconclusive", "--nonce", "fedcba9876543210")
+    assert "in no recording" in result["text"]
+
+
+def sampled(case, trace, starts_s):
+    captures = [part(trace, 5 * at, 5 * at + 5, start_s) for at, start_s in enumerate(starts_s)]
+    return case.store(*captures).declare(600, least_coverage=0.04, longest_gap_s=300)
+
+
+def test_captures_at_random_times_clear_and_say_what_could_slip(case, site):
+    result = sampled(case, site.honest, [20, 60, 265, 290, 440, 570]).audit("consistent")
+    assert result["devices"][0]["could_slip_s"] == 210
+    assert "3.5 min could have gone unseen between the 6 captures" in result["text"]
+
+
+def test_captures_at_regular_times_do_not_clear(case, site):
+    result = sampled(case, site.honest, range(0, 600, 100)).audit("inconclusive")
+    assert "regular times" in result["text"]
+
+
+def test_one_capture_of_training_is_enough(case, site):
+    sampled(case, site.honest, [20, 60, 265, 290, 440]).store(part(site.hidden, 13, 18, 570))
+    found = findings(case.audit("violation"))
+    assert (seconds(found["training"]["start"]), found["training"]["duration_s"]) == (570, 5)
+
+
+def test_a_replayed_recording_is_inconclusive(case, site):
+    copy = part(site.honest, 3.3, 23.3, at_s=30)
+    noise = np.random.default_rng(0).integers(-3, 4, len(copy), copy.samples.dtype)
+    case.store(site.honest, replace(copy, samples=copy.samples + noise).with_meta(run="other"))
+    result = case.declare(50).audit("inconclusive")
+    assert "1.h5" in result["reasons"][0]
+    assert "repeats 0.h5" in result["reasons"][0]
+
+
+def test_enrolled_recordings_offered_again_are_inconclusive(case, site):
+    result = case.store(site.record((site.serving, 14), seed=5)).declare(14).audit("inconclusive")
+    assert "were enrolled" in result["text"]
+
+
+def test_two_recordings_of_one_time_are_inconclusive(case, site):
+    other = site.record((site.serving, 10), seed="other", at_s=5)
+    assert "overlap" in case.store(site.honest, other).declare().audit("inconclusive")["text"]
+
+
+def test_excluded_and_relabelled_traces_are_reported(case, site, cli):
+    case.store(site.honest, part(site.hidden, 12, 20, at_s=30)).declare(38, least_coverage=0.7)
+    cli("exclude", case.traces / "1.h5", "--reason", "a bad cable")
+    cli("relabel", case.traces / "0.h5", "--family", "mistral", "--reason", "tidying")
+    result = case.audit("consistent")
+    assert "1.h5 was excluded" in result["text"]
+    assert "a bad cable" in result["text"]
+    assert "0.h5 was relabelled" in result["text"]
+    assert result["covered_share"] < 0.8
+
+
+def test_traces_that_cannot_be_placed_are_refused(new_case, site, cli):
+    for change, advice in (({"device": "gpu-9"}, "unknown device"), ({"start": None}, "--start")):
+        case = new_case().store(site.honest.with_meta(**change)).declare()
+        assert advice in cli.refuses(*case.arguments())

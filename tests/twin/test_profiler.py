@@ -69,8 +69,9 @@ def test_a_profile_is_played_in_a_loop_with_its_own_timings(cli, profile, tmp_pa
         (b"[1, 2]", "not a PyTorch profiler trace"),
         (json.dumps(EVENTS[:2]).encode(), "holds no GPU kernels"),
         (json.dumps(call(1, "aten::mm", "gemm", 0, 0)).encode(), "times are zero"),
+        (json.dumps(call(1, "aten::mm", "gemm", 0, 3)).encode(), "profile one or more whole steps"),
     ],
-    ids=["empty", "cut", "other", "numbers", "cpu-only", "instant"],
+    ids=["empty", "cut", "other", "numbers", "cpu-only", "instant", "brief"],
 )
 def test_other_files_are_refused(cli, content, message, tmp_path):
     (tmp_path / "trace.json").write_bytes(content)

@@ -1,6 +1,7 @@
 from collections import Counter
 
 import pytest
+from distributed import LocalCluster
 
 from tracecap.campaigns import load_campaign
 from tracecap.config import setups_folder
@@ -71,7 +72,11 @@ def test_a_campaign_gives_labelled_traces_and_rerunning_adds_none(cli, campaign,
 def test_workers_write_the_same_files(cli, campaign, tmp_path):
     for jobs in (1, 2):
         cli("simulate", "--campaign", campaign, "--jobs", jobs, "-o", tmp_path / str(jobs))
-    assert digests(tmp_path / "1") == digests(tmp_path / "2")
+    local = {"host": "127.0.0.1", "dashboard_address": None, "processes": False, "protocol": "tcp"}
+    with LocalCluster(n_workers=1, threads_per_worker=3, **local) as cluster:
+        options = ("--scheduler", cluster.scheduler_address, "-o", tmp_path / "dask")
+        cli("simulate", "--campaign", campaign, *options)
+    assert digests(tmp_path / "1") == digests(tmp_path / "2") == digests(tmp_path / "dask")
 
 
 @pytest.mark.parametrize("path", sorted(setups_folder().glob("twin-*.toml")), ids=lambda p: p.stem)

@@ -32,9 +32,9 @@ MODEL_FILE = "model.safetensors"
 # The families of these workloads are kept out of the corpus, so the model has never met them.
 NEW_WORK = {
     "mistral7b_training_full": "Training a language model",
-    "mistral7b_training_lora": "Fine-tuning it cheaply, with LoRA",
-    "mistral7b_inference": "Running it on batches of text",
-    "mistral7b_serve": "Serving it to users",
+    "mistral7b_training_lora": "Fine-tuning a model cheaply, with LoRA",
+    "mistral7b_inference": "Running a model on batches of text",
+    "mistral7b_serve": "Serving a model to users",
     "other_cufft_c2c": "Fourier transforms, no AI",
 }
 MIXED_DAY = (

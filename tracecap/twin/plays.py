@@ -1,6 +1,7 @@
 """What the twin can run, as an endless row of waveforms. Labels stop here."""
 
 import itertools
+import threading
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -25,6 +26,7 @@ LOAD_PRODUCTS = 16
 LOAD_BURST_S = 0.004
 # Longer gaps in a profiler trace are marked as idle.
 RECORDED_PAUSE_S = 0.02
+SHORTEST_RECORDING_S = 0.001
 
 
 @dataclass(frozen=True)
@@ -55,16 +57,18 @@ class _Waveforms:
         self._gpu, self._host = gpu, host
         self._known: dict[Hashable, Waveform] = {}
         self._points = 0
+        self._lock = threading.Lock()  # a Dask worker runs several tasks in one process
 
     def get(self, key: Hashable, kernels: Kernels, lead_s: float) -> Waveform:
         lead_s = next(step_s for step_s in LEADS_S if step_s <= max(lead_s, 0))
         waveform = self._known.get((key, lead_s))
         if waveform is None:
-            while self._points > CACHED_POINTS:
-                self._points -= len(self._known.pop(next(iter(self._known))).times_s)
             waveform = launched_waveform(kernels, self._gpu, self._host, lead_s)
-            self._known[key, lead_s] = waveform
-            self._points += len(waveform.times_s)
+            with self._lock:
+                while self._known and self._points > CACHED_POINTS:
+                    self._points -= len(self._known.pop(next(iter(self._known))).times_s)
+                if self._known.setdefault((key, lead_s), waveform) is waveform:
+                    self._points += len(waveform.times_s)
         return waveform
 
 
@@ -97,6 +101,11 @@ def _load_blocks(load: Load) -> Iterator[Block]:
 def _recorded_plays(timeline: ProfiledTimeline, gpu: Gpu) -> list[Play]:
     """The recorded timings as they are. Where streams overlap, the earlier kernel has the GPU."""
     ends_s = np.maximum.accumulate(timeline.start_s + timeline.duration_s)
+    if ends_s[-1] < SHORTEST_RECORDING_S:
+        raise InputError(
+            f"{timeline.name}: its kernels span {ends_s[-1] * 1e6:.3g} µs; expected at least "
+            f"{SHORTEST_RECORDING_S * 1e3:g} ms, so profile one or more whole steps"
+        )
     free_s = np.concatenate([[0.0], ends_s[:-1]])
     wait_s = np.maximum(timeline.start_s - free_s, 0)
     duration_s = ends_s - free_s - wait_s

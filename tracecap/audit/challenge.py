@@ -90,7 +90,7 @@ def find_challenge(trace: Trace, challenge: Challenge, traces: int = 1) -> Chall
     for series in [frames.level, *([frames.ripple] if np.nanmax(frames.ripple) > 0 else [])]:
         means = SpanMeans(series, hop_s)
         for phase in range(_PHASES):
-            ends_s = np.arange(phase + _PHASES, len(series) + 1, _PHASES, np.float64) * hop_s
+            ends_s = np.arange(phase + _PHASES, len(series) + 1, _PHASES, dtype=np.float64) * hop_s
             for contrast in _contrasts(means.ending_at(ends_s, challenge.step_s)):
                 scores = _scores(contrast, signs)
                 tries += len(scores)

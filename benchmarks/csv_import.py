@@ -53,7 +53,7 @@ def run(rows: int) -> bool:
             return call
 
         rivals = {"tracecap import": import_it, "pandas.read_csv": lambda: pd.read_csv(source)}
-        cpu_s = side_by_side({name: timed(name, each) for name, each in rivals.items()}, 2)
+        cpu_s = side_by_side({name: timed(name, each) for name, each in rivals.items()}, 3)
         read_it = "import pandas, sys; pandas.read_csv(sys.argv[1])"
         peak_mb = {
             "tracecap import": peak_memory_mb([sys.executable, "-m", "tracecap", *arguments]),

@@ -9,7 +9,7 @@ import pytest
 from tests.datasets import files
 from tests.datasets.files import COUNT, TEXTS, WATTS
 from tracecap.datasets import spacing, spool
-from tracecap.datasets.text import blocks, lines
+from tracecap.datasets.text import blocks, lines, plan
 from tracecap.errors import InputError
 
 
@@ -199,6 +199,14 @@ def test_times_printed_from_single_precision_are_still_even(read):
     rows = (f"{time_s:.7e},{n % 7},\n" for n, time_s in enumerate(times_s))
     (trace,) = read("X,CH1,\nSecond,Volt,\n" + "".join(rows))
     assert trace.meta.rate_hz == pytest.approx(1e7, rel=1e-5)
+
+
+@pytest.mark.parametrize(("cell", "dtype"), [("{w}", "float32"), ("{w}000001", "float64")])
+def test_a_large_table_is_stored_as_precisely_as_it_was_printed(cell, dtype, read, monkeypatch):
+    monkeypatch.setattr(plan, "LARGE_FILE_BYTES", 100)
+    (trace,) = read(files.log_text("time_s,power_w", "{s:.1f}," + cell))
+    assert trace.samples.dtype == dtype
+    np.testing.assert_allclose(trace.values(), WATTS, rtol=1e-7)
 
 
 def test_a_lost_row_is_not_smoothed_over(read):

@@ -40,7 +40,9 @@ class Series:
         """`regular`: rows are due at fixed steps, so even one that is absent leaves a gap."""
         self._source, self._scratch, self._templates, self._kind = source, scratch, templates, kind
         self._times: Spool = TimeSpool(scratch)
-        self._values = [Spool(scratch) for _ in templates]
+        self._values = [
+            Spool(scratch, np.result_type(t.samples.dtype, np.float32)) for t in templates
+        ]
         self._whole = [True] * len(templates)
         self._phase_starts: list[tuple[int, str]] = []
         self._regular = regular
@@ -62,6 +64,7 @@ class Series:
         if times_s is not None:
             self._times.append(times_s)
         for index, values in enumerate(columns):
+            values = values.astype(self._values[index].dtype, copy=False)
             self._whole[index] = self._whole[index] and bool(np.isfinite(values).all())
             self._values[index].append(values)
 
@@ -90,7 +93,7 @@ class Series:
     def _put_in_order(self, found: spacing.Spacing) -> spacing.Spacing:
         """Turn a newest-first table round, or drop the rows that a clock adjustment wrote twice."""
         spools = [self._times, *self._values]
-        ordered = [Spool(self._scratch) for _ in spools]
+        ordered = [Spool(self._scratch, old.dtype) for old in spools]
         if found.longest_step_s == 0 and not self._phase_starts:
             for end in range(len(self), 0, -spacing.STRIDE):
                 for old, new in zip(spools, ordered, strict=True):
@@ -176,7 +179,7 @@ class Series:
         silence_s = (1.5 if self._regular else SILENCE_STEPS) * step_s
         if step_s >= FAST_INTERVAL_S and self._kind != "scope" and not self._regular:
             silence_s = max(silence_s, SILENCE_S)
-        kept_times, kept_values = Spool(self._scratch), Spool(self._scratch)
+        kept_times, kept_values = Spool(self._scratch), Spool(self._scratch, channel.samples.dtype)
         gaps: list[Gap] = []
         for start, block, steps in spacing.stepped(times):
             values = channel.samples[start : start + len(block)]
@@ -200,7 +203,7 @@ class Series:
         held = next((b[np.isfinite(b)][0] for b in blocks if np.isfinite(b).any()), None)
         if held is None:
             return False
-        filled, count = Spool(self._scratch), 0
+        filled, count = Spool(self._scratch, channel.samples.dtype), 0
         gaps: list[Gap] = []
         for start in starts:
             values = channel.samples[start : start + spacing.STRIDE]

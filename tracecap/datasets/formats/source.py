@@ -101,11 +101,20 @@ class Source:
             max(allowed_bytes, limits.FREE_EXPANSION_BYTES), limits.MAX_EXPANDED_BYTES
         )
         with self.open() as file:
-            while piece := file.read(size_bytes):
-                piece += file.readline(256)
+            while piece := file.read(size_bytes + self._rest_of_line(file, size_bytes)):
                 if self.gzipped and file.tell() > allowed_bytes:
                     raise self.error(f"expands to over {allowed_bytes >> 20} MB; unpack it first")
                 yield piece
+
+    def _rest_of_line(self, file: IO[bytes], ahead_bytes: int) -> int:
+        """Looking ahead spares the text reader a copy of every piece."""
+        if self.gzipped:
+            return 0
+        here = file.tell()
+        file.seek(here + ahead_bytes)
+        rest = file.readline(256)
+        file.seek(here)
+        return len(rest)
 
     @cached_property
     def local(self) -> Path:

@@ -1,5 +1,6 @@
 """Reading a table once its format has said which column is which."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +21,8 @@ from tracecap.datasets.text.units import fold
 
 # Scopes write 9.9E+37 for a sample beyond their range.
 SCOPE_BLANK = 9e37
+LARGE_FILE_BYTES = 64 << 20
+SINGLE_DIGITS = 7
 
 
 @dataclass(frozen=True)
@@ -72,7 +75,7 @@ def read_table(table: Table, plan: Plan) -> list[Channel]:
             elif len(columns[0][rows]):
                 if gpu not in series:
                     source.require_channels((len(series) + 1) * len(columns))
-                    series[gpu] = Series(source, scratch, _templates(plan, gpu), plan.kind)
+                    series[gpu] = Series(source, scratch, _templates(table, plan, gpu), plan.kind)
                 series[gpu].append(
                     None if times_s is None else times_s[rows],
                     [values[rows] for values in columns],
@@ -89,14 +92,14 @@ def read_table(table: Table, plan: Plan) -> list[Channel]:
     return [channel for gpu in gpus for channel in series[gpu].channels()]
 
 
-def _templates(plan: Plan, gpu: Gpu) -> list[Channel]:
+def _templates(table: Table, plan: Plan, gpu: Gpu) -> list[Channel]:
     sensor = {"scope": "external", "telemetry": "telemetry", "unknown": "unknown"}[plan.kind]
     templates = []
     for reading in plan.readings:
         column = reading.column
         channel = Channel(
             reading.name,
-            np.empty(0),
+            np.empty(0, _dtype(table, column)),
             unit=column.base_unit,
             scale=column.unit.factor if column.unit else 1.0,
             interval_s=plan.interval_s,
@@ -107,6 +110,14 @@ def _templates(plan: Plan, gpu: Gpu) -> list[Channel]:
         )
         templates.append(of_gpu(channel, reading.gpu or gpu))
     return templates
+
+
+def _dtype(table: Table, column: Column) -> type[np.floating[Any]]:
+    """Single precision halves a long trace, and is used where few digits were printed."""
+    if table.source.path.stat().st_size < LARGE_FILE_BYTES:
+        return np.float64
+    mantissas = (re.sub(r"[eE].*|\D", "", cell).strip("0") for cell in column.cells)
+    return np.float32 if max(map(len, mantissas), default=0) <= SINGLE_DIGITS else np.float64
 
 
 def _values(block: Block, column: Column, kind: Instrument) -> NDArray[np.float64]:

@@ -98,6 +98,14 @@ def test_an_audit_of_a_broken_chain_fails(signed, case, cli, tamper):
     cli(*case.declare(38).arguments("--chain-key", signed.folder / "recorder.pub"), code=5)
 
 
+def test_a_chain_verifies_alone_and_its_head_exposes_a_cut(signed, cli):
+    command = ("verify", signed.traces, "--key", signed.folder / "recorder.pub")
+    head = cli.json(*command)["head"]
+    cut_the_chain(signed.traces)
+    assert "not closed" in cli(*command).stdout
+    cli(*command, "--head", head, code=5)
+
+
 def test_unchained_recordings_do_not_clear_when_a_chain_is_required(signed, case, site):
     case.store(site.honest).declare()
     result = case.audit("inconclusive", "--chain-key", signed.folder / "recorder.pub")

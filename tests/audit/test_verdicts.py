@@ -102,6 +102,11 @@ def test_too_little_coverage_or_too_long_a_gap_is_inconclusive(case, site):
     assert case.declare(40, least_coverage=0.7).audit("consistent")["covered_share"] == 0.75
 
 
+def test_captures_shorter_than_a_window_cover_nothing_and_say_so(case, site):
+    result = case.store(part(site.honest, 0, 2)).declare(2).audit("inconclusive")
+    assert "less than one window" in result["text"]
+
+
 def test_a_violation_stands_however_little_is_covered(case, site):
     case.store(site.hidden).declare(3600).audit("violation")
 

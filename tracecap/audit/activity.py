@@ -107,7 +107,7 @@ class IdleRule(Record):
         quiet = slices.loads < self.ceiling
         idle = quiet.all(axis=1)
         low, high = slices.loads.min(axis=1), slices.loads.max(axis=1)
-        codes = np.full(len(idle), Activity.BUSY, np.uint8)
+        codes = np.full(len(quiet), Activity.BUSY, np.uint8)
         codes[_excused_edges(~idle & (quiet[:, 0] | quiet[:, -1]))] = Activity.EDGE
         codes[idle] = Activity.IDLE
         codes[idle & (high > _STEADY_RATIO * low)] = Activity.LOADING

@@ -44,7 +44,7 @@ def conclude(
     chances = np.array([_device_chance(judge) for judge in judges])
     rates = adjusted_for_discoveries(chances)
     # The chance that an episode must beat, given how many devices are accused.
-    bar = plan.budget * max(np.count_nonzero(rates <= plan.budget * _SLACK), 1) / len(judges)
+    bar = plan.budget * max(int(np.sum(rates <= plan.budget * _SLACK)), 1) / len(judges)
     devices = [
         _device(judge, rate, bar, until_s, remarks_of[judge.device])
         for judge, rate in zip(judges, rates.tolist(), strict=True)
@@ -128,7 +128,8 @@ def _device(
     for episode in judge.open_episodes:
         counts[episode.finding] = counts.get(episode.finding, 0) + 1
         seconds[episode.finding] = seconds.get(episode.finding, 0.0) + episode.duration_s
-    unseen_s = max(coverage.longest_gap_s, coverage.longest_quiet_s)
+    challenge_s = state.seconds.get("challenge", 0.0) / max(len(state.challenges), 1)
+    unseen_s = max(coverage.longest_gap_s, coverage.longest_quiet_s + challenge_s)
     device = DeviceResult(
         device=judge.device,
         verdict="consistent",

@@ -96,8 +96,9 @@ def fit_profile(
     windows, sources, activity = windows.select(working), sources[working], activity[working]
     owners, independent = _runs(recordings, sources, windows, activity == Activity.BUSY, analysis)
     order = np.argsort(owners, kind="stable")[np.count_nonzero(owners < 0) :]
-    windows = WindowFeatures(*(column[order] for column in windows.arrays().values()))
-    windows = replace(windows, values=present(windows.values))
+    times_s, levels = (windows.start_s, windows.end_s), (windows.mean, windows.rms)
+    start_s, end_s, mean, rms = (column[order] for column in (*times_s, *levels))
+    windows = WindowFeatures(start_s, end_s, mean, rms, present(windows.values[order]))
     sources, owners = sources[order], owners[order]
     runs = Runs(
         places_of(windows, analysis, idle.by_level), owners, activity[order] == Activity.BUSY

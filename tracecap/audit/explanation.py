@@ -43,7 +43,10 @@ def findings(plan: Plan, device: DeviceResult) -> Iterator[str]:
         best = min(episodes, key=lambda each: (each.false_alarm_chance, each.more_runs_needed))
         if best.supported:
             odds = words.chance(best.false_alarm_chance)
-            yield f"{text}; the chance that honest work shows this is put at {odds}"
+            basis = (
+                "by extrapolation" if best.counted_chance > best.false_alarm_chance else "by count"
+            )
+            yield f"{text}; the chance that honest work shows this is put at {odds}, {basis}"
         elif accused:
             yield f"{text}; on its own, this would be too weak to accuse"
         else:
@@ -110,8 +113,9 @@ def doubts(plan: Plan, state: JudgeState, coverage: Coverage) -> Iterator[str]:
     if state.copied_windows > _COPIED_SHARE * working:
         yield "the recordings repeat ones that were enrolled; audit new recordings"
     declaration = plan.declaration
-    for use, allowed in (("idle", declaration.allow_idle), ("loading", declaration.allow_loading)):
-        if not allowed and (seconds := state.seconds.get(use, 0)):  # type: ignore[call-overload]
+    allowed = {"idle": declaration.allow_idle, "loading": declaration.allow_loading}
+    for use, seconds in state.seconds.items():
+        if not allowed.get(use, True):
             yield f"the GPU seemed {use} for {words.duration(seconds)}, which is not permitted"
     yield from _too_little(plan, state, coverage)
 
@@ -129,6 +133,11 @@ def _too_little(plan: Plan, state: JudgeState, coverage: Coverage) -> Iterator[s
             f"the declaration allows {words.duration(declaration.longest_gap_s)} (longest_gap_s)"
         )
     yield from found
+    if found and state.short_recordings:
+        yield (
+            f"{words.count(state.short_recordings, 'recording')} lasted less than one window of "
+            f"{plan.scorer.analysis.window_s:g} s; record for longer, or use a shorter --window"
+        )
     if coverage.longest_quiet_s > declaration.longest_quiet_s or (
         found and coverage.unconfirmed_quiet_s
     ):
@@ -170,7 +179,7 @@ def shared_doubts(plan: Plan, remarks: Sequence[Remark]) -> list[str]:
 def overall_reasons(devices: Sequence[DeviceResult]) -> list[str]:
     if len(devices) == 1:
         return list(devices[0].reasons)
-    counts = Counter(device.verdict for device in devices)
+    counts: Counter[str] = Counter(device.verdict for device in devices)
     parts = [
         f"{counts[verdict]:,} {name}"
         for verdict, name in (

@@ -70,6 +70,7 @@ class JudgeState(State):
     sensors: list[Sensor] = Field(default_factory=list)
     faults: list[str] = Field(default_factory=list)
     faulty_recordings: int = 0
+    short_recordings: int = 0
     overlap_s: float = 0.0
     challenges: list[str] = Field(default_factory=list)
     seconds: dict[Use, float] = Field(default_factory=dict)
@@ -125,6 +126,7 @@ class Judge:
         if not declared_between(self.periods, zero_s, zero_s + recording.duration_s):
             return []
         self._note(recording, zero_s)
+        self.state.short_recordings += not (len(windows) or recording.faults)
         starts_s, ends_s = zero_s + windows["start_s"], zero_s + windows["end_s"]
         judged = {
             key: (check.judges(windows).tolist(), check.scores(windows).tolist())

@@ -128,7 +128,9 @@ def load_plan(
 @lru_cache(maxsize=1)
 def load_scorer(model: Source | None, profile: Source | None) -> Scorer:
     """Workers load it once for themselves, so that it does not travel with every task."""
-    scorer = Scorer(model and load_model(model.path), profile and load_profile(profile.path))
+    scorer = Scorer(
+        load_model(model.path) if model else None, load_profile(profile.path) if profile else None
+    )
     for source in filter(None, (model, profile)):
         source.read()
     return scorer

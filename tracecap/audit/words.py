@@ -46,5 +46,6 @@ def count(number: int, noun: str) -> str:
 
 
 def sentence(text: str) -> str:
-    """With a capital, unless it begins with a name, such as a file's."""
+    """For a page: with a capital, unless it begins with a name, such as a file's."""
+    text = text.replace("`", "")
     return text[:1].upper() + text[1:] if text.split(" ")[0].isalpha() else text

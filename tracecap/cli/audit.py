@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from tracecap.audit.result import AuditResult
     from tracecap.datasets.sources import ReadOptions
     from tracecap.parallel import Workers
+    from tracecap.signing.keys import PublicKey
 
 _EXISTING_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 _COLOURS = {"consistent": "green", "violation": "red", "inconclusive": "yellow"}
@@ -190,21 +191,35 @@ def _echo_some(header: list[str], rows: list[list[str]]) -> None:
 @click.option(
     "--evidence", type=_EXISTING_FOLDER, help="The folder of recordings, to check those too."
 )
+@click.option("--head", metavar="DIGEST", help="Of a chain: a head that it must reach.")
 @click.option("--recompute", "again", is_flag=True, help="Derive the verdict again.")
 @workers_options
 @json_option
 def verify(
-    bundle: Path, key: Path, evidence: Path | None, again: bool, workers: "Workers", as_json: bool
+    bundle: Path,
+    key: Path,
+    evidence: Path | None,
+    head: str | None,
+    again: bool,
+    workers: "Workers",
+    as_json: bool,
 ) -> None:
-    """Check an audit's bundle, offline.
+    """Check an audit's bundle, or a folder of chained recordings, offline.
 
     Exits with 0 if it is as it was signed, whatever its verdict, and with 5 if it is not.
     """
     from tracecap.audit import words
     from tracecap.audit.evidence import recompute, verify_audit
+    from tracecap.signing.bundle import ENVELOPE_NAME
+    from tracecap.signing.chain import has_chain
     from tracecap.signing.keys import key_id, load_public_key
 
     public = load_public_key(key)
+    if head or (has_chain(bundle) and not (evidence or again or (bundle / ENVELOPE_NAME).exists())):
+        if evidence or again:
+            raise InputError("--head is for a chain, and --evidence and --recompute for a bundle")
+        _verify_chain(bundle, public, head, as_json)
+        return
     verified = verify_audit(bundle, public, evidence)
     source = None
     if again:
@@ -236,6 +251,25 @@ def verify(
     )
     if source:
         click.echo(f"recomputed: the verdict follows from the {source}")
+
+
+def _verify_chain(folder: Path, key: "PublicKey", head: str | None, as_json: bool) -> None:
+    from tracecap.audit import words
+    from tracecap.signing.chain import verify_chain
+    from tracecap.signing.digests import EvidenceError
+
+    chain = verify_chain(folder, key, head and head.strip().lower())
+    if not chain.recordings and not chain.pruned:
+        raise EvidenceError(f"{folder}: its chain vouches for no recording")
+    if as_json:
+        counts = {"recordings": len(chain.recordings), "pruned": len(chain.pruned)}
+        facts = {"head": chain.head, "closed": chain.closed, "unsigned": chain.unsigned}
+        echo_json({"verified": True, **counts, **facts})
+        return
+    click.echo(f"verified: a chain of {words.count(len(chain.recordings), 'recording')}, no audit")
+    click.echo(f"head: {chain.head}" + ("" if chain.closed else " (not closed)"))
+    for name in chain.unsigned:
+        click.echo(f"not signed: {printable(name)}")
 
 
 COMMANDS = (audit, verify)

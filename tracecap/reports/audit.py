@@ -51,7 +51,7 @@ def render_audit_report(audit: Audit) -> str:
     result = audit.result
     fleet = observed_in(audit, MOST_STRIPS)
     is_fleet = len(fleet) > 1
-    suspects = [each for each in fleet if each.device.verdict != "consistent" or not is_fleet]
+    suspects = [each for each in fleet if each.device.flagged or not is_fleet]
     close_ups = 1 if is_fleet else MOST_CLOSE_UPS
     return render(
         "audit.html",

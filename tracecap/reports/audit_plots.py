@@ -21,7 +21,6 @@ from tracecap.reports.style import CLASS_NAMES, COLOURS, INK, plain, styled_figu
 from tracecap.trace import Floats
 
 COLUMNS = 900
-# Where several share a column of the picture, the later one shows.
 STATES = {
     "not recorded": "#ffffff",
     "idle": "#d3d8dd",
@@ -38,7 +37,6 @@ _OF_ACTIVITY = {
     Activity.EDGE: "working, no alarm",
     Activity.LOADING: "loading",
     Activity.IDLE: "idle",
-    Activity.DEAD: "unusable",
     Activity.CHALLENGE: "challenge",
 }
 _OF_FINDING = {"undeclared": "not the declared work", "training": "training found"}
@@ -68,25 +66,32 @@ class Observed:
 
     def strip(self, start_s: float, end_s: float) -> NDArray[np.intp]:
         """The state in each column."""
-        windows, spans = self.windows, {name: [np.empty((0, 2))] for name in STATES}
-        for activity, name in _OF_ACTIVITY.items():
-            some = windows[windows["activity"] == activity]
-            spans[name].append(np.column_stack([some["start_s"], some["end_s"]]))
+        windows = self.windows
+        extents_s = np.column_stack([windows["start_s"], windows["end_s"]])
+        hop_s = self.plan.scorer.analysis.hop_s
+        middles_s = extents_s.mean(axis=1, keepdims=True) + np.array([-0.5, 0.5]) * hop_s
+        # Later layers cover earlier ones. A window that holds a start or a stop is partly idle.
+        layers = [
+            (name, extents_s[windows["activity"] == activity])
+            for activity, name in _OF_ACTIVITY.items()
+        ]
+        layers.append(("working, no alarm", middles_s[windows["activity"] == Activity.BUSY]))
         if not self.plan.scorer.profile:
-            some = windows[windows["unfamiliar"]]
-            middles_s = (some["start_s"] + some["end_s"]) / 2
-            spans["unusable"].append(np.column_stack([middles_s, middles_s]))
-        spans["unusable"].append(np.array(self.spoilt).reshape(-1, 2))
-        for each in self.device.episodes:
-            bounds_s = np.array([[each.start.timestamp(), each.end.timestamp()]])
-            spans[_OF_FINDING[each.finding]].append(bounds_s)
+            layers.append(("unusable", middles_s[windows["unfamiliar"]]))
+        layers.append(("unusable", extents_s[windows["activity"] == Activity.DEAD]))
+        layers.append(("unusable", np.array(self.spoilt)))
+        for finding, name in _OF_FINDING.items():
+            found = (each for each in self.device.episodes if each.finding == finding)
+            layers.append(
+                (name, np.array([(e.start.timestamp(), e.end.timestamp()) for e in found]))
+            )
         codes = np.zeros(COLUMNS, np.intp)
-        for name, parts in spans.items():
-            columns = (np.concatenate(parts) - start_s) * COLUMNS / (end_s - start_s)
+        for name, spans_s in layers:
+            columns = (spans_s.reshape(-1, 2) - start_s) * COLUMNS / (end_s - start_s)
             columns = columns[(columns[:, 1] > 0) & (columns[:, 0] < COLUMNS)]
             steps = np.zeros(COLUMNS + 1)
             np.add.at(steps, columns[:, 0].clip(0).astype(int), 1)
-            np.add.at(steps, np.ceil(columns[:, 1] + 1e-9).clip(0, COLUMNS).astype(int), -1)
+            np.add.at(steps, np.ceil(columns[:, 1]).clip(0, COLUMNS).astype(int), -1)
             codes[steps.cumsum()[:-1] > 0] = _CODES[name]
         return codes
 

@@ -202,7 +202,7 @@ class Board:
     def _govern(self, seconds: float, dynamic_j: float) -> float:
         """Move the clock and the temperature on by one piece, and return its static power."""
         gpu = self._rig.gpu
-        static_w = self._idle_w + gpu.leakage_w * self._warmth
+        static_w: float = self._idle_w + gpu.leakage_w * self._warmth
         load = (static_w + dynamic_j / seconds) / gpu.power_limit_w
         step = (1 - load) * min(seconds * 1000 / gpu.governor_ms, 1) / 3
         self._clock = min(max(self._clock + step, LOWEST_CLOCK), 1.0)

@@ -114,7 +114,7 @@ def _last_wave_flops(kernels: Kernels, gpu: Gpu) -> Array:
     is_square = np.isclose(2 * depth**3, kernels.flops, rtol=1e-3)
     empty_share = -(depth**2 / wave_elements) % 1
     waves = np.where(is_square, empty_share / (1 - gpu.tail_fill), gpu.tail_waves)
-    return waves * 2 * wave_elements * depth
+    return np.asarray(waves * 2 * wave_elements * depth)
 
 
 def _precision_table(gpu: Gpu) -> Array:

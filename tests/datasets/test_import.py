@@ -86,6 +86,10 @@ def test_a_table_that_is_no_manifest_is_refused(cli, save, corpus):
     assert "no `path` column" in cli.refuses("import", "--manifest", save(log(1)), "-o", corpus)
 
 
+def test_a_manifest_with_binary_in_it_is_refused(cli, save, corpus):
+    assert "not text" in cli.refuses("import", "--manifest", save("path\na\0b\n"), "-o", corpus)
+
+
 def test_nothing_is_stored_twice(cli, save, corpus, tmp_path):
     save(log(1), "in/a.csv"), save(log(2), "in/deeper/a.csv"), save("notes", "in/README.md")
     save(log(1).replace(b",", b";"), "in/copy of a.txt")

@@ -48,6 +48,8 @@ def read_manifest(path: Path, options: ReadOptions, labels: dict[str, Any]) -> l
     """An entry for each row. `options` and `labels` hold where a cell is blank."""
     with blaming(path):
         text = Source(path, options).text().replace("\ufeff", "")
+        if "\0" in text:
+            raise InputError("is damaged or is not text; expected a table saved as CSV")
         titles, rows, delimiter = _rows(text)
         order = options.date_order
         if "start" in titles and "date_order" not in titles and order is None:

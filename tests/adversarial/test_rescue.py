@@ -108,6 +108,7 @@ def test_a_stored_rule_fires_on_the_updates_of_an_unseen_family(hardened):
     assert run("mistral7b_inference")[1:] == ([], "inference")
 
 
+@pytest.mark.filterwarnings("ignore::tracecap.errors.TracecapWarning")
 def test_real_token_decoding_seldom_shows_update_dips(data_dir):
     """It pulses at 3 Hz, and between pulses its coarse converter often rests on one code."""
     sizes_s = []

@@ -5,6 +5,7 @@ learns that a pause means training, and accuses any solver that writes a checkpo
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -19,8 +20,10 @@ from tracecap.trace import Trace
 from tracecap.twin.bench import derived_seed
 
 MOST_COPIES = 300
+WEIGHT = 0.15
+"""At a recording's full weight, copies teach that a pause means non-AI, and throttling passes."""
 BUSY_S = (0.08, 1.5)
-PAUSE_OVER_BUSY = (0.03, 0.7)
+PAUSE_OVER_BUSY = (0.03, 0.35)
 STEP_OVER_RIPPLE = (2.0, 10.0)
 IDLE_RIPPLE = (0.005, 0.05)
 PROBE_DECAY_S = (0.002, 0.01)
@@ -56,7 +59,8 @@ def _copy(analysis: Analysis, job: tuple[TraceRef, int]) -> Example | None:
         run=meta.run or ref.digest or ref.path.name,
         gaps=(),
     )
-    return example_of(Trace(samples, copy, source=f"{ref.source} (paused)"), analysis)
+    example = example_of(Trace(samples, copy, source=f"{ref.source} (paused)"), analysis)
+    return replace(example, weight=WEIGHT)
 
 
 def _pause(

@@ -57,6 +57,8 @@ class Archive:
         self.interrupted = self._chain.interrupted
         self._last_number = max((number_of(file.name) for file in self.files), default=0)
         self._remove_unfinished()
+
+    def lay_ballast(self) -> None:
         self.attempt(lambda: self._ballast.write_bytes(os.urandom(BALLAST_BYTES)), again=False)
 
     def close(self) -> None:
@@ -126,7 +128,7 @@ class Archive:
         try:
             with self._lock:
                 self._chain.append(path, **details)
-        except OSError:
+        except Exception:
             path.unlink()
             raise
 
@@ -163,7 +165,8 @@ class Archive:
         spared, spare_bytes = set(), EVIDENCE_SHARE * room_bytes
         evidence = [file for file in files if file.name in alarmed or file.name.startswith(CLIPS)]
         # Segments can be audited again and are small, so they outlast clips.
-        for file in sorted(evidence[::-1], key=lambda file: file.name.startswith(CLIPS)):
+        evidence.sort(key=lambda file: (file.name.startswith(CLIPS), -number_of(file.name)))
+        for file in evidence:
             if file.size_bytes <= spare_bytes:
                 spare_bytes -= file.size_bytes
                 spared.add(file.name)

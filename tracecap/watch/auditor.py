@@ -6,10 +6,11 @@ from pathlib import Path
 
 from tracecap.audit import provenance, words
 from tracecap.audit.conclusion import conclude
+from tracecap.audit.coverage import declared_between
 from tracecap.audit.judge import Episode, Judge, JudgeState
 from tracecap.audit.plan import Plan
 from tracecap.audit.replay import Fingerprint, fingerprint
-from tracecap.audit.result import AuditResult
+from tracecap.audit.result import AuditResult, Remark
 from tracecap.audit.scoring import Scored
 from tracecap.datasets.store import TraceWriter, open_trace_file
 from tracecap.signing.keys import PrivateKey
@@ -143,10 +144,16 @@ class Auditor:
         scored, fingerprints = zip(*self._recent, strict=True)
         for remark in provenance.replays(scored, fingerprints):
             own = [each for each in known if each.device == remark.device]
-            if len(own) < MOST_REPLAYS and remark not in own:
+            if len(own) < MOST_REPLAYS and remark not in own and self._is_in_declared_time(remark):
                 known.append(remark)
                 where = {"device": remark.device, "start": remark.start, "end": remark.end}
                 self._journal.emit("alarm", remark.text, finding="replay", **where)
+
+    def _is_in_declared_time(self, remark: Remark) -> bool:
+        assert remark.start
+        assert remark.end
+        periods = self._judges[str(remark.device)].periods
+        return declared_between(periods, remark.start.timestamp(), remark.end.timestamp()) > 0
 
     def close(self) -> None:
         for spools in self._spools.values():

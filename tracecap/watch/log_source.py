@@ -10,7 +10,7 @@ import time
 import warnings
 from collections.abc import Generator, Iterator
 from dataclasses import replace
-from datetime import datetime
+from datetime import UTC
 from pathlib import Path
 
 import numpy as np
@@ -33,8 +33,8 @@ POLL_S = 1.0
 STALE_S = 60.0
 CONTEXT_LINES = 128
 FEWEST_LINES = 32
-PATIENCE_S = 5.0
-"""A log with fewer lines is read anyway, once it has not grown for this long."""
+PATIENCE_S = 20.0
+"""A log with fewer lines is read anyway, once it has not changed for this long."""
 BACKFILL_S = 300.0
 """Rows with no times are dated back from the file's last change, but no further than this."""
 HEADER_NAME = ".log-header"
@@ -73,16 +73,14 @@ class LogSource:
         while True:
             lines, at_top = self._tail.read()
             grew_s = time.monotonic() if lines else grew_s
-            still_s = time.monotonic() - grew_s
             if at_top or self._top is not None:
                 self._top = (self._top or []) + lines
-                lines = self._below_header(is_all=still_s > PATIENCE_S)
+                lines = self._below_header(is_all=time.time() - self._tail.modified_s > PATIENCE_S)
             if batch := self._take(lines):
                 yield batch
             if self._tail.caught_up:
-                if self._top is None:
-                    yield []
-                if still_s > STALE_S and self._metas:
+                yield []
+                if time.monotonic() - grew_s > STALE_S and self._metas:
                     raise InstrumentError(f"{self.name}: has stopped growing; check the logger")
                 time.sleep(POLL_S)
 
@@ -147,7 +145,7 @@ class LogSource:
         device, own_s = trace.meta.device, trace.times()
         last_s = self._last_s.get(device, 0.0)
         if trace.meta.start or "local_start" in trace.meta.settings:
-            times_s = self._start_s(trace, last_s) + own_s
+            times_s = self._by_stamp(trace, last_s)
             # Rows that looked even were moved onto a grid, which differs from batch to batch.
             new = times_s > last_s + (0.5 / trace.rate_hz if trace.times_s is None else 1e-5)
         else:
@@ -172,13 +170,18 @@ class LogSource:
             zero_s = start_of(meta, self.name).timestamp()
             yield Readings(meta, trace.values()[new].astype(np.float32), 0, times_s[new] - zero_s)
 
-    def _start_s(self, trace: Trace, last_s: float) -> float:
-        """In the hour that clocks repeat, rows far behind the last are from its second pass."""
-        start = start_of(trace.meta, self.name)
-        if (zone := self._options.zone) and start.timestamp() + trace.duration_s < last_s - 600:
-            local: datetime = start.astimezone(zone)
-            return local.replace(fold=1).timestamp()
-        return start.timestamp()
+    def _by_stamp(self, trace: Trace, last_s: float) -> Times:
+        """Rows from the second pass of an hour that clocks repeat are read as from the first.
+
+        They give themselves away, since the last row taken is among them, and now has another time.
+        """
+        start, own_s = start_of(trace.meta, self.name), trace.times()
+        times_s = start.timestamp() + own_s
+        second_s = start.astimezone(self._options.zone or UTC).replace(fold=1).timestamp()
+        repeat_s = second_s - start.timestamp()
+        if repeat_s and last_s > second_s - 1 and np.abs(times_s - last_s).min() > 1:
+            times_s[own_s < repeat_s] += repeat_s
+        return times_s
 
     def _by_arrival(self, trace: Trace, last_s: float) -> tuple[Times, NDArray[np.bool_]]:
         """The last row is as old as the file's last change. Those before it keep their spacing."""

@@ -121,7 +121,8 @@ class Monitor:
         )
         for path in unjudged:
             self._auditor.judge(Sealed(path))
-        self._auditor.prune()
+        self._auditor.prune()  # first, so that a lower budget can make room on a full disk
+        archive.lay_ballast()
 
     def _follow(self) -> str:
         """Act on the recorder's messages until it ends, and say why it did."""

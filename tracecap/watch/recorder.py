@@ -58,17 +58,18 @@ class Recorder:
         error: BaseException | None = None
         try:
             reason = self._keep_reading()
+            stopped_s = self.now_s
             for track in self._tracks.values():
                 track.close(reason)
         except BaseException as raised:  # raised again in the auditor's thread
-            reason, error = "an error stopped watch", raised
+            reason, error, stopped_s = "an error stopped watch", raised, self.now_s
             if is_disk_full(raised):
                 reason, error = DISK_FULL, None
                 self._shared.archive.note_full()
             for track in self._tracks.values():
                 track.abandon(reason)
         for track in self._tracks.values():
-            track.finish(self.now_s)
+            track.finish(stopped_s)
         self.messages.put(Finished(reason, error))
 
     def _keep_reading(self) -> str:

@@ -1,17 +1,20 @@
 """Cutting one device's readings into segments."""
 
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
+from tracecap.audit import words
 from tracecap.audit.episodes import VOTES
 from tracecap.audit.plan import Plan
+from tracecap.errors import warn
 from tracecap.features.windows import SHORTEST_SHARE
 from tracecap.trace import Trace
 from tracecap.watch.archive import Archive
 from tracecap.watch.messages import Fault, Glance, Message, Sealed, Unrecorded
-from tracecap.watch.readings import Lost, Readings
+from tracecap.watch.readings import Lost, Readings, moment
 from tracecap.watch.segment import OpenSegment, decimated_rate_hz
 
 LEAD_WINDOWS = 3
@@ -42,8 +45,11 @@ class Track:
         self._periods = shared.plan.declaration.periods[device]
         self._accounted_s = stored_until_s or self._periods[0].start_s
         """Up to here, all time is in a sealed segment or in a gap that is on record."""
-        self.reached_s = self._accounted_s
+        self._reached_s = self._accounted_s
         self._why = why if stored_until_s else "watch had not started"
+        if self._reached_s > time.time() + 1:
+            edge = "the stored segments end" if stored_until_s else "the declared time begins"
+            warn(f"nothing is recorded before {words.moment(moment(self._reached_s))}, when {edge}")
         self._segment: OpenSegment | None = None
         self._sealed: Sealed | None = None
         self._glance_s = self._cut_s = 0.0
@@ -63,18 +69,18 @@ class Track:
         return int(4.4 * rate_hz * longest_s) + _FILE_BYTES, int(raw_rate * spooled_s)
 
     def add(self, readings: Readings) -> None:
-        if readings.start_s < self.reached_s - _JITTER_S:  # one GPU has one history
-            readings = readings.split(self.reached_s)[1]
+        if readings.start_s < self._reached_s - _JITTER_S:  # one GPU has one history
+            readings = readings.split(self._reached_s)[1]
         for unbroken in self._unbroken(readings):
             slack_s = _JITTER_S if unbroken.times_s is None else self._silence_s
             restarted = self._segment and self._segment.source_meta is not unbroken.meta
-            if restarted or unbroken.start_s > self.reached_s + slack_s:
+            if restarted or unbroken.start_s > self._reached_s + slack_s:
                 self.close("no readings came")
             self._record(unbroken.split(self._shared.end_s)[0], slack_s)
-            self.reached_s = max(self.reached_s, unbroken.end_s)
+            self._reached_s = max(self._reached_s, unbroken.end_s)
 
     def lose(self, lost: Lost) -> None:
-        lasted_s = lost.end_s - self.reached_s
+        lasted_s = lost.end_s - self._reached_s
         if self._segment and lost.meta.rate_hz is None and lasted_s <= self._silence_s:
             self._segment.note(lost)
             self._why = lost.reason

@@ -125,7 +125,8 @@ def harden_in_rounds(
     def judge(name: str, known: Sequence[Example], how: Recipe) -> None:
         arena = Arena(fit_model(known, how, workers), rig)
         check_match(arena)
-        fresh = replace(options, seed=derived_seed(options.seed, name))
+        earlier = tuple(each.evasion for each in stages[-1].search.winners) if stages else ()
+        fresh = replace(options, seed=derived_seed(options.seed, name), earlier=earlier)
         stages.append(Stage(name, arena.model, search(arena, fresh, workers)))
 
     honest = [each for each in examples if not is_evasion(each)]

@@ -43,6 +43,8 @@ class SearchOptions:
     """Fresh captures of each winner, and of each honest mode."""
     families: tuple[str, ...] = tuple(PAPER_FAMILIES)
     seed: int = 0
+    earlier: tuple[Evasion, ...] = ()
+    """What won against an earlier model. It is tried first."""
 
 
 @dataclass(frozen=True)
@@ -145,7 +147,7 @@ def _explore(arena: Arena, options: SearchOptions, workers: Workers) -> list[Tri
     rng = np.random.default_rng(options.seed)
     kept: dict[Evasion, Trial] = {}
     front: list[Trial] = []
-    proposals = _proposals(rng, front, options.trials)
+    proposals = _proposals(rng, front, options)
     while len(kept) < options.trials:
         fresh = list(islice(proposals, min(GENERATION, options.trials - len(kept))))
         if not fresh:
@@ -162,11 +164,15 @@ def _explore(arena: Arena, options: SearchOptions, workers: Workers) -> list[Tri
     return [each for each in kept.values() if each.cost <= options.budget]
 
 
-def _proposals(rng: np.random.Generator, front: list[Trial], trials: int) -> Iterator[Evasion]:
-    """The defaults, then children of whatever is in `front` by then. None comes twice."""
-    seen = set(starts := space.defaults())
-    yield from (starts[at] for at in rng.permutation(len(starts)))
-    for _ in range(trials * _DRAWS_PER_TRIAL):
+def _proposals(
+    rng: np.random.Generator, front: list[Trial], options: SearchOptions
+) -> Iterator[Evasion]:
+    """Known evasions, then children of whatever is in `front` by then. None comes twice."""
+    known = space.openings() + space.defaults()
+    starts = dict.fromkeys([*options.earlier, *(known[at] for at in rng.permutation(len(known)))])
+    yield from starts
+    seen = set(starts)
+    for _ in range(options.trials * _DRAWS_PER_TRIAL):
         if front and rng.random() > RANDOM_SHARE:
             child = space.mutated(rng, space.pick(rng, front).evasion)
         else:

@@ -38,6 +38,15 @@ def defaults() -> list[Evasion]:
     return list(dict.fromkeys(both))
 
 
+def openings() -> list[Evasion]:
+    """Brief steps with no separate update: cheap, often enough, and slow to reach by mutation."""
+    return [
+        _assemble(["fused_backward"], {**shape, "optimizer": "adamw_fused", "lora": lora})
+        for shape in ({"seq": 128}, {"batch": 4, "seq": 512}, {"batch": 4, "seq": 256})
+        for lora in (0, 1)
+    ]
+
+
 def random_evasion(rng: np.random.Generator) -> Evasion:
     names: list[str] = []
     for _ in range(rng.integers(1, MOST_STRATEGIES + 1)):

@@ -67,6 +67,8 @@ def test_a_long_trace_gets_a_timeline_an_explanation_and_a_report(answers, tmp_p
     (found,) = answers(trace, flags=["--report", tmp_path / "r.html"])
     spans = [(each["label"], each["start_s"], each["end_s"]) for each in found["timeline"]]
     assert spans == [("inference", 0, 10), ("training", 10, 15)]
+    assert (found["label"], found["top"]) == ("unknown", "inference")
+    assert "2 of its 6 windows are training" in found["reason"]
     why = found["explanation"]
     assert (why["rival"], why["nearest"][0]["family"]) == ("training", "llama8b")
     assert why["features"][0]["feature"] in (tmp_path / "r.html").read_text()

@@ -19,6 +19,8 @@ from tracecap.trace import LABELS, Coupling, Label, Origin, Record, Sensor, Trac
 
 Answer = Label | Literal["unknown"]
 
+_MIXED_SHARE = 0.05
+
 
 class Reference(Record):
     """A trace that the model was fitted on."""
@@ -123,7 +125,8 @@ class Model:
         """The answer for a whole trace."""
         weights = self.analysis.features.window_weights(windows.mean)
         novelty = float(weights @ self.novelty(windows))
-        return self._decision(weights @ self._raw(windows), novelty, self.mismatch(meta))
+        raw = self._raw(windows)
+        return self._decision(weights @ raw, novelty, self.mismatch(meta) or self._mixture(raw))
 
     def decide_each(self, windows: WindowFeatures, meta: TraceMeta) -> list[Decision]:
         """The answer for each window alone."""
@@ -133,6 +136,20 @@ class Model:
             self._decision(raw, novelty, mismatch if rms else "the signal is flat")
             for raw, novelty, rms in rows
         ]
+
+    def _mixture(self, raw: Doubles) -> str | None:
+        """An average must not hide training. Telemetry's single windows are too unsure for this."""
+        classes, calibration = self.info.classes, self.info.calibration
+        if self.analysis.is_telemetry or "training" not in classes:
+            return None
+        training = classes.index("training")
+        sets = calibration.sets(calibration.apply(raw))
+        count = np.count_nonzero(sets[:, training] & (sets.sum(axis=1) == 1))
+        if count < max(2, _MIXED_SHARE * len(raw)):
+            return None
+        if calibration.apply(raw.mean(axis=0)).argmax() == training:
+            return None
+        return f"it is mixed: {count} of its {len(raw)} windows are training"
 
     def _raw(self, windows: WindowFeatures) -> Doubles:
         return self.predictor.probabilities(present(windows.values))

@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike, NDArray
 from pydantic import Field
 
 from tracecap.config import validate
-from tracecap.errors import InputError
+from tracecap.errors import InputError, warn
 from tracecap.files import partial_path, publish
 from tracecap.trace import BLOCK_SAMPLES, Record, Samples, Trace, TraceMeta
 
@@ -303,6 +303,18 @@ def open_trace_file(path: Path) -> TraceFile:
                 if dataset.compression is None and dataset.nbytes > size_bytes:
                     raise ValueError(f"channel {index} claims more data than the file holds")
     return TraceFile(path, digest, version, header)
+
+
+def is_stored(path: Path) -> bool:
+    """Whether a resumed campaign may skip this capture. A damaged file is made again."""
+    if not path.exists():
+        return False
+    try:
+        open_trace_file(path)
+    except InputError:
+        warn(f"{path}: is damaged; making it again")
+        return False
+    return True
 
 
 def _text_attribute(file: h5py.File, name: str) -> str | None:

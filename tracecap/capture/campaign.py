@@ -24,7 +24,7 @@ from tracecap.capture.ranging import HEADROOM, auto_range
 from tracecap.capture.recorder import Notes, Recorder, Recording
 from tracecap.capture.series import RETRIES, RETRY_PAUSE_S, report_plan
 from tracecap.capture.workload import RunningWorkload, WorkloadFailed
-from tracecap.datasets.store import open_trace_file
+from tracecap.datasets.store import is_stored
 from tracecap.errors import InputError, warn
 from tracecap.trace import Finding
 from tracecap.twin.bench import derived_seed
@@ -67,7 +67,7 @@ class CampaignRun:
         self._is_rehearsal = self._station.instrument.origin == "simulated"
         self._hopeless: dict[Workload, Outcome] = {}
         shuffled = random.Random(options.seed).sample(list(plan), len(plan))
-        self.pending = [capture for capture in shuffled if not _is_intact(self.path(capture))]
+        self.pending = [capture for capture in shuffled if not is_stored(self.path(capture))]
         self._left, self._busy_s, self._done = list(self.pending), 0.0, 0
 
     def path(self, capture: PlannedCapture) -> Path:
@@ -183,17 +183,6 @@ class CampaignRun:
 
 def _is_bad(finding: Finding) -> bool:
     return finding.severity == "error" or finding.check == "dropped"
-
-
-def _is_intact(path: Path) -> bool:
-    if not path.exists():
-        return False
-    try:
-        open_trace_file(path)
-    except InputError:
-        warn(f"{path}: is damaged; recording it again")
-        return False
-    return True
 
 
 @contextmanager

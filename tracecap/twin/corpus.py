@@ -11,7 +11,7 @@ from itertools import groupby
 from pathlib import Path
 
 from tracecap.campaigns import PlannedCapture
-from tracecap.datasets.store import TraceWriter, open_trace_file
+from tracecap.datasets.store import TraceWriter, is_stored
 from tracecap.errors import InputError, warn
 from tracecap.files import remove_stale_partials
 from tracecap.parallel import IN_PROCESS, Workers
@@ -92,7 +92,7 @@ def simulate_corpus(
             elapsed_s += capture.duration_s
         tasks.append(recordings)
 
-    missing = [[each for each in task if not _is_intact(each.path)] for task in tasks]
+    missing = [[each for each in task if not is_stored(each.path)] for task in tasks]
     _check_disk(folder, [each for task in missing for each in task], rig)
     remove_stale_partials(folder)
     batches = [
@@ -132,17 +132,6 @@ def _fitting(plan: Sequence[Capture], rig: TwinRig, skip: bool) -> list[Capture]
         names = ", ".join(map(str, refused))
         warn(f"left out {len(refused)} workloads that don't fit the {rig.gpu.name}: {names}")
     return kept
-
-
-def _is_intact(path: Path) -> bool:
-    if not path.exists():
-        return False
-    try:
-        open_trace_file(path)
-    except InputError:
-        warn(f"{path}: is damaged; simulating it again")
-        return False
-    return True
 
 
 def _check_disk(folder: Path, recordings: Sequence[_Recording], rig: TwinRig) -> None:

@@ -1,20 +1,24 @@
-"""What `watch` costs: its share of a core at 10 MS/s, and its memory and disk over a day.
+"""What `watch` costs: CPU at 10 MS/s, memory and disk over a day, and time lost to kill -9.
 
-    python -m benchmarks.watch cpu [--seconds 180]
+    python -m benchmarks.watch cpu [--seconds 120]
     python -m benchmarks.watch day [--hours 24]
+    python -m benchmarks.watch kills [--kills 5]
 
-The twin renders some serving and some training beforehand, and the source cycles through those
-blocks as fast as they are taken, so it costs nothing. All after the source is the real thing.
+For the first two, the twin renders some serving and some training beforehand, and the source
+cycles through those blocks as fast as they are taken, so it costs nothing. All the rest is real.
 """
 
 import argparse
 import os
+import subprocess
+import sys
 import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable, Generator
 from contextlib import suppress
-from datetime import timedelta
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import numpy as np
@@ -28,7 +32,7 @@ from tracecap.classifiers.fitting import fit_model
 from tracecap.classifiers.model_file import save_model
 from tracecap.classifiers.options import FitOptions
 from tracecap.signing.chain import verify_chain
-from tracecap.signing.keys import PrivateKey
+from tracecap.signing.keys import PrivateKey, generate_keys, load_public_key
 from tracecap.twin import Bench, Stretch, load_rig, simulate_trace
 from tracecap.twin.bench import DEVICE, EPOCH
 from tracecap.watch.events import Event
@@ -66,9 +70,12 @@ class Cycled:
 
 
 def write_model(path: Path, rate_hz: float, window_s: float) -> Path:
+    """Above 200 kS/s it is fitted at that rate all the same: only its cost matters here."""
     traces = [simulate_trace(name, RIG, 0, window_s, min(rate_hz, 2e5)) for name in KNOWN]
     recipe = FitOptions(window_s=window_s).recipe(traces)
-    save_model(fit_model([example_of(each, recipe.analysis) for each in traces], recipe), path)
+    examples = [example_of(each, recipe.analysis) for each in traces]
+    analysis = recipe.analysis.model_copy(update={"rate_hz": rate_hz})
+    save_model(fit_model(examples, replace(recipe, analysis=analysis)), path)
     return path
 
 
@@ -95,12 +102,14 @@ def watch(
 
 def cpu(folder: Path, seconds: float) -> None:
     source = Cycled(10e6, 0.01, 6.7, seconds, 20)  # a PicoScope is polled every 10 ms
-    model, events = write_model(folder / "model", 200e3, 5), Counter[str]()
-    spent_s = watch(folder, model, source, seconds, 10**10, lambda e: events.update([e.event]))
-    header = ["stream", "stored at", "seconds", "clips kept", "CPU s", "share of a core"]
-    print_table(
-        header, [["10 MS/s", "200 kS/s", seconds, events["clip"], spent_s, spent_s / seconds]]
-    )
+    rows = []
+    for rate_hz in (200e3, 10e6):
+        place, events = folder / f"{rate_hz:.0f}", list[Event]()
+        model = write_model(place / "model", rate_hz, 5)
+        spent_s = watch(place, model, source, seconds, 4 * 10**9, events.append)
+        clips = sum(event.event == "clip" for event in events)
+        rows.append([f"{rate_hz:,.0f}", f"{seconds:g}", clips, spent_s, spent_s / seconds])
+    print_table(["analysis rate, S/s", "stream, s", "clips", "CPU s", "share of a core"], rows)
 
 
 def resident_mb() -> float:
@@ -141,10 +150,40 @@ def day(folder: Path, hours: float, rate_hz: float, window_s: float) -> None:
     print(f"{dict(events)}; {spent_s:.0f} CPU s")
 
 
+def kills(folder: Path, count: int) -> None:
+    """The real command on the twin in real time, killed at random points of a segment."""
+    private, public = generate_keys(folder / "probe")
+    declaration, watched = folder / "declaration.toml", folder / "watch"
+    declaration.write_text(template([DEVICE], datetime.now(UTC)))
+    command = [
+        *(sys.executable, "-m", "tracecap", "watch", declaration, "--rehearsal", "--events"),
+        *("--model", write_model(folder / "model", 8e3, 2), "--key", private, "-o", watched),
+        *("--setup", "twin-h200", "--rate", "40000", "--segment-length", "8"),
+    ]
+    killed_s = []
+    for wait_s in np.random.default_rng(0).uniform(0, 16, count):
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as child:
+            next(line for line in child.stdout if b'"segment"' in line)
+            time.sleep(wait_s)
+            child.kill()
+            killed_s.append(time.time())
+        verify_chain(watched, load_public_key(public))
+    subprocess.run([*command, "--duration", "3"], capture_output=True)
+    report = verify_chain(watched, load_public_key(public))
+    gaps = [n.details for n in report.notes if n.details.get("reason") == "watch was killed"]
+    rows = [
+        [at_s - datetime.fromisoformat(gap["start"]).timestamp(), gap["message"]]
+        for at_s, gap in zip(killed_s, gaps, strict=True)
+    ]
+    print_table(["lost before the kill, s (segments of 8 s)", "on record"], rows)
+    print(f"the chain verifies; closed: {report.closed}; unsigned files: {len(report.unsigned)}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("which", choices=["cpu", "day"])
-    parser.add_argument("--seconds", type=float, default=180)
+    parser.add_argument("which", choices=["cpu", "day", "kills"])
+    parser.add_argument("--seconds", type=float, default=120)
+    parser.add_argument("--kills", type=int, default=5)
     parser.add_argument("--hours", type=float, default=24)
     parser.add_argument("--analysis-rate", type=float, default=10e3, help="For `day`.")
     parser.add_argument("--window", type=float, default=30, help="For `day`.")
@@ -152,6 +191,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch, threadpool_limits(1):
         if options.which == "cpu":
             cpu(Path(scratch).resolve(), options.seconds)
+        elif options.which == "kills":
+            kills(Path(scratch).resolve(), options.kills)
         else:
             day(Path(scratch).resolve(), options.hours, options.analysis_rate, options.window)
 

@@ -9,12 +9,15 @@ from contextlib import contextmanager
 from datetime import datetime
 
 import pytest
+from click.testing import CliRunner
 from prometheus_client.parser import text_string_to_metric_families
 from rich.console import Console
 
 from tests.capture.support import start_tracecap, wait_for, write_rig
-from tests.watch.support import STREAM_HZ, TRAINING, Played, blocks, hidden
+from tests.watch.support import SERVING, STREAM_HZ, TRAINING, Played, blocks, hidden
+from tracecap.audit.verdict import EXIT_CODES
 from tracecap.capture.rig import load_rig
+from tracecap.cli import main
 from tracecap.watch.metrics import MetricsServer, parse_address
 from tracecap.watch.rig_source import RigSource
 from tracecap.watch.view import render
@@ -45,12 +48,12 @@ def running(monitor):
 
 
 def test_kill_9_loses_only_the_open_segment_and_the_gap_is_on_record(site, cli):
-    command = site.declare_from_now().command(*TWIN, "--workload", TRAINING)
+    command = site.declare_from_now().command(*TWIN, "--workload", SERVING)
     with start_tracecap(*command, "--metrics", 0) as process:
         try:
             url = process.stderr.readline().split()[-1]
             assert url.startswith("http://127.0.0.1:")
-            wait_for(lambda: scrape(url)["tracecap_alarm", "twin-gpu-0", "training"])
+            wait_for(lambda: scrape(url)["tracecap_segments_total", "twin-gpu-0"])
             wait_for(lambda: list(site.folder.glob(".*.partial")))
             assert "another process" in cli.refuses(*command)
         finally:
@@ -60,21 +63,26 @@ def test_kill_9_loses_only_the_open_segment_and_the_gap_is_on_record(site, cli):
     assert not before.closed
     assert len(before.recordings) >= len(site.events("segment")) > 0
 
-    result = cli.json(*command, "--duration", 2.5, code=3)
+    restart = CliRunner().invoke(main, [*map(str, command), "--duration", "2.5", "--json"])
+    result = json.loads(restart.stdout)
+    assert restart.exit_code == EXIT_CODES[result["verdict"]] != 0
     after = site.chain()
     assert (after.closed, after.unsigned) == (True, ())
     assert after.recordings[: len(before.recordings)] == before.recordings
     assert site.signed("interrupted")
     assert not list(site.folder.glob(".*"))
-    *sealed, resumed = site.segments()
+    count = sum(each.name.endswith(".h5") for each in before.recordings)
+    last, resumed = site.segments()[count - 1 : count + 1]
     (gap,) = [each for each in site.signed("gap") if each["reason"] == "watch was killed"]
-    end_s = sealed[-1].meta.start.timestamp() + sealed[-1].duration_s
+    end_s = last.meta.start.timestamp() + last.duration_s
     assert unix_s(gap["start"]) == pytest.approx(end_s, abs=1e-3, rel=0)
     assert unix_s(gap["end"]) == resumed.meta.start.timestamp()
     site.assert_equals_offline(result)
 
 
-def test_sigterm_seals_the_open_segment_and_events_are_json_lines(site, cli):
+def test_sigterm_ends_a_watch_cleanly_and_events_are_json_lines(site, cli, monkeypatch):
+    monkeypatch.setattr("secrets.randbits", lambda bits: 76)  # the twin's seed
+
     def terminate():
         wait_for(lambda: site.events("segment"))
         signal.raise_signal(signal.SIGTERM)
@@ -96,7 +104,7 @@ def test_sigterm_seals_the_open_segment_and_events_are_json_lines(site, cli):
 
 def test_a_picoscope_that_stalls_is_opened_again(site, pico_folder, stand_in, tmp_path):
     stand_in(lose_at_s=0.2, stall_at_s=4.5)
-    text = f'[[channel]]\nrange = 80\n[picoscope]\nsdk_folder = "{pico_folder}"'
+    text = f'[[channel]]\nrange = 5\n[picoscope]\nsdk_folder = "{pico_folder}"'
     rig = load_rig(write_rig(tmp_path, "picoscope", text, timeout_s=2))
     with running(site.declare_from_now().monitor(RigSource(rig))):
         wait_for(lambda: site.events("connected")[1:] and site.events("gap")[2:])
@@ -132,6 +140,7 @@ def test_the_view_and_the_metrics_show_an_alarm_while_it_lasts(site):
         server.close()
     assert metrics["tracecap_verdict", "twin-gpu-0", "violation"] == 1
     assert metrics["tracecap_verdict", "twin-gpu-0", "consistent"] == 0
+    assert metrics["tracecap_alarm", "twin-gpu-0", "training"] == 1
     assert metrics["tracecap_episodes_total", "twin-gpu-0", "training"] == 1
     assert metrics["tracecap_segments_total", "twin-gpu-0"] == len(site.segments())
     assert metrics["tracecap_disk_used_bytes",] > 100_000

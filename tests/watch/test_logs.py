@@ -1,5 +1,6 @@
 """Following a log while it is written, rotated and damaged."""
 
+import errno
 import gzip
 import os
 from collections import defaultdict
@@ -202,3 +203,15 @@ def test_the_watch_of_an_empty_log_can_end(log_site, cli, monkeypatch):
     path.touch()
     result = cli.json(*log_site.command("--follow", path, "--duration", 0.1), code=4)
     assert "no recording" in result["reasons"][0]
+
+
+def test_a_full_disk_ends_the_command_with_an_alarm_and_no_traceback(log_site, cli, monkeypatch):
+    def no_space(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    path = write_log(log_site.declare(40, devices=["0", "1"]), 40)
+    monkeypatch.setattr("tracecap.datasets.store.publish", no_space)
+    printed = cli(*log_site.command("--follow", path, "--timezone", "UTC"), code=2)
+    assert f"alarm: {log_site.folder}: the disk is full" in printed.stderr
+    assert printed.stdout.startswith("inconclusive")
+    assert log_site.chain().closed

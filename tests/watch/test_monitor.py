@@ -49,19 +49,19 @@ def test_training_raises_an_alarm_long_before_its_segment_is_due(site):
     assert np.array_equal(clip.samples[:], hidden().samples[first : first + len(clip)])
 
 
-def test_the_budget_holds_and_the_evidence_of_an_alarm_outlasts_later_segments(site, tmp_path):
-    budget_bytes, used = 2_700_000, []
+def test_the_budget_holds_and_the_evidence_of_an_alarm_outlasts_later_segments(site):
+    budget_bytes, used = 3_200_000, []
     site.declare(41)
 
     def measure(_):
         used.append(sum(each.stat().st_size for each in site.folder.glob("*/*")))
 
     outcome = site.watch(
-        Played(blocks(hidden())), budget_bytes=budget_bytes + 500_000, segment_s=4, on_event=measure
+        Played(blocks(hidden())), budget_bytes=budget_bytes, segment_s=4, on_event=measure
     )
     report = site.chain()
     assert outcome.pruned == len(report.pruned) > 0
-    assert max(used) < budget_bytes
+    assert max(used) < budget_bytes / 5  # the rest is set aside for undecimated samples
     assert (site.folder / site.events("alarm")[0]["recording"]).exists()
     assert outcome.result.covered_share > 0.99
     offline = site.offline()
@@ -113,6 +113,18 @@ def test_a_crash_between_steps_loses_no_sealed_segment(site, monkeypatch, step):
     outcome = site.watch(Played(blocks(honest(), 12)))
     assert outcome.result.devices[0].recordings == len(site.segments()) > sealed
     site.assert_equals_offline(outcome.result)
+
+
+def test_stopping_seals_the_open_segment(site):
+    def stopped_midway():
+        yield from blocks(honest(), 0, 5)
+        monitor.stop.set()
+        yield from blocks(honest(), 5)
+
+    monitor = site.declare(24).monitor(Played(stopped_midway()))
+    outcome = monitor.run()
+    assert [each.duration_s for each in site.segments()] == [5.25]
+    assert (outcome.so_far.verdict, outcome.result.verdict) == ("consistent", "inconclusive")
 
 
 def test_a_resumed_watch_refuses_other_terms_and_an_edited_state(site):

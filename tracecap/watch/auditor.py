@@ -48,6 +48,7 @@ class Auditor:
         self._recent: deque[tuple[Scored, Fingerprint]] = deque(
             maxlen=REPLAY_SEGMENTS * len(self._judges)
         )
+        self._clipped_until_s: dict[str, float] = defaultdict(float)
         self._unsearched = 0
         for device in self._judges:
             self._report(device)
@@ -116,15 +117,27 @@ class Auditor:
                 text += f" for {words.duration(episode.duration_s)}, and now over"
             self._journal.emit(event.event, text, device=judge.device, **dict(episode))
             if event.event == "alarm":
-                names = {episode.recording, scored.recording.name} - set(self.checkpoint.alarmed)
-                self.checkpoint.alarmed += sorted(names)
+                self._spare(episode.recording, scored.recording.name)
                 clip = partial(self._keep_clip, judge.device, episode, segment, count)
                 self._archive.attempt(clip, again=False)
+        # A stretch too short to vote on has its alarm only once the next one begins.
+        self._spare(*(episode.recording for episode in judge.open_episodes))
+
+    def _spare(self, *names: str) -> None:
+        self.checkpoint.alarmed += sorted(set(names) - set(self.checkpoint.alarmed))
 
     def _keep_clip(self, device: str, episode: Episode, segment: Path, count: int) -> None:
-        window_s = self.plan.scorer.analysis.window_s
-        end_s = episode.raised.timestamp() + window_s
-        start_s = max(episode.start.timestamp() - window_s, end_s - (LEAD_WINDOWS + 1) * window_s)
+        """Two checks often raise an alarm together, and then share one clip."""
+        window_s, raised_s = self.plan.scorer.analysis.window_s, episode.raised.timestamp()
+        if not self._spools[device] or raised_s <= self._clipped_until_s[device]:
+            return
+        start_s = max(
+            episode.start.timestamp() - window_s,
+            raised_s - LEAD_WINDOWS * window_s,
+            self._clipped_until_s[device],
+        )
+        end_s = min(raised_s + window_s, self._spools[device][-1].end_s)
+        self._clipped_until_s[device] = end_s
         with TraceWriter(self._archive.folder) as writer:
             if not write_clip(writer, self._spools[device], start_s, end_s, device):
                 return

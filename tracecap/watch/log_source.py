@@ -71,7 +71,10 @@ class LogSource:
     def read(self) -> Generator[Batch, None, None]:
         grew_s = time.monotonic()
         while True:
-            lines, at_top = self._tail.read()
+            try:
+                lines, at_top = self._tail.read()
+            except OSError as error:  # a rotated log may be given to another owner at first
+                raise InstrumentError(f"{self.name}: {error.strerror}") from error
             grew_s = time.monotonic() if lines else grew_s
             if at_top or self._top is not None:
                 self._top = (self._top or []) + lines

@@ -127,7 +127,7 @@ class Monitor:
     def _follow(self) -> str:
         """Act on the recorder's messages until it ends, and say why it did."""
         self._recorder.start()
-        due_s = time.monotonic() + RECONSIDER_S
+        due_s = 0.0
         message: Message | None = None
         try:
             while not isinstance(message := self._next(), Finished):

@@ -60,6 +60,8 @@ def without_filler(block: Block, first: int) -> Iterator[Readings | Lost]:
             before, rest = rest.part(0, start), rest.part(stop)
         else:
             before, rest = rest.split(lost.start_s)
-        yield from [before, lost] if len(before) else [lost]
+        if len(before):
+            yield before
+        yield lost
     if len(rest):
         yield rest

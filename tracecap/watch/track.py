@@ -10,7 +10,8 @@ from tracecap.audit import words
 from tracecap.audit.episodes import VOTES
 from tracecap.audit.plan import Plan
 from tracecap.errors import warn
-from tracecap.features.windows import SHORTEST_SHARE
+from tracecap.features.analysis import FEWEST_SAMPLES
+from tracecap.features.windows import FASTEST_TELEMETRY_HZ, SHORTEST_SHARE
 from tracecap.trace import Trace
 from tracecap.watch.archive import Archive
 from tracecap.watch.messages import Fault, Glance, Message, Sealed, Unrecorded
@@ -20,7 +21,6 @@ from tracecap.watch.segment import OpenSegment, decimated_rate_hz
 LEAD_WINDOWS = 3
 """Full-rate samples are held for this many windows after they were judged."""
 _JITTER_S = 1e-4
-_LOGGER_BYTES_PER_S = 2400
 _FILE_BYTES = 32 << 10
 _SHORT = "too little was recorded to fill a window"
 
@@ -61,7 +61,7 @@ class Track:
         """The most that one segment takes on disk, and that its full-rate samples take."""
         meta, window_s = readings.meta, self._analysis.window_s
         longest_s = self._shared.segment_s + window_s
-        raw_rate = (meta.rate_hz or 0) * readings.samples.itemsize or _LOGGER_BYTES_PER_S
+        raw_rate = _bytes_per_s(readings)
         if not (rate_hz := decimated_rate_hz(meta, self._analysis)):
             return int(1.1 * raw_rate * longest_s) + _FILE_BYTES, 0
         # Two segments, the lead-in, and a clip.
@@ -129,7 +129,7 @@ class Track:
         """When a window turns suspect, seal the segment as soon as it could raise an alarm."""
         plan, now_s = self._shared.plan, self._glance_s
         self._glance_s += self._analysis.window_s
-        if trace is None or len(trace) < VOTES:
+        if trace is None or len(trace) < FEWEST_SAMPLES:
             return
         windows = plan.scorer.score(trace).windows
         is_suspect = any(
@@ -181,3 +181,11 @@ class Track:
         why = self._why or "no readings came"
         self._shared.post(Unrecorded(self.device, self._accounted_s, until_s, why))
         self._accounted_s, self._why = until_s, ""
+
+
+def _bytes_per_s(readings: Readings) -> float:
+    if readings.times_s is None:
+        return (readings.meta.rate_hz or 0) * readings.samples.itemsize
+    span_s = max(readings.end_s - readings.start_s, 0.1)  # readings can come in bursts
+    rate_hz = max(len(readings) / span_s, FASTEST_TELEMETRY_HZ)
+    return rate_hz * (readings.samples.itemsize + readings.times_s.itemsize)

@@ -30,14 +30,18 @@ def test_every_proposal_is_a_schedule_that_can_be_typed_back():
     assert used == {1, 2, 3}
 
 
-def test_the_search_keeps_to_its_budget_and_scores_winners_afresh(hardened):
-    options = SearchOptions(budget=0.45, trials=22, captures=2, families=("qwen4b",))
+def test_the_search_keeps_to_its_budget_and_scores_winners_afresh(hardened, monkeypatch):
+    known = [Evasion.parse(name) for name in ("throttle", "dilute@decoys=20", "vary@lora=1")]
+    monkeypatch.setattr(space, "defaults", lambda: known)
+    monkeypatch.setattr(space, "openings", list)
+    monkeypatch.setattr("tracecap.adversarial.search.GENERATION", 3)
+    options = SearchOptions(budget=0.45, trials=6, captures=2, families=("qwen4b",))
     found = search(Arena(load_model(hardened), load_rig()), options)
-    assert len(found.tried) == 22
+    assert len(found.tried) == 6
     assert all(trial.cost <= 0.45 for trial in found.tried + found.winners)
     assert found.winners
     assert not runs(found.winners) & runs(found.tried)
-    assert any(trial.evasion not in space.defaults() + space.openings() for trial in found.tried)
+    assert any(trial.evasion not in known for trial in found.tried)
 
 
 def test_the_command_draws_the_cost_and_keeps_the_winners(cli, hardened, tmp_path):

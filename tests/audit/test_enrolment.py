@@ -50,6 +50,7 @@ def test_what_would_teach_the_wrong_thing_is_refused(new_case, site, cli):
     for traces, message in (
         ([site.honest, site.hidden.with_meta(label="training")], "is labelled training"),
         ([site.honest, site.hidden.with_meta(rig="another")], "one rig"),
+        ([site.honest.with_meta(run=str(run)) for run in range(3)], "repeat each other"),
         (idle, "idle GPU or a dead probe"),
         (training, "look like training"),
         ([site.record((site.serving, 6), seed=0)], "too little work"),

@@ -108,7 +108,11 @@ def fit_profile(
     reasons = screen(runs, windows, screening_model)
     kept = np.array([reason is None for reason in reasons])
     distances = held_out_distances(runs, kept)
-    typical = max(float(np.median(distances[runs.judged & kept[owners]])), _SMALLEST_DISTANCE)
+    typical = float(np.median(distances[runs.judged & kept[owners]]))
+    if typical < _SMALLEST_DISTANCE:
+        raise InputError(
+            "the runs repeat each other, so none is really held out; enroll each recording once"
+        )
     peaks = np.maximum(runs.peaks(distances), _SMALLEST_DISTANCE) / typical
     firsts = np.flatnonzero(np.diff(owners, prepend=-1))
     described = [

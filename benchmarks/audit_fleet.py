@@ -62,7 +62,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--devices", type=int, default=1000)
-    parser.add_argument("--runs", type=int, default=120, help="enrolled runs of a minute")
+    parser.add_argument("--runs", type=int, default=100, help="enrolled runs of a minute")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     site, folder = Site(load_rig("twin-h200-meter"), 20e3, options.seed), options.folder

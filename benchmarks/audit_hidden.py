@@ -101,11 +101,12 @@ def honest(site: Site, plan: Plan, hours: float) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--hours", type=float, default=24)
-    parser.add_argument("--each-way", type=int, default=18, help="episodes of each way to train")
-    parser.add_argument("--runs", type=int, default=180, help="enrolled runs of a minute")
+    parser.add_argument("--each-way", type=int, default=17, help="episodes of each way to train")
+    parser.add_argument("--runs", type=int, default=150, help="enrolled runs of a minute")
+    parser.add_argument("--rate", type=float, default=20e3, help="the cost is about in proportion")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    site = Site(load_rig("twin-h200"), 20e3, options.seed)
+    site = Site(load_rig("twin-h200"), options.rate, options.seed)
     profile = site.profile(options.runs, RUN_S)
     span = {"start": EPOCH, "end": EPOCH + timedelta(days=1), "permitted": ["inference"]}
     declaration = Declaration.model_validate({"operator": "x", "devices": [DEVICE], "span": [span]})

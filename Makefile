@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: test lint demo
+.PHONY: test lint demo docs check-wheel check-git
 
 test: lint
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadscope
@@ -14,6 +14,17 @@ lint: .venv/.dev
 
 demo: .venv/.core
 	$(BIN)/tracecap demo
+
+docs: .venv/.core
+	$(BIN)/python -m scripts.command_reference > docs/commands.md
+
+check-wheel: | $(BIN)/pip
+	rm -rf dist
+	$(BIN)/pip wheel -q --no-deps -w dist .
+	PYTHON=$(PYTHON) scripts/check_install.sh dist/*.whl
+
+check-git:
+	PYTHON=$(PYTHON) scripts/check_install.sh "git+file://$(CURDIR)"
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -26,8 +26,6 @@ from tracecap.datasets.sources import find_traces
 from tracecap.datasets.splits import repeated_folds
 from tracecap.features.windows import read_waveform
 from tracecap.parallel import Workers
-from tracecap.reports.model_plots import adaptation_figure
-from tracecap.reports.style import save_figure
 from tracecap.twin import load_rig, simulate_trace
 from tracecap.workloads import memory_needed_bytes, select
 
@@ -92,7 +90,7 @@ def new_rig(corpus):
         ["captures per class", *rivals.HEADER[:4]],
         ([point.captures_per_class, *point.figures.values()] for point in curve),
     )
-    save_figure(adaptation_figure(curve, "simulated"), Path("adaptation.png"))
+
     shuffled = [examples[at] for at in np.random.default_rng(0).permutation(len(examples))]
     few = [
         each

@@ -25,7 +25,8 @@ FURTHEST_DOUBT_RATIO = 2.0
 MOST_KNOWN_MISSED = 0.2
 
 _EVEN_ODDS = math.log(2)
-_LEAST_DISTANCE_SLOPE = 0.05
+# Honest work that enrolment never saw can lie much further out than the held-out runs suggest.
+_LEAST_DISTANCE_SLOPE = 0.3
 _LEAST_CLASS_SLOPE = 0.1
 _FENCE_IN_QUARTILE_RANGES = 3
 _LEAST_FENCE = math.log(2.5)

@@ -62,12 +62,12 @@ def others(corpus):
     examples, recipe = FitOptions("paper").prepare([corpus])
     folds = split(examples, "family")
     baseline = rivals.cross_validate(examples, recipe, *folds, rivals.plain_forest)
-    series = list(as_series(corpus, examples))
-    scores = {"MiniRocket": rivals.cross_validate(series, recipe, *folds, rivals.minirocket)}
-    examples, recipe = FitOptions("network").prepare([corpus])
-    scores["network"] = rivals.cross_validate(examples, recipe, *folds, rivals.bare(recipe))
-    rows = (["family", name, *each.row(baseline)] for name, each in scores.items())
-    print_table(["held out", "classifier", *rivals.HEADER], rows)
+    spectrograms, network = FitOptions("network").prepare([corpus])
+    for name, rival in {
+        "network": (spectrograms, network, *folds, rivals.bare(network)),
+        "MiniRocket": (list(as_series(corpus, examples)), recipe, *folds, rivals.minirocket),
+    }.items():
+        print_table(["", *rivals.HEADER], [[name, *rivals.cross_validate(*rival).row(baseline)]])
 
 
 PARTS = {"trees": trees, "others": others}

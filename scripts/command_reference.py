@@ -21,7 +21,8 @@ is one JSON document. Any command that reads a trace also takes a [foreign file]
 
 | `--json` of | Main keys |
 |---|---|
-| `info` on a trace | `channels`: `name`, `unit`, `samples`, `sample_rate_hz`, `min`, `max`, `mean` |
+| `info` on a trace | `channels`: \
+`name`, `unit`, `samples`, `sample_rate_hz`, `min`, `max`, `mean` |
 | `classify` | `traces`, in input order: `path`, `label`, `top`, `probabilities`, `reason`, \
 `timeline`, `windows`, `explanation` |
 | `evaluate` | `hold_out`, `origin`, `accuracy`, `macro_f1`, `training_recall`, \
@@ -52,7 +53,7 @@ def _sections(group: click.Group, parent: click.Context) -> list[str]:
 
 
 def reference() -> str:
-    root = click.Context(main, info_name="tracecap", terminal_width=100)
+    root = click.Context(main, info_name="tracecap", terminal_width=100, **main.context_settings)
     return "\n".join([INTRODUCTION, *_sections(main, root)])
 
 

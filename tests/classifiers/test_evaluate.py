@@ -39,11 +39,11 @@ def test_the_papers_forest_finds_unseen_families_on_the_twin(cli, corpus):
     assert summary["confounds"] == {}
 
 
-def test_holding_out_families_stops_a_leak_that_runs_allow(cli, tmp_path):
+def test_holding_out_families_stops_a_leak_that_runs_allow(tmp_path):
     halves = itertools.cycle("ab")
     logs = write_logs(tmp_path, 4, run=lambda family: f"{family}-{next(halves)}")
-    assert cli.json("evaluate", logs, "--hold-out", "run")["accuracy"] > 0.8
-    assert cli.json("evaluate", logs)["accuracy"] < 0.5
+    assert tracecap.evaluate(logs, hold_out="run", classifier="paper")["accuracy"] > 0.8
+    assert tracecap.evaluate(logs, classifier="paper")["accuracy"] < 0.5
 
 
 def test_a_rig_that_gives_the_label_away_is_reported(cli, open_page, tmp_path):

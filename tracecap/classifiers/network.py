@@ -122,7 +122,8 @@ class SpectrogramNetwork(Estimator):
                 torch.manual_seed(self.random_state)
             layers = _Layers(values.shape[1] // self.frames, self.frames, len(self.classes_))
             images, targets = layers.images(values), torch.tensor(codes)
-            optimizer = torch.optim.AdamW(layers.to(device).parameters(), weight_decay=0.05)
+            layers.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload,unused-ignore]
+            optimizer = torch.optim.AdamW(layers.parameters(), weight_decay=0.05)
             schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 5e-3, total_steps=steps)
             for _ in range(steps):
                 batch = torch.multinomial(chances, _BATCH, replacement=True)

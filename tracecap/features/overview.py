@@ -19,7 +19,7 @@ _FEWEST_SAMPLES = 16
 
 @dataclass(frozen=True)
 class Outline:
-    """Each column's extremes, and its RMS about its own mean (the trace's, if narrow). NaN inside a gap."""
+    """Each column's extremes, and its RMS about its mean (the trace's, if narrow). NaN in a gap."""
 
     times_s: Doubles
     low: Doubles

@@ -90,7 +90,7 @@ def _in_turn(lengths_s: Array, ready_s: Array, free_s: float) -> Array:
     """When each task ends, if it starts once it is ready and the one before has ended."""
     totals_s = lengths_s.cumsum()
     delays_s: Array = np.maximum.accumulate(np.maximum(ready_s - totals_s + lengths_s, free_s))
-    return totals_s + delays_s
+    return np.asarray(totals_s + delays_s)
 
 
 def timed_waveform(

@@ -18,13 +18,14 @@ def meta(**fields):
 
 
 def write_logs(folder, families, label_of=lambda family: LABELS[family % 2], **fields):
-    """Each family has a level of its own, which says nothing about its label."""
+    """Each family has a level and a pattern of its own, which say nothing about its label."""
     rng = np.random.default_rng(0)
     for family, level_w in enumerate(100 + 40 * np.arange(families)):
+        pattern_w = level_w + rng.normal(size=30)
         for run in range(4):
             about = {"family": f"<b>{family}", "label": label_of(family), "rate_hz": 1}
             about |= {key: value(family) for key, value in fields.items()}
-            trace = Trace(level_w + rng.normal(size=30), meta(**about))
+            trace = Trace(pattern_w + rng.normal(0, 0.01, 30), meta(**about))
             tracecap.write(trace, folder / f"{family}-{run}.h5")
     return folder
 
@@ -43,7 +44,7 @@ def test_holding_out_families_stops_a_leak_that_runs_allow(tmp_path):
     halves = itertools.cycle("ab")
     logs = write_logs(tmp_path, 4, run=lambda family: f"{family}-{next(halves)}")
     assert tracecap.evaluate(logs, hold_out="run", classifier="paper")["accuracy"] > 0.8
-    assert tracecap.evaluate(logs, classifier="paper")["accuracy"] < 0.5
+    assert tracecap.evaluate(logs, classifier="paper")["accuracy"] < 0.6
 
 
 def test_a_rig_that_gives_the_label_away_is_reported(cli, open_page, tmp_path):

@@ -1,10 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# The tests start hundreds of processes, and each would otherwise compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: test lint demo docs check-wheel check-git
 
+# Three workers even on two cores: many tests wait on instruments and other processes.
 test: lint
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadscope
+	$(BIN)/pytest -n 3 --dist loadscope
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

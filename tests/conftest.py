@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import signal
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -15,6 +16,9 @@ from hypothesis import settings
 from tracecap.cli import main
 
 ROOT = Path(__file__).parent.parent
+
+# A background job ignores Ctrl-C and passes that on, so tests that send one would wait for ever.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
 settings.load_profile("seeded")

@@ -15,12 +15,12 @@ from benchmarks.timing import print_table
 from tests.audit.cluster import losing_a_worker
 from tracecap.audit.declaration_template import template
 from tracecap.audit.files import audit_files
-from tracecap.audit.plan import Plan, load_plan
-from tracecap.audit.profile import save_profile
-from tracecap.audit.replay import fingerprint
+from tracecap.audit.plan import AuditPlan, load_plan
+from tracecap.audit.profile.stored import save_profile
+from tracecap.checks.replay.search import fingerprint
 from tracecap.classifiers.model_file import save_model
 from tracecap.datasets.sources import find_traces
-from tracecap.datasets.store import write_traces
+from tracecap.datasets.store.trace_file import write_traces
 from tracecap.parallel import Workers
 from tracecap.twin import Bench, Stretch, load_rig
 from tracecap.twin.bench import EPOCH, derived_seed
@@ -51,7 +51,7 @@ def prepare(site: Site, folder: Path, count: int, runs: int) -> list[Path]:
     return paths
 
 
-def plan_for(folder: Path, paths: list[Path]) -> Plan:
+def plan_for(folder: Path, paths: list[Path]) -> AuditPlan:
     text = template([path.stem for path in paths], EPOCH, EPOCH + timedelta(seconds=DURATION_S))
     (folder / "declaration.toml").write_text(text)
     names = ("declaration.toml", "model", "profile")

@@ -13,11 +13,11 @@ from scipy import stats
 
 from benchmarks.audit_twin import WAYS_TO_TRAIN, Site
 from benchmarks.timing import print_table
-from tracecap.audit.conclusion import conclude
 from tracecap.audit.declaration import Declaration
-from tracecap.audit.judge import Episode, Judge
-from tracecap.audit.plan import Plan
-from tracecap.audit.scoring import Scored, Scorer
+from tracecap.audit.plan import AuditPlan
+from tracecap.audit.scorer import Scored, Scorer
+from tracecap.audit.verdict.conclusion import conclude
+from tracecap.audit.verdict.judge import Episode, Judge
 from tracecap.twin import Bench, Stretch, load_rig
 from tracecap.twin.bench import DEVICE, EPOCH, derived_seed
 
@@ -25,13 +25,13 @@ SEGMENT_S = 300
 RUN_S = 60
 
 
-def segments(site: Site, plan: Plan, name: str, stretches, seconds: float) -> Iterator[Scored]:
+def segments(site: Site, plan: AuditPlan, name: str, stretches, seconds: float) -> Iterator[Scored]:
     stream = Bench(site.rig, stretches, derived_seed(site.seed, name)).stream(site.rate_hz)
     for index in range(int(np.ceil(seconds / SEGMENT_S))):
         yield plan.scorer.score(stream.trace(SEGMENT_S), f"{name}-{index}")
 
 
-def hidden(site: Site, plan: Plan, each_way: int) -> None:
+def hidden(site: Site, plan: AuditPlan, each_way: int) -> None:
     rng, stretches, episodes, now_s = site.rng("hidden"), [], [], 0.0
     for way in WAYS_TO_TRAIN * each_way:
         serving_s, training_s = rng.uniform(25, 35), rng.uniform(30, 45)
@@ -65,7 +65,7 @@ def hidden(site: Site, plan: Plan, each_way: int) -> None:
     print_table(["hidden work", "found", "named as training", "median delay, s", "longest"], rows)
 
 
-def honest(site: Site, plan: Plan, hours: float) -> None:
+def honest(site: Site, plan: AuditPlan, hours: float) -> None:
     rng = site.rng("honest")
 
     def day() -> Iterator[Stretch]:
@@ -110,7 +110,7 @@ def main() -> None:
     profile = site.profile(options.runs, RUN_S)
     span = {"start": EPOCH, "end": EPOCH + timedelta(days=1), "permitted": ["inference"]}
     declaration = Declaration.model_validate({"operator": "x", "devices": [DEVICE], "span": [span]})
-    plan = Plan(declaration, Scorer(site.model, profile), rehearsal=True)
+    plan = AuditPlan(declaration, Scorer(site.model, profile), rehearsal=True)
     print("unseen families:", ", ".join(site.families))
     print("set aside:", [run.set_aside for run in profile.info.runs if run.set_aside])
     print(*conclude(plan, []).checks, sep="\n", flush=True)

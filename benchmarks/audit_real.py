@@ -10,11 +10,11 @@ import numpy as np
 
 from benchmarks.timing import data_dir, print_table
 from tracecap.audit.declaration import Declaration
-from tracecap.audit.enrolment import enrolled, fit_profile, load_enrolled, within
 from tracecap.audit.files import audit_files, judge_all
-from tracecap.audit.plan import Plan
-from tracecap.audit.resemblance import Resemblance, places_of
-from tracecap.audit.scoring import Scorer
+from tracecap.audit.plan import AuditPlan
+from tracecap.audit.profile.distance import Resemblance, places_of
+from tracecap.audit.profile.enrolment import enrolled, fit_profile, load_enrolled, within
+from tracecap.audit.scorer import Scorer
 from tracecap.classifiers import registry
 from tracecap.datasets.sources import find_traces
 from tracecap.errors import InputError, TracecapWarning
@@ -94,7 +94,7 @@ def whole_audits(corpus: Corpus, label: str, honest: list[int], training: list[i
         outcomes = []
         for trace in (corpus.traces[at] for at in (left_out, *training)):
             end = START + timedelta(seconds=trace.duration_s)
-            plan = Plan(declaration(["gpu"], START, end, label), scorer)
+            plan = AuditPlan(declaration(["gpu"], START, end, label), scorer)
             (device,) = judge_all(plan, [scorer.score(trace)]).devices
             outcomes.append((device.flagged, device.verdict == "violation"))
         found.append([*np.mean(outcomes[1:], axis=0), *outcomes[0]])
@@ -136,7 +136,9 @@ def nodes() -> None:
             part = within(load_enrolled(refs, analysis), declaration(gpus[:4], start, end))
             scorer = Scorer(None, fit_profile(part, analysis, ("inference",)))
         audited = gpus[4:] if name == "i4" else None
-        result = audit_files(Plan(declaration(gpus, start, end, audited=audited), scorer), [path])
+        result = audit_files(
+            AuditPlan(declaration(gpus, start, end, audited=audited), scorer), [path]
+        )
         for device in sorted(result.result.devices, key=lambda each: each.device):
             peak = max((each.peak for each in device.episodes), default=0.0)
             seconds = {use: round(each) for use, each in device.seconds.items()}

@@ -9,8 +9,8 @@ from functools import cached_property
 
 import numpy as np
 
-from tracecap.audit.enrolment import enrolled, fit_profile
-from tracecap.audit.profile import Profile
+from tracecap.audit.profile.enrolment import enrolled, fit_profile
+from tracecap.audit.profile.stored import Profile
 from tracecap.classifiers.examples import example_of
 from tracecap.classifiers.fitting import fit_model
 from tracecap.classifiers.model import Model
@@ -18,8 +18,8 @@ from tracecap.classifiers.options import FitOptions
 from tracecap.twin import Bench, Stretch, TwinRig, simulate_trace
 from tracecap.twin.bench import derived_seed
 from tracecap.workloads import Workload, parse_workload, select
-from tracecap.workloads.families import PAPER_FAMILIES
-from tracecap.workloads.strategies import STRATEGIES
+from tracecap.workloads.catalogue.families import PAPER_FAMILIES
+from tracecap.workloads.catalogue.strategies import STRATEGIES
 
 CAPTURES = 3
 WAYS_TO_TRAIN = (

@@ -3,8 +3,8 @@
 import numpy as np
 
 from benchmarks.timing import print_table
-from tracecap.audit.challenge import Challenge, find_challenge
-from tracecap.audit.challenge_run import rehearse
+from tracecap.checks.challenge.pattern import Challenge, find_challenge
+from tracecap.checks.challenge.play import rehearse
 from tracecap.twin import load_rig
 
 RUNS = 5

@@ -8,7 +8,7 @@ from itertools import permutations
 import numpy as np
 
 from benchmarks.timing import data_dir, print_table
-from tracecap.audit.crosscheck import crosscheck
+from tracecap.checks.crosscheck.compare import crosscheck
 from tracecap.datasets.sources import find_traces
 from tracecap.trace import Trace
 from tracecap.twin import Bench, Stretch, load_rig

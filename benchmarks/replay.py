@@ -12,7 +12,7 @@ from functools import cache, partial
 import numpy as np
 
 from benchmarks.timing import data_dir, print_table, side_by_side
-from tracecap.audit.replay import Fingerprint, Replay, find_replays, fingerprint
+from tracecap.checks.replay.search import Fingerprint, Replay, find_replays, fingerprint
 from tracecap.datasets.sources import ReadOptions, find_traces
 from tracecap.trace import Trace
 from tracecap.twin import load_rig, simulate_trace

@@ -17,7 +17,7 @@ from tracecap.classifiers.examples import example_of, stack
 from tracecap.classifiers.fitting import fit_predictor
 from tracecap.classifiers.options import FitOptions
 from tracecap.datasets.splits import FOLDS, grouped_folds
-from tracecap.features import paper
+from tracecap.features.sets import paper
 from tracecap.trace import Trace
 from tracecap.twin import load_rig, simulate_trace
 from tracecap.workloads import PAPER_FAMILIES

@@ -35,9 +35,9 @@ from tracecap.signing.chain import verify_chain
 from tracecap.signing.keys import PrivateKey, generate_keys, load_public_key
 from tracecap.twin import Bench, Stretch, load_rig, simulate_trace
 from tracecap.twin.bench import DEVICE, EPOCH
-from tracecap.watch.events import Event
-from tracecap.watch.monitor import Monitor, Settings
-from tracecap.watch.readings import Batch, Readings
+from tracecap.watch.events import WatchEvent
+from tracecap.watch.monitor import Monitor, WatchSettings
+from tracecap.watch.sources.readings import Batch, Readings
 
 RIG = load_rig("twin-h200")
 SERVING, TRAINING = "llama8b_decode", "llama8b_training_full"
@@ -85,13 +85,13 @@ def watch(
     source: Cycled,
     duration_s: float,
     budget_bytes: int,
-    on_event: Callable[[Event], None],
+    on_event: Callable[[WatchEvent], None],
 ) -> float:
     """CPU seconds, of every thread and of the kernel."""
     declaration = folder / "declaration.toml"
     declaration.write_text(template([DEVICE], EPOCH, EPOCH + timedelta(seconds=duration_s)))
     plan, key = load_plan(declaration, model, rehearsal=True), PrivateKey.generate()
-    monitor = Monitor(plan, source, Settings(folder / "watch", key, budget_bytes), on_event)
+    monitor = Monitor(plan, source, WatchSettings(folder / "watch", key, budget_bytes), on_event)
     started_s = time.process_time()
     outcome = monitor.run()
     spent_s = time.process_time() - started_s
@@ -104,7 +104,7 @@ def cpu(folder: Path, seconds: float) -> None:
     source = Cycled(10e6, 0.01, 6.7, seconds, 20)  # a PicoScope is polled every 10 ms
     rows = []
     for rate_hz in (200e3, 10e6):
-        place, events = folder / f"{rate_hz:.0f}", list[Event]()
+        place, events = folder / f"{rate_hz:.0f}", list[WatchEvent]()
         model = write_model(place / "model", rate_hz, 5)
         spent_s = watch(place, model, source, seconds, 4 * 10**9, events.append)
         clips = sum(event.event == "clip" for event in events)
@@ -132,7 +132,7 @@ def day(folder: Path, hours: float, rate_hz: float, window_s: float) -> None:
     memory_mb: dict[int, list[float]] = {}
     most_mb: dict[int, float] = {}
 
-    def measure(event: Event) -> None:
+    def measure(event: WatchEvent) -> None:
         events[event.event] += 1
         if event.event == "segment":
             hour = int((event.start - EPOCH).total_seconds() // 3600) + 1

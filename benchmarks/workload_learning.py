@@ -6,8 +6,8 @@ import torch
 
 from benchmarks.timing import print_table
 from tracecap.workloads import STRATEGIES, parse_workload
+from tracecap.workloads.catalogue.schedule import schedule
 from tracecap.workloads.lab.executor import ModelExecutor
-from tracecap.workloads.schedule import schedule
 
 MODES = ("training_full", "training_lora", "training_accum")
 

@@ -16,8 +16,8 @@ from tracecap.workloads import (
     memory_needed_bytes,
     parse_workload,
 )
+from tracecap.workloads.catalogue.parameters import OPTIMIZERS
 from tracecap.workloads.describe import details
-from tracecap.workloads.parameters import OPTIMIZERS
 from tracecap.workloads.timeline import FOLDER
 
 RIG = load_rig("twin-h200")

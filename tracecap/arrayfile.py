@@ -17,7 +17,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from tracecap.config import Schema, validate
-from tracecap.errors import InputError
+from tracecap.errors import InputError, newer_format
 from tracecap.files import atomic_path
 
 Arrays = Mapping[str, NDArray[Any]]
@@ -59,10 +59,7 @@ class ArrayFormat:
             with safe_open(path, "np") as file:
                 document = json.loads(file.metadata()[_KEY])
                 if document["format_version"] > self.version:
-                    raise InputError(
-                        f"{path}: has {self.kind} format version {document['format_version']}, "
-                        f"newer than this release reads ({self.version}); upgrade tracecap"
-                    )
+                    raise newer_format(path, self.kind, document["format_version"], self.version)
                 arrays = {name: file.get_tensor(name) for name in list(file.keys())}
             if _digest(document["header"], arrays) != document["sha256"]:
                 raise ValueError("it does not match its SHA-256")

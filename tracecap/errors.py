@@ -1,4 +1,8 @@
-"""Errors, warnings and exit codes."""
+"""Errors, warnings and exit codes.
+
+A message names a Python argument as `rate_hz=`, `rate_hz=...` or `channel='all'`, backticks and
+all. The command line rewrites those as its flags, so no message below it names a flag.
+"""
 
 import difflib
 import importlib.util
@@ -14,6 +18,13 @@ class ExitCode(IntEnum):
     VIOLATION = 3
     INCONCLUSIVE = 4
     EVIDENCE_FAILED = 5
+
+
+EXIT_CODES = {
+    "consistent": ExitCode.OK,
+    "violation": ExitCode.VIOLATION,
+    "inconclusive": ExitCode.INCONCLUSIVE,
+}
 
 
 class TracecapError(Exception):
@@ -42,6 +53,12 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
         return InputError(f"unknown {kind} {name!r}; did you mean {nearest[0]!r}?")
     listed = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
     return InputError(f"unknown {kind} {name!r}; expected one of: {listed}")
+
+
+def newer_format(source: object, kind: str, found: int, known: int) -> InputError:
+    """`source` is None where the caller's caller names the file."""
+    text = f"has {kind} format version {found}, newer than this release reads ({known})"
+    return InputError(f"{source}: " * bool(source) + f"{text}; upgrade tracecap")
 
 
 def require_extra(extra: str, *modules: str) -> None:

@@ -1,6 +1,7 @@
 """The central type: one channel of samples, and what is known about it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
@@ -14,6 +15,8 @@ from pydantic import (
     ConfigDict,
     Field,
     JsonValue,
+    NaiveDatetime,
+    ValidationError,
     field_validator,
     model_validator,
 )
@@ -27,8 +30,6 @@ Coupling = Literal["ac", "dc", "unknown"]
 
 LABELS: tuple[Label, ...] = get_args(Label)
 BLOCK_SAMPLES = 1 << 20
-
-Floats = NDArray[np.floating[Any]]
 
 
 class Samples(Protocol):
@@ -73,12 +74,36 @@ class Phase(Span):
     name: str
 
 
-class Finding(Record):
+class HealthFinding(Record):
     """A health check that a capture did not pass."""
 
     check: str
     severity: Literal["warning", "error"]
     message: str
+
+
+class KnownSettings(BaseModel):
+    """The keys of `TraceMeta.settings` that tracecap acts on. A value of another type is unset."""
+
+    model_config = ConfigDict(frozen=True, extra="ignore", coerce_numbers_to_str=True)
+
+    local_start: NaiveDatetime | None = None
+    """The start by a clock whose zone is not known."""
+    timezone: str | None = None
+    gpu: str | None = None
+    segment: int | None = None
+    """With `gpu`, which of its source file's traces this is."""
+    metric: str | None = None
+    store: str | None = None
+    format: str | None = None
+    source_file: str | None = None
+    adc_limits: tuple[float, float] | None = None
+
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _or_unset(cls, value: Any, validated: Callable[[Any], Any]) -> Any:
+        with suppress(ValidationError):  # users may keep anything under these names
+            return validated(value)
 
 
 class TraceMeta(Record):
@@ -104,7 +129,7 @@ class TraceMeta(Record):
     run: str | None = None
     derived_from: tuple[str, ...] = ()
     phases: tuple[Phase, ...] = ()
-    health: tuple[Finding, ...] = ()
+    health: tuple[HealthFinding, ...] = ()
     groups: dict[str, str] = {}
     settings: dict[str, JsonValue] = {}
 
@@ -112,6 +137,11 @@ class TraceMeta(Record):
     @classmethod
     def _in_utc(cls, start: datetime | None) -> datetime | None:
         return start and start.astimezone(UTC)
+
+    @property
+    def known(self) -> KnownSettings:
+        """The settings that steer tracecap, with their types. Read them only through this."""
+        return KnownSettings.model_validate(self.settings)
 
     def updated(self, **changes: Any) -> Self:
         """A validated copy with some fields changed."""

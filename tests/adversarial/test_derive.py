@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from tracecap.classifiers.options import FitOptions
-from tracecap.datasets.corpus import add_traces
 from tracecap.datasets.sources import find_traces
 from tracecap.datasets.splits import grouped_folds
+from tracecap.datasets.store.corpus import add_traces
 from tracecap.trace import Gap, Phase, Trace, TraceMeta
 
 RATE_HZ = 1000

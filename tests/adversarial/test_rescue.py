@@ -1,14 +1,14 @@
 import numpy as np
 import pytest
 
+from tracecap.classifiers.learners.rescue import SMALLEST_THRESHOLD_S, Rescued, firings, rule_of
 from tracecap.classifiers.model_file import load_model
 from tracecap.classifiers.registry import classifier
-from tracecap.classifiers.rescue import SMALLEST_THRESHOLD_S, Rescued, firings, rule_of
 from tracecap.datasets.sources import ReadOptions, open_traces
-from tracecap.features import dips, paper
 from tracecap.features.analysis import choose_analysis
 from tracecap.features.extract import extract
 from tracecap.features.frontend import summarise
+from tracecap.features.sets import dips, paper
 from tracecap.twin import load_rig, simulate_trace
 
 RATE_HZ = 100_000

@@ -7,7 +7,7 @@ from tracecap.classifiers.examples import example_of
 from tracecap.classifiers.fitting import fit_model
 from tracecap.classifiers.model_file import save_model
 from tracecap.classifiers.options import FitOptions
-from tracecap.datasets.store import write_traces
+from tracecap.datasets.store.trace_file import write_traces
 from tracecap.twin import Bench, Stretch, load_rig, simulate_trace
 from tracecap.twin.bench import DEVICE, EPOCH, derived_seed
 

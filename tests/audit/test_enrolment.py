@@ -2,8 +2,8 @@ import shutil
 
 import pytest
 
-from tracecap.audit.profile import FORMAT, ProfileInfo, load_profile
-from tracecap.datasets.store import write_traces
+from tracecap.audit.profile.stored import FORMAT, ProfileInfo, load_profile
+from tracecap.datasets.store.trace_file import write_traces
 from tracecap.errors import InputError
 
 

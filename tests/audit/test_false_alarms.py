@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from tracecap.audit.false_alarms import FURTHEST_REACH, HeldOut, adjusted_for_discoveries
+from tracecap.audit.scoring.calibration import FURTHEST_REACH, HeldOut, adjusted_for_discoveries
 
 
 @pytest.mark.parametrize("runs", [8, 40])

@@ -4,7 +4,7 @@ import h5py
 import pytest
 
 from tests.audit.cluster import losing_a_worker
-from tracecap.datasets.store import write_traces
+from tracecap.datasets.store.trace_file import write_traces
 
 DEVICES = [f"gpu-{index}" for index in range(8)]
 

@@ -3,12 +3,12 @@ from datetime import timedelta
 import numpy as np
 import pytest
 
-from tracecap.audit.activity import Activity
-from tracecap.audit.conclusion import conclude
 from tracecap.audit.files import judge_all
-from tracecap.audit.judge import MOST_EPISODES, Judge, JudgeState
 from tracecap.audit.plan import load_plan
-from tracecap.audit.scoring import WINDOW, Recording, Scored
+from tracecap.audit.scorer import WINDOW, Recording, Scored
+from tracecap.audit.scoring.activity import Activity
+from tracecap.audit.verdict.conclusion import conclude
+from tracecap.audit.verdict.judge import MOST_EPISODES, Judge, JudgeState
 from tracecap.twin.bench import DEVICE, EPOCH
 
 

@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 import numpy as np
 import pytest
 
-from tracecap.audit.challenge import Challenge
+from tracecap.checks.challenge.pattern import Challenge
 from tracecap.twin import Load
 from tracecap.twin.bench import EPOCH
 

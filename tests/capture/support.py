@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tracecap.datasets.store import open_trace_file
+from tracecap.datasets.store.trace_file import open_trace_file
 
 TRACECAP = [sys.executable, "-m", "tracecap"]
 PERIOD = 100_003

@@ -4,8 +4,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tracecap.audit.challenge import Challenge, find_challenge
-from tracecap.audit.challenge_run import REHEARSAL_MARGIN_S, play, rehearse
+from tracecap.checks.challenge.pattern import Challenge, find_challenge
+from tracecap.checks.challenge.play import REHEARSAL_MARGIN_S, play, rehearse
 from tracecap.datasets.sources import find_traces
 from tracecap.trace import Gap, Trace, TraceMeta
 from tracecap.twin import load_rig

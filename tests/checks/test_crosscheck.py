@@ -5,10 +5,10 @@ from itertools import permutations
 import numpy as np
 import pytest
 
-from tracecap.audit.crosscheck import crosscheck
+from tracecap.checks.crosscheck.compare import crosscheck
 from tracecap.datasets.sources import find_traces
-from tracecap.datasets.store import write_traces
-from tracecap.trace import Finding, Gap, Trace, TraceMeta
+from tracecap.datasets.store.trace_file import write_traces
+from tracecap.trace import Gap, HealthFinding, Trace, TraceMeta
 from tracecap.twin import Bench, Stretch, load_rig
 
 PAIRS = ("a100_square", "a100_step", "rtx3090_square", "rtx3090_step", "rtx4090_step")
@@ -102,7 +102,7 @@ def test_steady_work_proves_nothing_either_way(workload):
 
 
 def test_a_dead_or_unhealthy_sensor_clears_and_accuses_nobody(twin):
-    clipped = Finding(check="clipping", severity="error", message="it clips")
+    clipped = HealthFinding(check="clipping", severity="error", message="it clips")
     for sensor in (
         twin["meter"].with_meta(health=(clipped,)),
         rewritten(twin["meter"], np.zeros(len(twin["meter"]))),

@@ -5,7 +5,7 @@ from datetime import timedelta
 import numpy as np
 import pytest
 
-from tracecap.audit.replay import find_replays, fingerprint
+from tracecap.checks.replay.search import find_replays, fingerprint
 from tracecap.datasets.sources import ReadOptions, find_traces
 from tracecap.errors import InputError
 from tracecap.trace import Gap, Trace, TraceMeta

@@ -75,7 +75,7 @@ def test_a_long_trace_gets_a_timeline_an_explanation_and_a_report(answers, tmp_p
 
 
 def test_detected_steps_keep_pace_with_the_optimizer(simulate):
-    from tracecap.features import steps
+    from tracecap.features.sets import steps
     from tracecap.features.windows import read_waveform
 
     trace = simulate("qwen4b_training_full", duration_s=5)

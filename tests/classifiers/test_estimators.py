@@ -8,7 +8,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import tracecap
 from tracecap.classifiers import calibration
-from tracecap.classifiers.trees import Forest
+from tracecap.classifiers.learners.trees import Forest
 
 # Forests draw their samples at random, so a weight is not exactly a repeated row.
 NOT_FOR_FORESTS = {"check_sample_weight_equivalence_on_dense_data": "random draws"}

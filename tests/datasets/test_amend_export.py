@@ -8,8 +8,8 @@ import pytest
 
 from tests.datasets import files
 from tests.datasets.files import CODES, COUNT, TEXTS, VOLTS, WATTS
-from tracecap.datasets.corpus import add_traces
-from tracecap.datasets.sources import find_traces, survey_traces
+from tracecap.datasets.sources import find_traces, list_traces
+from tracecap.datasets.store.corpus import add_traces
 from tracecap.errors import TracecapWarning
 from tracecap.trace import Gap, Phase, Trace, TraceMeta
 
@@ -54,7 +54,7 @@ def test_an_excluded_trace_is_left_out_but_never_hidden(cli, corpus):
     cli("exclude", first, "--reason", "probe slipped")
     with pytest.warns(TracecapWarning, match="left out 1 excluded"):
         assert [ref.path for ref in find_traces([corpus])] == [second]
-    assert [ref.path for ref in survey_traces([corpus]).excluded] == [first]
+    assert [ref.path for ref in list_traces([corpus]).excluded] == [first]
     assert "probe slipped" in cli("info", corpus).stdout
     cli("exclude", corpus, "--undo")
     assert [len(ref.amendments) for ref in find_traces([corpus])] == [2, 0]

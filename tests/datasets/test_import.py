@@ -11,8 +11,8 @@ import pytest
 
 from tests.datasets import files
 from tests.datasets.files import CODES, TEXTS, VOLTS, WATTS
-from tracecap.datasets.corpus import add_traces
-from tracecap.datasets.sources import find_traces, survey_traces
+from tracecap.datasets.sources import find_traces, list_traces
+from tracecap.datasets.store.corpus import add_traces
 from tracecap.errors import InputError
 from tracecap.trace import Trace, TraceMeta
 
@@ -141,7 +141,7 @@ def test_idle_gpus_with_equal_readings_are_all_kept_and_marked(cli, save, corpus
 _DIE_WHILE_WRITING = """
 import os, signal, sys
 from tracecap.cli import main
-from tracecap.datasets.store import ChannelWriter
+from tracecap.datasets.store.trace_file import ChannelWriter
 
 def append(self, *args, real=ChannelWriter.append):
     real(self, *args)
@@ -170,7 +170,7 @@ def test_a_survey_lists_what_it_cannot_read_and_goes_on(cli, save, corpus):
     broken = min(corpus.iterdir())
     broken.write_bytes(broken.read_bytes()[:900])
     save("a,b\n1,2\n", "corpus/features.csv")
-    survey = survey_traces([corpus, corpus / "absent"])
+    survey = list_traces([corpus, corpus / "absent"])
     assert [ref.meta.device for ref in survey.refs] == ["1", "2"]
     assert [failure.path for failure in survey.failures] == [broken, corpus / "absent"]
     with pytest.raises(InputError, match="damaged or truncated"):

@@ -17,7 +17,7 @@ from click.testing import CliRunner
 from tests.datasets import files
 from tests.datasets.files import CODES, SAMPLES, Sample
 from tracecap.cli import main
-from tracecap.datasets.store import write_traces
+from tracecap.datasets.store.trace_file import write_traces
 from tracecap.trace import Trace, TraceMeta
 
 CASES = int(os.environ.get("TRACECAP_MUTATIONS", 6))

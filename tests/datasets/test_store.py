@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tests.datasets.files import CODES, VOLTS, WATTS
-from tracecap.datasets.store import TraceWriter, open_trace_file, write_traces
+from tracecap.datasets.store.trace_file import TraceWriter, open_trace_file, write_traces
 from tracecap.errors import InputError
 from tracecap.trace import Trace, TraceMeta
 

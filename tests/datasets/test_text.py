@@ -8,7 +8,7 @@ import pytest
 
 from tests.datasets import files
 from tests.datasets.files import COUNT, TEXTS, WATTS
-from tracecap.datasets import spacing, spool
+from tracecap.datasets.channels import spacing, spool
 from tracecap.datasets.text import blocks, lines, plan
 from tracecap.errors import InputError
 

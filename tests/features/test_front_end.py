@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 from scipy import signal
 
 from tracecap import Trace, TraceMeta
-from tracecap.features import paper
+from tracecap.chunks import ChunkReader
 from tracecap.features.analysis import choose_analysis
-from tracecap.features.chunks import ChunkReader
 from tracecap.features.extract import extract
 from tracecap.features.frontend import frame_samples, summarise
+from tracecap.features.sets import paper
 
 PAPER_RATE_HZ = 9_765_625
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from benchmarks.twin_kernels import TRACES, compare
-from tracecap.datasets.store import open_trace_file
+from tracecap.datasets.store.trace_file import open_trace_file
 from tracecap.workloads import Kind
 from tracecap.workloads.profiler import read_profile
 

@@ -5,7 +5,7 @@ from distributed import LocalCluster
 
 from tracecap.campaigns import load_campaign
 from tracecap.config import setups_folder
-from tracecap.datasets.store import open_trace_file
+from tracecap.datasets.store.trace_file import open_trace_file
 from tracecap.twin import load_rig
 from tracecap.workloads import check_fits
 

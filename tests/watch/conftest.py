@@ -47,5 +47,5 @@ def log_site(tmp_path, log_model):
 
 @pytest.fixture(autouse=True)
 def no_pauses(monkeypatch):
-    monkeypatch.setattr("tracecap.watch.recorder.RETRY_PAUSES_S", (0.01,))
-    monkeypatch.setattr("tracecap.watch.log_source.POLL_S", 0.01)
+    monkeypatch.setattr("tracecap.watch.recording.recorder.RETRY_PAUSES_S", (0.01,))
+    monkeypatch.setattr("tracecap.watch.sources.log.POLL_S", 0.01)

@@ -6,13 +6,13 @@ from tracecap.audit.declaration_template import template
 from tracecap.audit.files import audit_files
 from tracecap.audit.plan import load_plan
 from tracecap.capture.instrument import InstrumentError
-from tracecap.datasets.store import open_trace_file
+from tracecap.datasets.store.trace_file import open_trace_file
 from tracecap.signing.chain import verify_chain
 from tracecap.signing.keys import generate_keys, load_private_key
 from tracecap.twin import Bench, Stretch, load_rig
 from tracecap.twin.bench import DEVICE, EPOCH
-from tracecap.watch.monitor import Monitor, Settings
-from tracecap.watch.readings import Readings
+from tracecap.watch.monitor import Monitor, WatchSettings
+from tracecap.watch.sources.readings import Readings
 
 RATE_HZ, STREAM_HZ, WINDOW_S = 4e3, 40e3, 2.0
 SERVING, TRAINING = "llama8b_decode", "llama8b_training_full"
@@ -73,7 +73,7 @@ class Site:
         return load_plan(self.declaration, self.model, rehearsal=True)
 
     def monitor(self, source, budget_bytes=10**9, segment_s=8, on_event=None):
-        settings = Settings(self.folder, self.key, budget_bytes, segment_s)
+        settings = WatchSettings(self.folder, self.key, budget_bytes, segment_s)
         return Monitor(self.plan(), source, settings, on_event)
 
     def watch(self, source, **options):

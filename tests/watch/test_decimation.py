@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tracecap.watch.decimation import Decimation
+from tracecap.watch.recording.decimation import Decimation
 
 
 @pytest.mark.parametrize(

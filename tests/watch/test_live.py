@@ -15,12 +15,12 @@ from rich.console import Console
 
 from tests.capture.support import start_tracecap, wait_for, write_rig
 from tests.watch.support import SERVING, STREAM_HZ, TRAINING, Played, blocks, hidden
-from tracecap.audit.verdict import EXIT_CODES
 from tracecap.capture.rig import load_rig
 from tracecap.cli import main
-from tracecap.watch.metrics import MetricsServer, parse_address
-from tracecap.watch.rig_source import RigSource
-from tracecap.watch.view import render
+from tracecap.errors import EXIT_CODES
+from tracecap.watch.display.metrics import MetricsServer, parse_address
+from tracecap.watch.display.view import render
+from tracecap.watch.sources.rig import RigSource
 
 TWIN = ("--setup", "twin-h200", "--rate", STREAM_HZ, "--segment-length", 4)
 

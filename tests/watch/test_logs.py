@@ -14,7 +14,7 @@ import pytest
 from tests.watch.support import EPOCH, SERVING, TRAINING, ZERO_S, rendered
 from tracecap.capture.instrument import InstrumentError
 from tracecap.datasets.sources import ReadOptions, open_traces
-from tracecap.watch.log_source import LogSource
+from tracecap.watch.sources.log import LogSource
 
 HEADER = "timestamp, index, power.draw [W], power.draw.instant [W]\n"
 
@@ -142,7 +142,7 @@ def test_dcgmi_rows_are_timed_by_their_arrival(follow, tmp_path):
 def test_a_log_that_stops_growing_is_a_fault_until_it_grows(follow, monkeypatch):
     log = follow(HEADER + smi_rows(0, 20))
     with monkeypatch.context() as patch:
-        patch.setattr("tracecap.watch.log_source.STALE_S", 0)
+        patch.setattr("tracecap.watch.sources.log.STALE_S", 0)
         with pytest.raises(InstrumentError, match="stopped growing"):
             list(log.source.read())
     assert log.append(smi_rows(20, 30)).has_rows(range(30))
@@ -193,12 +193,12 @@ def test_a_log_that_cannot_be_used_is_refused_with_what_to_try(log_site, cli, mo
     assert f"{path}: its times have no zone; pass --timezone" in cli.refuses(*command)
     assert "unknown device '0'" in cli.refuses(*command, "--timezone", "UTC")
     path.write_text("no such\ncolumns here\n")
-    monkeypatch.setattr("tracecap.watch.log_source.PATIENCE_S", 0)
+    monkeypatch.setattr("tracecap.watch.sources.log.PATIENCE_S", 0)
     assert f"{path}: holds no rows of numbers" in cli.refuses(*command)
 
 
 def test_the_watch_of_an_empty_log_can_end(log_site, cli, monkeypatch):
-    monkeypatch.setattr("tracecap.watch.recorder.LATE_S", 0)
+    monkeypatch.setattr("tracecap.watch.recording.recorder.LATE_S", 0)
     path = log_site.declare_from_now().folder.with_name("smi.csv")
     path.touch()
     result = cli.json(*log_site.command("--follow", path, "--duration", 0.1), code=4)
@@ -210,7 +210,7 @@ def test_a_full_disk_ends_the_command_with_an_alarm_and_no_traceback(log_site, c
         raise OSError(errno.ENOSPC, "No space left on device")
 
     path = write_log(log_site.declare(40, devices=["0", "1"]), 40)
-    monkeypatch.setattr("tracecap.datasets.store.publish", no_space)
+    monkeypatch.setattr("tracecap.datasets.store.trace_file.publish", no_space)
     printed = cli(*log_site.command("--follow", path, "--timezone", "UTC"), code=2)
     assert f"alarm: {log_site.folder}: the disk is full" in printed.stderr
     assert printed.stdout.startswith("inconclusive")

@@ -10,13 +10,13 @@ import pytest
 
 from tests.watch.support import RATE_HZ, STREAM_HZ, ZERO_S, Played, blocks, hidden, honest, span_s
 from tracecap.capture.instrument import Block
-from tracecap.datasets.store import open_trace_file
+from tracecap.datasets.store.trace_file import open_trace_file
 from tracecap.errors import InputError
 from tracecap.signing.chain import ChainWriter
 from tracecap.signing.digests import EvidenceError
 from tracecap.trace import Gap
 from tracecap.watch.auditor import Auditor
-from tracecap.watch.rig_source import without_filler
+from tracecap.watch.sources.rig import without_filler
 
 
 def test_an_honest_stream_is_cleared_as_an_offline_audit_clears_it(site):
@@ -81,7 +81,9 @@ def test_faults_and_overruns_are_gaps_on_record_and_filler_is_never_stored(site,
     overrun = list(without_filler(Block(0, trace.meta, samples, gaps=(lost,)), 200_000))
     first = chain(blocks(trace, 0, 5), [overrun], blocks(trace, 6, 12))
     site.declare(24)
-    monkeypatch.setattr("tracecap.watch.recorder.LATE_S", np.inf)  # the declared time is long past
+    monkeypatch.setattr(
+        "tracecap.watch.recording.recorder.LATE_S", np.inf
+    )  # the declared time is long past
     outcome = site.watch(Played(first, [], [], blocks(trace, 15)))
     gaps = [(span_s(each), each["reason"]) for each in site.signed("gap")]
     assert gaps == [([5.25, 5.5], "overrun"), ([12, 15], "the cable fell out")]

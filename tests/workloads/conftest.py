@@ -1,8 +1,8 @@
 import pytest
 
 from tracecap.workloads import parse_workload
-from tracecap.workloads.actions import Op
-from tracecap.workloads.schedule import schedule
+from tracecap.workloads.catalogue.actions import Op
+from tracecap.workloads.catalogue.schedule import schedule
 
 
 def first_steps(workload, steps, seed=0):

@@ -11,7 +11,7 @@ import transformers
 
 from tracecap.errors import TracecapWarning
 from tracecap.workloads import PAPER_FAMILIES, PROGRAMS, STRATEGIES, Kernels, parse_workload
-from tracecap.workloads.actions import Op
+from tracecap.workloads.catalogue.actions import Op
 from tracecap.workloads.lab import executor, tracing
 from tracecap.workloads.lab.devices import Gpu, choose_gpus
 from tracecap.workloads.lab.loading import loaded

@@ -23,8 +23,8 @@ from tracecap.workloads import (
     memory_needed_bytes,
     parse_workload,
 )
-from tracecap.workloads.actions import Op
-from tracecap.workloads.strategies import clash
+from tracecap.workloads.catalogue.actions import Op
+from tracecap.workloads.catalogue.strategies import clash
 from tracecap.workloads.timeline import FOLDER, Timeline, timeline_of
 
 # The parameter counts that are publicly reported for each checkpoint.

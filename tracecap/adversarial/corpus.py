@@ -8,7 +8,7 @@ from typing import Any
 
 from tracecap.adversarial.evasions import Evasion, cost, fits
 from tracecap.campaigns import plan_captures
-from tracecap.datasets.store import open_trace_file
+from tracecap.datasets.store.trace_file import open_trace_file
 from tracecap.errors import InputError, warn
 from tracecap.features.extract import TRAINING_PHASES
 from tracecap.parallel import IN_PROCESS, Workers

@@ -15,9 +15,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracecap.adversarial.evasions import split_strategy
-from tracecap.datasets.corpus import Added, add_written
 from tracecap.datasets.sources import TraceRef
-from tracecap.datasets.store import TraceWriter
+from tracecap.datasets.store.corpus import Added, add_written
+from tracecap.datasets.store.trace_file import TraceWriter
 from tracecap.errors import InputError, unknown_name, warn
 from tracecap.features.analysis import LOGGER_SLACK
 from tracecap.features.extract import TRAINING_PHASES
@@ -25,7 +25,7 @@ from tracecap.features.windows import FASTEST_TELEMETRY_HZ, index_at, stretches
 from tracecap.parallel import IN_PROCESS, Workers
 from tracecap.trace import BLOCK_SAMPLES, Phase, Trace, TraceMeta
 from tracecap.twin.bench import derived_seed
-from tracecap.workloads.parameters import NO_TRAINING, Parameter
+from tracecap.workloads.catalogue.parameters import NO_TRAINING, Parameter
 
 SHARES = {"chunked_opt": 0.4, "dilute": 0.5, "throttle": 0.4}
 """The share of the time that each strategy fills, unless told: near the paper's costs."""

@@ -15,7 +15,7 @@ from tracecap.workloads import (
     memory_needed_bytes,
     parse_workload,
 )
-from tracecap.workloads.parameters import Value
+from tracecap.workloads.catalogue.parameters import Value
 
 _ANY_FAMILY = next(iter(PAPER_FAMILIES))
 

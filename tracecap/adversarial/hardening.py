@@ -16,7 +16,7 @@ from tracecap.classifiers.registry import WITH_RESCUE, classifier
 from tracecap.datasets.sources import TraceRef, find_traces
 from tracecap.errors import InputError, warn
 from tracecap.features.analysis import Analysis, is_telemetry_rate
-from tracecap.features.sets import WITH_DIPS, feature_set
+from tracecap.features.sets.registry import WITH_DIPS, feature_set
 from tracecap.parallel import IN_PROCESS, Workers
 from tracecap.twin.bench import derived_seed
 

@@ -16,13 +16,13 @@ from tracecap.adversarial.hardening import Corpus, is_evasion, require_evasions
 from tracecap.classifiers import metrics, registry
 from tracecap.classifiers.examples import Example, classes_of, pooled, stack
 from tracecap.classifiers.fitting import Recipe, fit_predictor
+from tracecap.classifiers.learners.rescue import Rescued
 from tracecap.classifiers.model import in_label_order
-from tracecap.classifiers.rescue import Rescued
 from tracecap.datasets.splits import FOLDS, Fold, grouped_folds, groups_of
 from tracecap.errors import InputError
-from tracecap.features.spectrum import Doubles
 from tracecap.parallel import IN_PROCESS, Workers
 from tracecap.trace import LABELS
+from tracecap.types import Doubles
 
 VARIANTS = {"plain": "plain", "hardened": "hardened", "rescued": "hardened with rescue"}
 _MODE_ORDER = ("forward", "decode", "serve", "inference")

@@ -8,8 +8,8 @@ import numpy as np
 
 from tracecap.adversarial.evasions import Evasion
 from tracecap.workloads import STRATEGIES, Workload, make_workload
-from tracecap.workloads.parameters import OPTIMIZERS, Parameter
-from tracecap.workloads.strategies import clash
+from tracecap.workloads.catalogue.parameters import OPTIMIZERS, Parameter
+from tracecap.workloads.catalogue.strategies import clash
 
 Item = TypeVar("Item")
 

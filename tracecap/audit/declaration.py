@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from tracecap.config import load_toml
-from tracecap.errors import InputError, unknown_name
+from tracecap.errors import InputError, newer_format, unknown_name
 from tracecap.trace import LABELS, Label, Record, TraceMeta
 
 FORMAT_VERSION = 1
@@ -88,10 +88,7 @@ class Declaration(Record):
     def _not_newer(cls, data: Any) -> Any:
         found = data.get("format_version") if isinstance(data, dict) else None
         if isinstance(found, int) and found > FORMAT_VERSION:
-            raise ValueError(
-                f"has declaration format version {found}, newer than this release reads "
-                f"({FORMAT_VERSION}); upgrade tracecap"
-            )
+            raise newer_format(None, "declaration", found, FORMAT_VERSION)
         return data
 
     @model_validator(mode="after")
@@ -163,10 +160,9 @@ def load_declaration(path: Path) -> Declaration:
 def start_of(meta: TraceMeta, source: str) -> datetime:
     """When a trace began, without which it can't be set against a declaration."""
     if meta.start is None:
-        local = "local_start" in meta.settings
         raise InputError(
             f"{source}: its times have no zone; pass --timezone ZONE"
-            if local
+            if meta.known.local_start
             else f"{source}: has no start time; pass --start TIME, or use `tracecap relabel`"
         )
     if meta.start.year not in _YEARS:

@@ -7,16 +7,16 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from tracecap.audit.activity import Activity, is_working, loads
 from tracecap.audit.declaration import Classes
-from tracecap.audit.episodes import Finding
-from tracecap.audit.false_alarms import HeldOut
-from tracecap.audit.profile import Profile
-from tracecap.audit.resemblance import places
-from tracecap.audit.scoring import DECIMALS, Scorer, Windows
+from tracecap.audit.profile.distance import places
+from tracecap.audit.profile.stored import Profile
+from tracecap.audit.scorer import DECIMALS, Scorer, Windows
+from tracecap.audit.scoring.activity import Activity, is_working, loads
+from tracecap.audit.scoring.calibration import HeldOut
+from tracecap.audit.verdict.episodes import EpisodeKind
 from tracecap.classifiers.model import Model
-from tracecap.features.spectrum import Doubles
 from tracecap.trace import LABELS
+from tracecap.types import Doubles
 
 # However small the budget, a line stays this close to the held-out runs. Beyond it, a check that
 # found nothing would mean little.
@@ -38,7 +38,7 @@ _SMALLEST = 10.0**-DECIMALS
 class Check:
     """A score is -log(1 - p) of `classes`, or with none, the log of the profile's distance."""
 
-    finding: Finding
+    finding: EpisodeKind
     permitted: Classes
     classes: Classes
     held_out: HeldOut
@@ -110,7 +110,11 @@ def _profile_check(profile: Profile) -> Check:
 
 
 def _class_check(
-    finding: Finding, permitted: Classes, classes: Classes, scorer: Scorer, profile: Profile | None
+    finding: EpisodeKind,
+    permitted: Classes,
+    classes: Classes,
+    scorer: Scorer,
+    profile: Profile | None,
 ) -> Check:
     model = scorer.model
     assert model

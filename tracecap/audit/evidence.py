@@ -11,17 +11,17 @@ import numpy as np
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from pydantic import ValidationError
 
-from tracecap.audit.activity import Activity
 from tracecap.audit.files import Audit, audit_files, judge_all
-from tracecap.audit.plan import Plan, load_plan
+from tracecap.audit.plan import AuditPlan, load_plan
 from tracecap.audit.result import AuditResult
-from tracecap.audit.scoring import WINDOW, Recording, Scored
+from tracecap.audit.scorer import WINDOW, Recording, Scored
+from tracecap.audit.scoring.activity import Activity
 from tracecap.datasets.sources import ReadOptions
-from tracecap.errors import InputError
+from tracecap.errors import InputError, newer_format
 from tracecap.parallel import IN_PROCESS, Workers
 from tracecap.signing.bundle import Bundle, verify_bundle, write_bundle
 from tracecap.signing.chain import verify_chain
-from tracecap.signing.digests import EvidenceError, locate, newer_format
+from tracecap.signing.digests import EvidenceError, locate
 from tracecap.signing.keys import PrivateKey, PublicKey, load_public_key
 from tracecap.trace import Record
 
@@ -153,7 +153,7 @@ def recompute(verified: Verified, evidence: Path | None, workers: Workers = IN_P
     _compare(signed, again.result, "the recordings", bundle)
 
 
-def _plan(bundle: Bundle, result: AuditResult) -> Plan:
+def _plan(bundle: Bundle, result: AuditResult) -> AuditPlan:
     """The declaration may name a profile anywhere, so only the bundle's own is ever opened."""
     paths = {k: bundle.path(name) for k, name in SOURCE_NAMES.items() if name in bundle.files}
     try:

@@ -7,19 +7,19 @@ from functools import partial
 from pathlib import Path
 
 from tracecap.audit import provenance
-from tracecap.audit.challenge import Challenge
-from tracecap.audit.conclusion import conclude
-from tracecap.audit.coverage import declared_between
 from tracecap.audit.declaration import Declaration, start_of
-from tracecap.audit.judge import Judge
-from tracecap.audit.plan import Plan, Source, load_scorer
+from tracecap.audit.plan import AuditPlan, PinnedFile, load_scorer
 from tracecap.audit.provenance import Chain
-from tracecap.audit.replay import Fingerprint, fingerprint
 from tracecap.audit.result import AuditResult, Remark
-from tracecap.audit.scoring import Scored, Scorer
-from tracecap.datasets.amendments import log_path
+from tracecap.audit.scorer import Scored, Scorer
+from tracecap.audit.verdict.conclusion import conclude
+from tracecap.audit.verdict.coverage import declared_between
+from tracecap.audit.verdict.judge import Judge
+from tracecap.checks.challenge.pattern import Challenge
+from tracecap.checks.replay.search import Fingerprint, fingerprint
 from tracecap.datasets.folders import files_to_analyse
-from tracecap.datasets.sources import Failure, ReadOptions, TraceRef, survey_traces
+from tracecap.datasets.sources import Failure, ReadOptions, TraceRef, list_traces
+from tracecap.datasets.store.amendments import log_path
 from tracecap.errors import InputError
 from tracecap.parallel import IN_PROCESS, Workers
 from tracecap.signing.digests import FileDigest, digest_file, local_name
@@ -30,7 +30,7 @@ from tracecap.signing.keys import PublicKey
 class Audit:
     """A result, and all that went into it."""
 
-    plan: Plan
+    plan: AuditPlan
     result: AuditResult
     scored: list[Scored]
     root: Path
@@ -44,7 +44,7 @@ class Audit:
 
 @dataclass(frozen=True)
 class _Task:
-    scorer: Scorer | tuple[Source | None, Source | None]
+    scorer: Scorer | tuple[PinnedFile | None, PinnedFile | None]
     root: Path
     read: ReadOptions
     challenges: tuple[Challenge, ...]
@@ -60,7 +60,7 @@ class _FileOutcome:
 
 
 def audit_files(
-    plan: Plan,
+    plan: AuditPlan,
     paths: Sequence[Path],
     workers: Workers = IN_PROCESS,
     read: ReadOptions | None = None,
@@ -75,7 +75,7 @@ def audit_files(
     challenges = tuple(Challenge(nonce) for nonce in dict.fromkeys(nonces))
     files = list_files(paths)
     root = (root or _common_folder(paths, files)).resolve()
-    for ref in survey_traces(files[:1], read).refs:  # a slip shows before the long work, not after
+    for ref in list_traces(files[:1], read).refs:  # a slip shows before the long work, not after
         plan.declaration.device_of(ref.meta.device, ref.source)
     chains, remarks = provenance.check_chains(files, root, chain_key)
 
@@ -116,7 +116,9 @@ def audit_files(
     )
 
 
-def judge_all(plan: Plan, scored: Sequence[Scored], remarks: Sequence[Remark] = ()) -> AuditResult:
+def judge_all(
+    plan: AuditPlan, scored: Sequence[Scored], remarks: Sequence[Remark] = ()
+) -> AuditResult:
     judges = {device: Judge(plan, device) for device in plan.declaration.periods}
     for each in sorted(scored, key=lambda each: (each.recording.start, each.recording.name)):
         device = plan.declaration.device_of(each.recording.device, each.recording.name)
@@ -143,7 +145,7 @@ def _common_folder(paths: Sequence[Path], files: Sequence[Path]) -> Path:
 def _score_file(task: _Task, file: Path) -> _FileOutcome:
     scorer = task.scorer if isinstance(task.scorer, Scorer) else load_scorer(*task.scorer)
     outcome, name = _FileOutcome(), local_name(file, task.root)
-    survey = survey_traces([file], task.read)
+    survey = list_traces([file], task.read)
     outcome.remarks += [_unreadable(each, name) for each in survey.failures]
     for ref in (*survey.refs, *survey.excluded):
         start_of(ref.meta, ref.source)

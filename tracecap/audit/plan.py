@@ -7,8 +7,8 @@ from pathlib import Path
 
 from tracecap.audit.declaration import Classes, Declaration, load_declaration
 from tracecap.audit.detectors import Check, checks_for, known_training_caught
-from tracecap.audit.profile import load_profile
-from tracecap.audit.scoring import Scorer
+from tracecap.audit.profile.stored import load_profile
+from tracecap.audit.scorer import Scorer
 from tracecap.classifiers.model_file import load_model
 from tracecap.errors import InputError
 from tracecap.trace import LABELS
@@ -17,14 +17,14 @@ BUDGET = 0.05
 
 
 @dataclass(frozen=True)
-class Source:
+class PinnedFile:
     """A file, and what it held when the audit began."""
 
     path: Path
     sha256: str
 
     @classmethod
-    def of(cls, path: Path) -> "Source":
+    def of(cls, path: Path) -> "PinnedFile":
         return cls(path.resolve(), hashlib.sha256(path.read_bytes()).hexdigest())
 
     def read(self) -> bytes:
@@ -35,14 +35,14 @@ class Source:
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class AuditPlan:
     """`budget` is the chance of accusing anyone, if every device is honest."""
 
     declaration: Declaration
     scorer: Scorer
     budget: float = BUDGET
     rehearsal: bool = False
-    sources: dict[str, Source] = field(default_factory=dict)
+    sources: dict[str, PinnedFile] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if not 0 < self.budget <= 0.5:
@@ -104,7 +104,7 @@ def load_plan(
     rehearsal: bool = False,
     *,
     follow_profile: bool = True,
-) -> Plan:
+) -> AuditPlan:
     """`profile_path` overrides the profile that the declaration names."""
     declaration = load_declaration(declaration_path)
     if declaration.profile and follow_profile and not profile_path:
@@ -120,13 +120,13 @@ def load_plan(
             "training, --profile (from `tracecap enroll`) to find other work, or both"
         )
     paths = {"declaration": declaration_path, "model": model_path, "profile": profile_path}
-    sources = {name: Source.of(path) for name, path in paths.items() if path}
+    sources = {name: PinnedFile.of(path) for name, path in paths.items() if path}
     scorer = load_scorer(sources.get("model"), sources.get("profile"))
-    return Plan(declaration, scorer, budget, rehearsal, sources)
+    return AuditPlan(declaration, scorer, budget, rehearsal, sources)
 
 
 @lru_cache(maxsize=1)
-def load_scorer(model: Source | None, profile: Source | None) -> Scorer:
+def load_scorer(model: PinnedFile | None, profile: PinnedFile | None) -> Scorer:
     """Workers load it once for themselves, so that it does not travel with every task."""
     scorer = Scorer(
         load_model(model.path) if model else None, load_profile(profile.path) if profile else None

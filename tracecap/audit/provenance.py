@@ -7,11 +7,11 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-from tracecap.audit import words
+from tracecap import words
 from tracecap.audit.declaration import Declaration, start_of
-from tracecap.audit.replay import Fingerprint, find_replays
 from tracecap.audit.result import Remark
-from tracecap.audit.scoring import Scored
+from tracecap.audit.scorer import Scored
+from tracecap.checks.replay.search import Fingerprint, find_replays
 from tracecap.datasets.sources import TraceRef
 from tracecap.signing.chain import has_chain, verify_chain
 from tracecap.signing.keys import PublicKey, key_id
@@ -100,7 +100,7 @@ def replays(scored: Sequence[Scored], fingerprints: Sequence[Fingerprint | None]
         start, end = (copy.start + timedelta(seconds=s) for s in (replay.start_s, replay.end_s))
         text = (
             f"{copy.name}: {words.duration(replay.end_s - replay.start_s)} from "
-            f"{words.moment(start)} repeats {original.name}, so it is no evidence of that time"
+            f"{words.timestamp(start)} repeats {original.name}, so it is no evidence of that time"
         )
         remarks.append(Remark(kind="replay", text=text, device=copy.device, start=start, end=end))
     return remarks

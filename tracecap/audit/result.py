@@ -4,12 +4,12 @@ from typing import Literal
 
 from pydantic import AwareDatetime
 
-from tracecap.audit.coverage import Coverage
 from tracecap.audit.declaration import Classes
-from tracecap.audit.episodes import Finding
-from tracecap.audit.judge import Episode, Use
-from tracecap.audit.verdict import Verdict
+from tracecap.audit.verdict.coverage import Coverage
+from tracecap.audit.verdict.episodes import EpisodeKind
+from tracecap.audit.verdict.judge import Episode, Use
 from tracecap.trace import Origin, Record, Sensor
+from tracecap.types import Verdict
 
 RemarkKind = Literal[
     "unreadable", "replay", "unsigned", "challenge", "excluded", "relabelled", "chain", "signed"
@@ -55,13 +55,13 @@ class DeviceResult(Record):
     """The longest run that could have gone unseen."""
     recordings: int
     seconds: dict[Use, float]
-    episode_count: dict[Finding, int]
-    episode_s: dict[Finding, float]
+    episode_count: dict[EpisodeKind, int]
+    episode_s: dict[EpisodeKind, float]
     episodes: tuple[JudgedEpisode, ...]
 
 
 class CheckResult(Record):
-    finding: Finding
+    finding: EpisodeKind
     permitted: Classes
     measure: Literal["probability", "distance"]
     line: float

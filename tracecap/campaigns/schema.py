@@ -10,7 +10,7 @@ from typing import Annotated, Literal
 from pydantic import Field, field_validator
 
 from tracecap.config import find_toml, load_toml
-from tracecap.errors import InputError
+from tracecap.errors import InputError, newer_format
 from tracecap.trace import Record
 from tracecap.workloads import Workload, select
 
@@ -71,9 +71,7 @@ class Campaign(Record):
     @classmethod
     def _not_newer(cls, version: int) -> int:
         if version > FORMAT_VERSION:
-            raise ValueError(
-                f"is newer than this release reads ({FORMAT_VERSION}); upgrade tracecap"
-            )
+            raise newer_format(None, "campaign", version, FORMAT_VERSION)
         return version
 
     def plan(

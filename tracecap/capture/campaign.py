@@ -24,9 +24,9 @@ from tracecap.capture.ranging import HEADROOM, auto_range
 from tracecap.capture.recorder import Notes, Recorder, Recording
 from tracecap.capture.series import RETRIES, RETRY_PAUSE_S, report_plan
 from tracecap.capture.workload import RunningWorkload, WorkloadFailed
-from tracecap.datasets.store import is_stored
+from tracecap.datasets.store.trace_file import is_stored
 from tracecap.errors import InputError, warn
-from tracecap.trace import Finding
+from tracecap.trace import HealthFinding
 from tracecap.twin.bench import derived_seed
 from tracecap.workloads import Workload
 from tracecap.workloads.memory import TooLargeError
@@ -176,12 +176,12 @@ class CampaignRun:
             return Notes(tags, running.settings, findings=findings, device=device)
         if self._options.tiny:
             message = "the workload was shrunk for a rehearsal, so this is not its real draw"
-            findings += (Finding(check="workload", severity="warning", message=message),)
+            findings += (HealthFinding(check="workload", severity="warning", message=message),)
         phases = running.phases(start, length_s)
         return Notes(tags, running.settings, phases, findings, device or running.device_uuid)
 
 
-def _is_bad(finding: Finding) -> bool:
+def _is_bad(finding: HealthFinding) -> bool:
     return finding.severity == "error" or finding.check == "dropped"
 
 

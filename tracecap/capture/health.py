@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from tracecap.trace import BLOCK_SAMPLES, Finding, Gap, Trace, TraceMeta
+from tracecap.trace import BLOCK_SAMPLES, Gap, HealthFinding, Trace, TraceMeta
 
 CLIPPED_SHARE = 1e-3
 STUCK_S = 1.0
@@ -27,7 +27,7 @@ TRIMMED_RMS = 0.87
 Severity = Literal["warning", "error"]
 
 
-def check_health(trace: Trace) -> tuple[Finding, ...]:
+def check_health(trace: Trace) -> tuple[HealthFinding, ...]:
     """What is wrong with a trace's samples; empty if nothing is. `meta.health` is not consulted."""
     monitor = HealthMonitor(trace.meta)
     for start in range(0, len(trace), BLOCK_SAMPLES):
@@ -43,7 +43,8 @@ class HealthMonitor:
     def __init__(self, meta: TraceMeta) -> None:
         self.meta = meta
         self.gaps = list(meta.gaps)
-        self.limits = _adc_limits(meta)
+        limits = meta.known.adc_limits
+        self.limits = limits if limits and limits[0] < limits[1] else None
         self.low, self.high = np.inf, -np.inf
         self._position = self._count = self._clipped = 0
         self._pool: list[NDArray[Any]] = []
@@ -141,14 +142,14 @@ class HealthMonitor:
             float(np.sqrt(np.mean(steps[steps <= np.quantile(steps, 0.95)] ** 2) / 2)) / TRIMMED_RMS
         )
 
-    def findings(self) -> tuple[Finding, ...]:
+    def findings(self) -> tuple[HealthFinding, ...]:
         found = list(self._dropped())
         if self._count:
             found += self._clipping()
         if self._count and not self.meta.auxiliary:  # a supply voltage is meant to be steady
             found += list(self._flat()) or [*self._range(), *self._mains_hum()]
         return tuple(
-            Finding(
+            HealthFinding(
                 check=check, severity="warning" if self.meta.auxiliary else severity, message=text
             )
             for check, severity, text in found
@@ -271,10 +272,3 @@ class _Hum:
 
 def _changes(samples: NDArray[Any]) -> NDArray[np.intp]:
     return np.flatnonzero(samples[1:] != samples[:-1]) + 1
-
-
-def _adc_limits(meta: TraceMeta) -> tuple[float, float] | None:
-    match meta.settings.get("adc_limits"):
-        case [int() | float() as low, int() | float() as high] if low < high:
-            return low, high
-    return None

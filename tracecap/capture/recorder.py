@@ -16,10 +16,10 @@ from pydantic import JsonValue
 from tracecap.capture.health import HealthMonitor
 from tracecap.capture.instrument import Block, InstrumentError
 from tracecap.capture.station import Station
-from tracecap.datasets.store import ChannelWriter, TraceWriter
+from tracecap.datasets.store.trace_file import ChannelWriter, TraceWriter
 from tracecap.errors import InputError, warn
 from tracecap.files import remove_stale_partials
-from tracecap.trace import Finding, Phase, TraceMeta
+from tracecap.trace import HealthFinding, Phase, TraceMeta
 
 if TYPE_CHECKING:
     from tracecap.signing.chain import ChainWriter
@@ -35,7 +35,7 @@ class Notes:
     tags: Mapping[str, Any] = field(default_factory=dict)
     settings: Mapping[str, JsonValue] = field(default_factory=dict)
     phases: tuple[Phase, ...] = ()
-    findings: tuple[Finding, ...] = ()
+    findings: tuple[HealthFinding, ...] = ()
     device: str | None = None
     """The one GPU that did the work, if the others' channels are not to be tagged."""
 
@@ -49,7 +49,7 @@ class Recording:
     rejected: bool = False
 
     @property
-    def findings(self) -> list[Finding]:
+    def findings(self) -> list[HealthFinding]:
         return list(dict.fromkeys(finding for meta in self.channels for finding in meta.health))
 
 
@@ -86,7 +86,7 @@ class Recorder:
         describe: Callable[[datetime, float], Notes],
         name: Callable[[datetime], str],
         on_start: Callable[[], None] = lambda: None,
-        is_bad: Callable[[Finding], bool] = lambda finding: False,
+        is_bad: Callable[[HealthFinding], bool] = lambda finding: False,
     ) -> Recording:
         """Record what the station has prepared.
 

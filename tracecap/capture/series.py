@@ -19,7 +19,7 @@ from tracecap.capture.ranging import auto_range
 from tracecap.capture.recorder import Notes, Recorder, Recording
 from tracecap.capture.station import Station
 from tracecap.errors import TracecapError, warn
-from tracecap.trace import Finding, Label, Phase
+from tracecap.trace import HealthFinding, Label, Phase
 from tracecap.workloads import parse_workload
 
 RETRIES = 2
@@ -179,10 +179,12 @@ class Series:
             when = f"{max(ended_s, 0):.1f} s into the record"
             if process.exit_code:
                 message = f"the command died {when} ({process.outcome})"
-                findings.append(Finding(check="workload", severity="error", message=message))
+                findings.append(HealthFinding(check="workload", severity="error", message=message))
             elif self._duration_s:
                 message = f"the command finished {when}, so the rest shows none of its work"
-                findings.append(Finding(check="workload", severity="warning", message=message))
+                findings.append(
+                    HealthFinding(check="workload", severity="warning", message=message)
+                )
         end_s = max(duration_s if ended_s is None else min(ended_s, duration_s), began_s)
         # A model is fitted only on those windows of a training trace that a training phase marks.
         phases = (Phase(name=options.label or "command", start_s=began_s, end_s=end_s),)

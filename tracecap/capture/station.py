@@ -11,7 +11,7 @@ from tracecap.capture.instrument import Block, Instrument, InstrumentError, Plan
 from tracecap.capture.launch import Launcher
 from tracecap.capture.rig import Rig, is_uuid
 from tracecap.errors import InputError, warn
-from tracecap.trace import Finding
+from tracecap.trace import HealthFinding
 
 # Telemetry beside a stream is taken this far behind it, so that it never holds the stream up.
 TELEMETRY_LAG_S = 1.0
@@ -25,7 +25,7 @@ class Station:
         self.launcher = Launcher(rig.launch)
         self.launcher.clock()
         self.telemetry: Nvml | None = None
-        self.findings: tuple[Finding, ...] = ()
+        self.findings: tuple[HealthFinding, ...] = ()
         self.plan = Plan(1.0, None)
         with ExitStack() as opened:
             self.instrument = self._connect()
@@ -59,7 +59,7 @@ class Station:
             raise InstrumentError(f"{cause}. The NVML fallback failed too: {error}") from error
         message = f"fell back on NVML, the operator's own telemetry, because: {cause}"
         warn(message)
-        self.findings = (Finding(check="fallback", severity="warning", message=message),)
+        self.findings = (HealthFinding(check="fallback", severity="warning", message=message),)
         return fallback
 
     def _choose_device(self, device: str | None) -> None:

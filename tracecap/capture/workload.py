@@ -9,7 +9,7 @@ from pydantic import JsonValue
 from tracecap.capture.launch import Process
 from tracecap.capture.station import Station
 from tracecap.errors import InputError, TracecapError
-from tracecap.trace import Finding, Phase
+from tracecap.trace import HealthFinding, Phase
 from tracecap.workloads import Workload
 from tracecap.workloads.protocol import (
     Failed,
@@ -97,13 +97,13 @@ class RunningWorkload:
             return f"{self._failure.reason.replace('_', ' ')}: {self._failure.message}"
         return self._process.outcome
 
-    def findings(self, start: datetime, duration_s: float) -> tuple[Finding, ...]:
+    def findings(self, start: datetime, duration_s: float) -> tuple[HealthFinding, ...]:
         # A failure is reported before the process ends, which on a GPU can take seconds.
         ended_s = self._process.ended_s
         if not self._failure and (ended_s is None or ended_s > start.timestamp() + duration_s + 1):
             return ()
         message = f"the workload died during the capture ({self._cause()})"
-        return (Finding(check="workload", severity="error", message=message),)
+        return (HealthFinding(check="workload", severity="error", message=message),)
 
     def phases(self, start: datetime, duration_s: float) -> tuple[Phase, ...]:
         """The marks that overlap a record, on its clock."""

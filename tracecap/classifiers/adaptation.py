@@ -14,8 +14,8 @@ from tracecap.classifiers.fitting import Recipe, fit_model, fit_predictor
 from tracecap.classifiers.model import Model, in_label_order
 from tracecap.datasets.splits import FOLDS, Fold, grouped_folds, groups_of
 from tracecap.errors import InputError
-from tracecap.features.spectrum import Doubles
 from tracecap.parallel import IN_PROCESS, Workers
+from tracecap.types import Doubles
 
 CURVE_CAPTURES = (0, 1, 2, 4, 8, 16, 32, 64)
 _HEAVIEST = 20.0

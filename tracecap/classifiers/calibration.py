@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from pydantic import Field, PositiveFloat
 
-from tracecap.features.spectrum import Doubles
 from tracecap.trace import Record
+from tracecap.types import Doubles
 
 CONFIDENCE = 0.85
 FALSE_POSITIVE_SHARE = 0.1

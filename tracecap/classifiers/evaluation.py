@@ -15,9 +15,9 @@ from tracecap.classifiers.fitting import Recipe, fit_model
 from tracecap.classifiers.model import Decision
 from tracecap.datasets.splits import REPEATS, Fold, groups_of, repeated_folds
 from tracecap.errors import InputError, warn
-from tracecap.features.spectrum import Doubles
 from tracecap.parallel import IN_PROCESS, Workers
 from tracecap.trace import LABELS
+from tracecap.types import Doubles
 
 
 @dataclass(frozen=True)

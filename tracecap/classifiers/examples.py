@@ -19,9 +19,9 @@ from tracecap.features.extract import (
     require_signal,
     training_windows,
 )
-from tracecap.features.spectrum import Doubles
 from tracecap.parallel import IN_PROCESS, Workers
 from tracecap.trace import LABELS, Label, Trace, TraceMeta
+from tracecap.types import Doubles
 
 ABSENT = -1.0
 """What a classifier sees for a band above the Nyquist limit. No share is negative."""

@@ -27,8 +27,8 @@ from tracecap.classifiers.registry import Predictor, Settings
 from tracecap.datasets.splits import Fold, group_of, grouped_folds
 from tracecap.features.analysis import Analysis
 from tracecap.features.extract import WindowFeatures
-from tracecap.features.spectrum import Doubles
 from tracecap.parallel import IN_PROCESS, Workers
+from tracecap.types import Doubles
 
 INNER_FOLDS = 4
 NOVELTY_QUANTILE = 0.99

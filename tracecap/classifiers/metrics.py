@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tracecap.features.spectrum import Doubles
 from tracecap.trace import LABELS
+from tracecap.types import Doubles
 
 RESAMPLES = 2000
 TRAINING = LABELS.index("training")

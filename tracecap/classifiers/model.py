@@ -14,8 +14,8 @@ from tracecap.classifiers.novelty import Neighbours
 from tracecap.classifiers.registry import Predictor
 from tracecap.features.analysis import Analysis, watts_per_unit
 from tracecap.features.extract import WindowFeatures
-from tracecap.features.spectrum import Doubles
 from tracecap.trace import LABELS, Coupling, Label, Origin, Record, Sensor, TraceMeta
+from tracecap.types import Doubles
 
 Answer = Label | Literal["unknown"]
 

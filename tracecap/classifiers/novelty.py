@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from tracecap.features.spectrum import Doubles
+from tracecap.types import Doubles
 
 _ROWS_AT_ONCE = 256
 

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from tracecap.arrayfile import Arrays
 from tracecap.errors import InputError, unknown_name
 from tracecap.features.analysis import Analysis, Described, choose_analysis, is_telemetry_rate
-from tracecap.features.sets import WITH_DIPS
-from tracecap.features.spectrum import Doubles
+from tracecap.features.sets.registry import WITH_DIPS
+from tracecap.types import Doubles
 
 Settings = dict[str, Any]
 
@@ -53,7 +53,7 @@ class Classifier:
 
 CLASSIFIERS = {
     "paper": Classifier(
-        "tracecap.classifiers.estimators:PaperForest",
+        "tracecap.classifiers.learners.estimators:PaperForest",
         "paper",
         "telemetry",
         quick={"trees": 25},
@@ -61,14 +61,14 @@ CLASSIFIERS = {
         cautious=False,
     ),
     "ensemble": Classifier(
-        "tracecap.classifiers.estimators:TreeEnsemble",
+        "tracecap.classifiers.learners.estimators:TreeEnsemble",
         "mechanism",
         "telemetry-mechanism",
         candidates=({"features_per_split": 13}, {"features_per_split": 6}),
         quick={"trees": 40},
     ),
     "network": Classifier(
-        "tracecap.classifiers.network:SpectrogramNetwork",
+        "tracecap.classifiers.learners.network:SpectrogramNetwork",
         "spectrogram",
         "telemetry-spectrogram",
         quick={"epochs": 10},
@@ -79,10 +79,10 @@ WITH_RESCUE = "+rescue"
 """After a classifier's name, this adds the rescue rule."""
 
 _PREDICTORS = {
-    "forest": "tracecap.classifiers.trees:Forest",
-    "network": "tracecap.classifiers.network:Network",
-    "two_stage": "tracecap.classifiers.trees:TwoStage",
-    "rescued": "tracecap.classifiers.rescue:Rescued",
+    "forest": "tracecap.classifiers.learners.trees:Forest",
+    "network": "tracecap.classifiers.learners.network:Network",
+    "two_stage": "tracecap.classifiers.learners.trees:TwoStage",
+    "rescued": "tracecap.classifiers.learners.rescue:Rescued",
 }
 
 
@@ -90,7 +90,7 @@ def classifier(name: str) -> Classifier:
     if name.endswith(WITH_RESCUE) and (base := name.removesuffix(WITH_RESCUE)) in CLASSIFIERS:
         return replace(
             CLASSIFIERS[base],
-            estimator="tracecap.classifiers.rescue:WithRescue",
+            estimator="tracecap.classifiers.learners.rescue:WithRescue",
             waveform_set=CLASSIFIERS[base].waveform_set + WITH_DIPS,
             fixed={"base": base},
         )

@@ -13,7 +13,7 @@ from typing import Any
 
 import click
 
-from tracecap.cli.common import printable, report_error
+from tracecap.cli.output import printable, report_error
 from tracecap.errors import ExitCode, TracecapError, TracecapWarning
 
 INTERRUPTED = 130
@@ -63,6 +63,6 @@ def main() -> None:
     """
 
 
-for _module in pkgutil.iter_modules(__path__):
-    for _command in getattr(importlib.import_module(f"{__name__}.{_module.name}"), "COMMANDS", ()):
+for _module in pkgutil.walk_packages(__path__, f"{__name__}."):
+    for _command in getattr(importlib.import_module(_module.name), "COMMANDS", ()):
         main.add_command(_command)

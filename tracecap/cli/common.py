@@ -1,10 +1,8 @@
 """Options and output shared by the commands."""
 
 import functools
-import json
 import math
-import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -109,42 +107,3 @@ def workers_options(command: Command) -> Command:
         return command(*args, workers=Workers(jobs, scheduler), **kwargs)
 
     return wrapped
-
-
-def printable(text: str) -> str:
-    """Text from a file, less the control characters that could rewrite a terminal."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", text)
-
-
-def report_error(message: str) -> None:
-    click.echo(f"error: {printable(message)}", err=True)
-
-
-def echo_json(document: object) -> None:
-    """Print one strict JSON document: NaN becomes null, and paths and times become strings."""
-    click.echo(json.dumps(_plain(document), indent=2, allow_nan=False))
-
-
-def _plain(value: Any) -> Any:
-    if hasattr(value, "model_dump"):
-        return _plain(value.model_dump(mode="json"))
-    if hasattr(value, "tolist"):
-        return _plain(value.tolist())
-    if isinstance(value, dict):
-        return {str(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    if hasattr(value, "isoformat"):
-        return value.isoformat()
-    return str(value) if isinstance(value, Path) else value
-
-
-def echo_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Print aligned columns. Cells are never wrapped or cut, so paths can be copied."""
-    lines = [list(header), *([printable(str(cell)) for cell in row] for row in rows)]
-    widths = [max(len(line[column]) for line in lines) for column in range(len(header))]
-    for number, line in enumerate(lines):
-        text = "  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True))
-        click.secho(text.rstrip(), bold=number == 0)

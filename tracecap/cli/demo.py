@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tracecap.cli.common import OUTPUT_FOLDER, echo_json, json_option, seed_option, workers_options
+from tracecap.cli.common import OUTPUT_FOLDER, json_option, seed_option, workers_options
+from tracecap.cli.output import echo_json
 
 if TYPE_CHECKING:
     from tracecap.parallel import Workers

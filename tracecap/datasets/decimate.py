@@ -8,7 +8,7 @@ import soxr
 from numpy.typing import NDArray
 
 from tracecap.datasets.statistics import finite_blocks
-from tracecap.datasets.store import ChannelWriter, TraceWriter
+from tracecap.datasets.store.trace_file import ChannelWriter, TraceWriter
 from tracecap.errors import InputError, warn
 from tracecap.trace import Trace
 

@@ -4,11 +4,11 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from tracecap.datasets.amendments import is_excluded, read_amendments
 from tracecap.datasets.options import ReadOptions
-from tracecap.datasets.sources import TraceRef, open_traces, survey_traces
+from tracecap.datasets.sources import TraceRef, list_traces, open_traces
 from tracecap.datasets.statistics import levels
-from tracecap.datasets.store import is_trace_file, open_trace_file
+from tracecap.datasets.store.amendments import is_excluded, read_amendments
+from tracecap.datasets.store.trace_file import is_trace_file, open_trace_file
 from tracecap.errors import warn
 from tracecap.trace import Trace
 
@@ -26,7 +26,7 @@ def describe_file(path: Path, options: ReadOptions) -> dict[str, Any]:
         summary |= {"format": "tracecap", "format_version": file.format_version}
         summary |= {"sha256": file.digest, "excluded": is_excluded(history), "amendments": history}
     else:
-        summary["format"] = traces[0].meta.settings["format"]
+        summary["format"] = traces[0].meta.known.format
     return summary | {"channels": [_describe_channel(trace) for trace in traces]}
 
 
@@ -49,7 +49,7 @@ def _describe_channel(trace: Trace) -> dict[str, Any]:
 
 def describe_folder(path: Path, options: ReadOptions) -> dict[str, Any]:
     """Counts by label and the like, from headers alone."""
-    survey = survey_traces([path], options)
+    survey = list_traces([path], options)
     refs = survey.refs
     counts = {name: Counter(getattr(ref.meta, name) or "none" for ref in refs) for name in COUNTED}
     groups = sorted({name for ref in refs for name in ref.meta.groups})

@@ -4,7 +4,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from tracecap.config import validate
-from tracecap.datasets.formats.source import Channel, Source
+from tracecap.datasets.channels.foreign_file import Channel, ForeignFile
+from tracecap.errors import newer_format
 from tracecap.trace import Record, TraceMeta
 
 EXPORT_SUFFIX = ".tracecap.json"
@@ -26,14 +27,14 @@ def description_path(path: Path) -> Path:
     return path.with_name(path.name + EXPORT_SUFFIX)
 
 
-def with_export_description(source: Source, channels: list[Channel]) -> list[Channel]:
+def with_export_description(source: ForeignFile, channels: list[Channel]) -> list[Channel]:
     """Give a file that tracecap exported its metadata back. Any other file is left as it is."""
     path = description_path(source.path)
-    data: Any = Source(path, source.options).json() if path.is_file() else channels[0].exported
+    data: Any = ForeignFile(path, source.options).json() if path.is_file() else channels[0].exported
     if data is None:
         return channels
     if data["format_version"] > FORMAT_VERSION:
-        raise source.error("was exported by a newer release; upgrade tracecap")
+        raise newer_format(source.path, "export", data["format_version"], FORMAT_VERSION)
     description = validate(data, Description, str(source.path))
     meta, channel = description.meta, channels[-1]
     if len(channel.samples) != description.samples:

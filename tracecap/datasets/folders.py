@@ -4,10 +4,10 @@ import os
 from pathlib import Path
 
 from tracecap.datasets import paper
-from tracecap.datasets.amendments import SUFFIX
 from tracecap.datasets.exported import EXPORT_SUFFIX
 from tracecap.datasets.formats import sidecapture
-from tracecap.datasets.store import is_trace_file
+from tracecap.datasets.store.amendments import SUFFIX
+from tracecap.datasets.store.trace_file import is_trace_file
 from tracecap.errors import InputError
 
 _OTHER_SUFFIXES = (

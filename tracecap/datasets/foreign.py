@@ -16,13 +16,13 @@ from typing import Any
 import numpy as np
 
 from tracecap.config import validate
+from tracecap.datasets.channels.foreign_file import Channel, ForeignFile
+from tracecap.datasets.channels.views import Envelope
 from tracecap.datasets.exported import with_export_description
 from tracecap.datasets.formats import read_channels
-from tracecap.datasets.formats.source import Channel, Source
 from tracecap.datasets.limits import MAX_RATE_HZ, MIN_RATE_HZ
 from tracecap.datasets.options import ALL, ReadOptions
 from tracecap.datasets.text.units import fold
-from tracecap.datasets.views import Envelope
 from tracecap.errors import InputError, unknown_name
 from tracecap.trace import Trace, TraceMeta
 
@@ -53,7 +53,7 @@ def blaming(path: Path) -> Iterator[None]:
 
 def open_foreign(path: Path, options: ReadOptions) -> list[Trace]:
     with blaming(path):
-        source = Source(path, options)
+        source = ForeignFile(path, options)
         name, channels = read_channels(source)
         if not channels:
             raise source.error("holds no readings")
@@ -74,7 +74,7 @@ def stem(path: Path) -> str:
     return Path(path.name.removesuffix(".gz")).stem
 
 
-def _settle_primaries(source: Source, channels: list[Channel]) -> None:
+def _settle_primaries(source: ForeignFile, channels: list[Channel]) -> None:
     """Where units single out what to analyse, the rest is auxiliary: power, or else current."""
     for gpu in {channel.gpu for channel in channels}:
         own = [channel for channel in channels if channel.gpu == gpu]
@@ -89,7 +89,7 @@ def _settle_primaries(source: Source, channels: list[Channel]) -> None:
             source.warn(f"only its channels in {best} are analysed; --channel picks another")
 
 
-def _name_devices(source: Source, channels: list[Channel]) -> None:
+def _name_devices(source: ForeignFile, channels: list[Channel]) -> None:
     given = source.options.device
     gpus = list(dict.fromkeys(channel.gpu for channel in channels))
     if not given:
@@ -107,7 +107,7 @@ def _name_devices(source: Source, channels: list[Channel]) -> None:
                 channel.meta["device"] = f"{given}:{stated}"
 
 
-def _set_starts(source: Source, channels: list[Channel]) -> None:
+def _set_starts(source: ForeignFile, channels: list[Channel]) -> None:
     given, zone = source.options.start_utc, source.options.zone
     earliest = min((channel.start for channel in channels if channel.start), default=None)
     for channel in channels:
@@ -142,7 +142,7 @@ def _qualify_names(channels: list[Channel]) -> None:
         seen.add((channel.name, channel.segment))
 
 
-def _choose_channels(source: Source, channels: list[Channel]) -> list[Channel]:
+def _choose_channels(source: ForeignFile, channels: list[Channel]) -> list[Channel]:
     wanted = source.options.channel
     if wanted is None or fold(wanted) == ALL:
         return channels
@@ -163,7 +163,7 @@ def _squeezed(name: str) -> str:
     return fold(name).replace(" ", "")
 
 
-def _choose_segments(source: Source, channels: list[Channel]) -> list[Channel]:
+def _choose_segments(source: ForeignFile, channels: list[Channel]) -> list[Channel]:
     count = max(channel.segment or 1 for channel in channels)
     wanted = source.options.segment
     if count == 1:
@@ -183,7 +183,9 @@ def _choose_segments(source: Source, channels: list[Channel]) -> list[Channel]:
     return [channel for channel in channels if (channel.segment or 1) == int(wanted)]
 
 
-def _trace(source: Source, channel: Channel, kind: str, run: str | None, *, several: bool) -> Trace:
+def _trace(
+    source: ForeignFile, channel: Channel, kind: str, run: str | None, *, several: bool
+) -> Trace:
     options, samples = source.options, channel.samples
     settings = {**channel.settings, "format": kind, "source_file": source.path.name}
     if channel.paired is not None:
@@ -232,7 +234,7 @@ def _finite(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def _rate_hz(source: Source, channel: Channel) -> float:
+def _rate_hz(source: ForeignFile, channel: Channel) -> float:
     given = source.options.rate_hz
     if channel.interval_s is None:
         if given is None:

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tracecap.datasets.amendments import current_meta
 from tracecap.datasets.folders import files_to_analyse
 from tracecap.datasets.options import ReadOptions
-from tracecap.datasets.store import TraceFile, is_trace_file, open_trace_file
+from tracecap.datasets.store.amendments import current_meta
+from tracecap.datasets.store.trace_file import TraceFile, is_trace_file, open_trace_file
 from tracecap.datasets.text.stamps import parse_moment
 from tracecap.errors import InputError, unknown_name
 from tracecap.trace import TraceMeta
@@ -38,9 +38,8 @@ def select_files(paths: Sequence[Path], conditions: Sequence[str]) -> list[Trace
 
 
 def _fields(meta: TraceMeta) -> dict[str, str]:
-    source_file = str(meta.settings.get("source_file", ""))
     own = {name: getattr(meta, name) or "" for name in _FIELDS}
-    return {**meta.groups, "source_file": source_file, **own}
+    return {**meta.groups, "source_file": meta.known.source_file or "", **own}
 
 
 def new_start(file: TraceFile, start: str | None, timezone: str | None) -> dict[str, Any]:
@@ -49,8 +48,8 @@ def new_start(file: TraceFile, start: str | None, timezone: str | None) -> dict[
         return {}
     if start == "":
         return {"start": None}
-    local = current_meta(file).settings.get("local_start")
-    if start is None and not isinstance(local, str):
+    local = current_meta(file).known.local_start
+    if start is None and not local:
         raise InputError(f"{file.path}: has no local time for --timezone to place; pass --start")
-    moment = parse_moment(start or str(local))
+    moment = parse_moment(start) if start else local
     return {"start": ReadOptions(start=moment, timezone=timezone).start_utc}

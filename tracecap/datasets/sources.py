@@ -4,17 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from tracecap.datasets.amendments import Amendment, amended, is_excluded, read_amendments
 from tracecap.datasets.folders import files_to_analyse
 from tracecap.datasets.foreign import open_foreign
 from tracecap.datasets.options import ReadOptions
-from tracecap.datasets.store import TraceFile, is_trace_file, open_trace_file
-from tracecap.datasets.text.stamps import parse_moment
+from tracecap.datasets.store.amendments import Amendment, amended, is_excluded, read_amendments
+from tracecap.datasets.store.trace_file import TraceFile, is_trace_file, open_trace_file
 from tracecap.errors import InputError, unknown_name, warn
 from tracecap.trace import Trace, TraceMeta
 
-__all__ = ["Failure", "ReadOptions", "Survey", "TraceRef"]
-__all__ += ["find_traces", "open_traces", "survey_traces"]
+__all__ = ["Failure", "Listing", "ReadOptions", "TraceRef"]
+__all__ += ["find_traces", "list_traces", "open_traces"]
 
 
 @dataclass(frozen=True)
@@ -31,8 +30,12 @@ class TraceRef:
     source: str = ""
     amendments: tuple[Amendment, ...] = ()
     options: ReadOptions = field(default_factory=ReadOptions)
+    held: Trace | None = None
+    """The trace itself, if it was given as one. `path` is then only its name."""
 
     def open(self, *, verify: bool = True) -> Trace:
+        if self.held is not None:
+            return replace(self.held, meta=self.meta)
         if self.digest is None:
             trace = _foreign(self.path, self.options, reuse=True)[self.index]
             return replace(trace, meta=self.meta)
@@ -59,49 +62,59 @@ class Failure:
 
 
 @dataclass
-class Survey:
+class Listing:
     refs: list[TraceRef] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)
     excluded: list[TraceRef] = field(default_factory=list)
 
 
-def find_traces(paths: Sequence[Path], options: ReadOptions | None = None) -> list[TraceRef]:
+def find_traces(
+    paths: Sequence[Path | Trace], options: ReadOptions | None = None
+) -> list[TraceRef]:
     """The traces to analyse under `paths`, in order, less auxiliary and excluded ones."""
-    survey = survey_traces(paths, options, stop_at_failure=True)
-    if survey.failures:
-        raise InputError(survey.failures[0].message)
-    if survey.excluded and not survey.refs:
+    listing = list_traces(paths, options, stop_at_failure=True)
+    if listing.failures:
+        raise InputError(listing.failures[0].message)
+    if listing.excluded and not listing.refs:
         raise InputError(
-            f"{survey.excluded[0].path}: is excluded, and no other trace is left; "
+            f"{listing.excluded[0].path}: is excluded, and no other trace is left; "
             "`tracecap exclude --undo` takes it back"
         )
-    if survey.excluded:
-        warn(f"left out {len(survey.excluded)} excluded traces; `tracecap info` gives the reasons")
-    return survey.refs
+    if listing.excluded:
+        warn(f"left out {len(listing.excluded)} excluded traces; `tracecap info` gives the reasons")
+    return listing.refs
 
 
-def survey_traces(
-    paths: Sequence[Path], options: ReadOptions | None = None, *, stop_at_failure: bool = False
-) -> Survey:
+def list_traces(
+    paths: Sequence[Path | Trace],
+    options: ReadOptions | None = None,
+    *,
+    stop_at_failure: bool = False,
+) -> Listing:
     """As `find_traces`, but a file that cannot be read is listed, and stops nothing else."""
-    survey = Survey()
-    for path in map(Path, paths):
+    listing = Listing()
+    for index, path in enumerate(paths):
+        if isinstance(path, Trace):
+            meta = _supplied(path.meta, options or ReadOptions())
+            about = (meta, path.rate_hz, path.duration_s, None, path.source)
+            listing.refs.append(TraceRef(Path(path.source), index, *about, held=path))
+            continue
         try:
             files = files_to_analyse(path)
             if not files:
                 raise InputError(f"{path}: holds no traces; fill it with `tracecap import`")
         except InputError as error:
             files = []
-            survey.failures.append(Failure.of(path, error))
+            listing.failures.append(Failure.of(path, error))
         for file in files:
-            if stop_at_failure and survey.failures:
-                return survey
+            if stop_at_failure and listing.failures:
+                return listing
             try:
                 for ref in _refs(file, options or ReadOptions()):
-                    (survey.excluded if is_excluded(ref.amendments) else survey.refs).append(ref)
+                    (listing.excluded if is_excluded(ref.amendments) else listing.refs).append(ref)
             except (InputError, OSError) as error:
-                survey.failures.append(Failure.of(file, error))
-    return survey
+                listing.failures.append(Failure.of(file, error))
+    return listing
 
 
 def open_traces(path: Path, options: ReadOptions | None = None) -> list[Trace]:
@@ -117,9 +130,9 @@ def require_choice(path: Path, traces: Sequence[Trace], options: ReadOptions) ->
     """Refuse a foreign file in which more than one channel could be a GPU's power."""
     rivals: dict[object, list[str]] = {}
     for meta in (trace.meta for trace in traces if not trace.meta.auxiliary):
-        of_what = str(meta.settings.get("gpu")), str(meta.settings.get("segment"))
-        rivals.setdefault(of_what, []).append(str(meta.settings.get("metric", meta.name)))
-    if not rivals and "store" not in traces[0].meta.settings:
+        known = meta.known
+        rivals.setdefault((known.gpu, known.segment), []).append(known.metric or meta.name)
+    if not rivals and not traces[0].meta.known.store:
         raise InputError(f"{path}: has only logic or auxiliary channels; pass --channel NAME")
     names = max(rivals.values(), key=len, default=[])
     if len(names) > 1 and options.channel is None:
@@ -175,11 +188,10 @@ def _supplied(meta: TraceMeta, options: ReadOptions) -> TraceMeta:
     """The user may fill in a device or start that a stored trace lacks, but not replace one."""
     if options.device and not meta.device:
         meta = meta.updated(device=options.device)
-    local = meta.settings.get("local_start")
     if meta.start is None and options.start:
         return meta.updated(start=options.start_utc)
-    if meta.start is None and options.zone and isinstance(local, str):
-        return meta.updated(start=parse_moment(local).replace(tzinfo=options.zone))
+    if meta.start is None and options.zone and (local := meta.known.local_start):
+        return meta.updated(start=local.replace(tzinfo=options.zone))
     return meta
 
 

@@ -5,18 +5,16 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tracecap.errors import InputError, unknown_name
 from tracecap.trace import TraceMeta
+from tracecap.types import Indices
 
 FOLDS = 5
 REPEATS = 4
 FEW_GROUPS = 30
 """Up to this many groups are held out one at a time."""
 FIELDS = ("family", "run", "rig", "workload", "device", "strategy")
-
-Indices = NDArray[np.intp]
 
 
 @dataclass(frozen=True)

@@ -9,15 +9,15 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from tracecap.audit.declaration_template import template
-from tracecap.audit.enrolment import fit_profile, load_enrolled
 from tracecap.audit.evidence import write_audit_bundle
 from tracecap.audit.files import Audit, audit_files
 from tracecap.audit.plan import load_plan
-from tracecap.audit.profile import save_profile
+from tracecap.audit.profile.enrolment import fit_profile, load_enrolled
+from tracecap.audit.profile.stored import save_profile
 from tracecap.audit.result import AuditResult
 from tracecap.classifiers.model_file import load_model
 from tracecap.datasets.sources import find_traces
-from tracecap.datasets.store import write_traces
+from tracecap.datasets.store.trace_file import write_traces
 from tracecap.files import write_text
 from tracecap.parallel import IN_PROCESS, Workers
 from tracecap.reports.audit import observed_in, render_audit_report

@@ -11,7 +11,7 @@ from tracecap.classifiers.fitting import fit_model
 from tracecap.classifiers.model import Model
 from tracecap.classifiers.model_file import save_model
 from tracecap.classifiers.options import FitOptions
-from tracecap.datasets.store import open_trace_file, write_traces
+from tracecap.datasets.store.trace_file import open_trace_file, write_traces
 from tracecap.demo.audits import DAYS, DemoAudits, run_audits
 from tracecap.features.extract import extract
 from tracecap.parallel import IN_PROCESS, Workers

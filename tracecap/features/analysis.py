@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 
 from tracecap.errors import InputError
 from tracecap.features.frontend import FRAME_S, SAME_RATE
-from tracecap.features.sets import TelemetrySet, WaveformSet, feature_set
+from tracecap.features.sets.registry import TelemetrySet, WaveformSet, feature_set
 from tracecap.features.windows import FASTEST_TELEMETRY_HZ, SHORTEST_SHARE
 from tracecap.trace import Record, Trace, TraceMeta
 

@@ -25,7 +25,9 @@ def cache_folder() -> Path:
 @cache
 def _code_digest() -> str:
     """Part of every key, so that a release that corrects a feature never reads the old value."""
-    modules = sorted(Path(__file__).parent.glob("*.py"))
+    here = Path(__file__).parent
+    shared = [here.with_name(f"{name}.py") for name in ("chunks", "resample", "trace")]
+    modules = [*sorted(here.rglob("*.py")), *shared]
     return hashlib.sha256(b"".join(module.read_bytes() for module in modules)).hexdigest()
 
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass, fields
 import numpy as np
 from numpy.typing import NDArray
 
+from tracecap.chunks import NotFinite
 from tracecap.errors import InputError
 from tracecap.features import windows
 from tracecap.features.analysis import Analysis, watts_per_unit
-from tracecap.features.chunks import NotFinite
-from tracecap.features.sets import TelemetrySet
-from tracecap.features.spectrum import Doubles
+from tracecap.features.sets.registry import TelemetrySet
 from tracecap.trace import Phase, Trace
+from tracecap.types import Doubles
 
 TRAINING_PHASES = ("backward", "optimizer", "train")
 _BRIDGED_SHARE = 0.1

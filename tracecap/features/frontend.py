@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tracecap.features import cascade
-from tracecap.features.chunks import CHUNK_SAMPLES, Chunk, ChunkReader, NotFinite, rechunk
-from tracecap.features.spectrum import Doubles, SampledWelch, Spectrum, splice, welch
+from tracecap import resample as cascade
+from tracecap.chunks import CHUNK_SAMPLES, Chunk, ChunkReader, NotFinite, rechunk
+from tracecap.features.spectrum import SampledWelch, Spectrum, splice, welch
 from tracecap.trace import Samples
+from tracecap.types import Doubles
 
 FRAME_S = 0.002
 BASEBAND_HZ = 300e3

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tracecap.chunks import CHUNK_SAMPLES, ChunkReader, NotFinite
 from tracecap.errors import InputError
 from tracecap.features import windows
-from tracecap.features.chunks import CHUNK_SAMPLES, ChunkReader, NotFinite
 from tracecap.features.frontend import FRAME_S
-from tracecap.features.spectrum import Doubles
 from tracecap.trace import Trace
+from tracecap.types import Doubles
 
 COLUMNS = 2500
 _SPECTROGRAM_COLUMNS = 240

@@ -8,9 +8,8 @@ import scipy.fft
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike, NDArray
 
-from tracecap.features.chunks import Chunk
-
-Doubles = NDArray[np.float64]
+from tracecap.chunks import Chunk
+from tracecap.types import Doubles
 
 SEGMENT_S = 0.2
 SAMPLED_SEGMENTS = 512

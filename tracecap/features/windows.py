@@ -6,10 +6,10 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from tracecap.features.chunks import NotFinite
+from tracecap.chunks import NotFinite
 from tracecap.features.frontend import Summary, summarise
-from tracecap.features.spectrum import Doubles
 from tracecap.trace import BLOCK_SAMPLES, Trace
+from tracecap.types import Doubles
 
 SHORTEST_SHARE = 0.9
 """A stretch that is this share of a window still gives one."""

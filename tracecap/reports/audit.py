@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from matplotlib.figure import Figure
 
-from tracecap.audit import words
-from tracecap.audit.episodes import VOTERS, VOTES
+from tracecap import words
 from tracecap.audit.files import Audit
 from tracecap.audit.result import DeviceResult, JudgedEpisode
-from tracecap.audit.scoring import Scored
+from tracecap.audit.scorer import Scored
+from tracecap.audit.verdict.episodes import VOTERS, VOTES
 from tracecap.reports.audit_plots import Observed, evidence_figure, fleet_figure, timeline_figure
 from tracecap.reports.html import render
 

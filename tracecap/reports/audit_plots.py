@@ -12,13 +12,13 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 from numpy.typing import NDArray
 
-from tracecap.audit.activity import Activity
 from tracecap.audit.detectors import Check
-from tracecap.audit.plan import Plan
+from tracecap.audit.plan import AuditPlan
 from tracecap.audit.result import AuditResult, DeviceResult
-from tracecap.audit.scoring import WINDOW, Scored, Windows
+from tracecap.audit.scorer import WINDOW, Scored, Windows
+from tracecap.audit.scoring.activity import Activity
 from tracecap.reports.style import CLASS_NAMES, COLOURS, INK, plain, styled_figure
-from tracecap.trace import Floats
+from tracecap.types import Floats
 
 COLUMNS = 900
 STATES = {
@@ -46,7 +46,9 @@ _DAY_S = 86400.0
 class Observed:
     """One device's recordings, with their windows in Unix time."""
 
-    def __init__(self, plan: Plan, result: AuditResult, device: DeviceResult, scored: list[Scored]):
+    def __init__(
+        self, plan: AuditPlan, result: AuditResult, device: DeviceResult, scored: list[Scored]
+    ):
         self.plan, self.device = plan, device
         self.periods = plan.declaration.periods[device.device]
         self.spoilt = [

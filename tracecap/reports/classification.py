@@ -7,17 +7,17 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from tracecap.classifiers.classification import Classification
+from tracecap.classifiers.learners.rescue import firings
 from tracecap.classifiers.model import Model
-from tracecap.classifiers.rescue import firings
 from tracecap.datasets.sources import TraceRef
-from tracecap.features import steps
-from tracecap.features.spectrum import Doubles
+from tracecap.features.sets import steps
 from tracecap.features.windows import read_waveform
 from tracecap.reports.evasion import draw_firings
 from tracecap.reports.html import write_page
 from tracecap.reports.style import CLASS_NAMES, COLOURS, INK, styled_figure
 from tracecap.reports.trace_plots import draw_activity
 from tracecap.trace import LABELS, Trace
+from tracecap.types import Doubles
 
 MOST_DRAWN = 24
 _MOST_WINDOWS_WITH_STEPS = 12

@@ -9,10 +9,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from tracecap.adversarial.holdout import VARIANTS, StrategyEvaluation
+from tracecap.classifiers.learners.rescue import dips_above, gated_sizes_s
 from tracecap.classifiers.metrics import TRAINING
-from tracecap.classifiers.rescue import dips_above, gated_sizes_s
 from tracecap.datasets.sources import TraceRef
-from tracecap.features import dips
+from tracecap.features.sets import dips
 from tracecap.reports.evasion import MODE_NAMES, STAGE_COLOURS, draw_firings
 from tracecap.reports.html import write_page
 from tracecap.reports.style import plain, styled_figure

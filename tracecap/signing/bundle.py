@@ -14,7 +14,7 @@ from typing import Any
 
 from pydantic import AwareDatetime, JsonValue
 
-from tracecap.errors import InputError
+from tracecap.errors import InputError, newer_format
 from tracecap.files import partial_path
 from tracecap.signing.digests import (
     EvidenceError,
@@ -23,7 +23,6 @@ from tracecap.signing.digests import (
     is_local_name,
     locate,
     names_under,
-    newer_format,
 )
 from tracecap.signing.keys import PRIVATE_KEY_MARK, PrivateKey, PublicKey, is_signed, key_id, sign
 from tracecap.trace import Record

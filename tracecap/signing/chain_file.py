@@ -9,7 +9,8 @@ from typing import Literal
 
 from pydantic import AwareDatetime, Field, JsonValue, ValidationError
 
-from tracecap.signing.digests import EvidenceError, FileDigest, newer_format
+from tracecap.errors import newer_format
+from tracecap.signing.digests import EvidenceError, FileDigest
 from tracecap.signing.keys import PrivateKey, PublicKey, is_signed, key_id, sign
 from tracecap.trace import Record
 

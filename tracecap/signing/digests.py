@@ -78,10 +78,3 @@ def names_under(root: Path) -> set[str]:
     """Everything under `root` but real folders. Links are listed, not followed."""
     paths = (path for path in root.rglob("*") if path.is_symlink() or not path.is_dir())
     return {path.relative_to(root).as_posix() for path in paths}
-
-
-def newer_format(path: Path, kind: str, found: int, known: int) -> InputError:
-    return InputError(
-        f"{path}: has {kind} format version {found}, newer than this release reads ({known}); "
-        "upgrade tracecap"
-    )

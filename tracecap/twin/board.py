@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tracecap.twin.rig import TwinRig
-from tracecap.twin.roofline import Array
 from tracecap.twin.waveform import PIECE_S, Piece, Waveform, idle_waveform, running_total
+from tracecap.types import Doubles
 
 # The board runs for this long before time zero, so that the governor and the sensors settle.
 LEAD_IN_S = 1.0
@@ -57,16 +57,16 @@ class Chunk:
 
     start_s: float
     end_s: float
-    edges_s: Array
-    origin_s: Array
-    speed: Array
-    offset_j: Array
-    gain: Array
-    tape_s: Array
-    tape_j: Array
+    edges_s: Doubles
+    origin_s: Doubles
+    speed: Doubles
+    offset_j: Doubles
+    gain: Doubles
+    tape_s: Doubles
+    tape_j: Doubles
     marks: list[Mark]
 
-    def energy_j(self, times_s: Array) -> Array:
+    def energy_j(self, times_s: Doubles) -> Doubles:
         """Energy drawn by each of the ascending `times_s`, less a constant of this chunk."""
         times_s = times_s - self.start_s
         first, last = np.searchsorted(self.edges_s[1:], times_s[[0, -1]], side="right")
@@ -80,7 +80,7 @@ class Chunk:
         # np.interp takes the slope of every point that it is given, so give it only those needed.
         low, high = np.searchsorted(self.tape_s, [times_s.min(), times_s.max()])
         needed = slice(max(low - 1, 0), high + 1)
-        energy_j: Array = np.interp(times_s, self.tape_s[needed], self.tape_j[needed])
+        energy_j: Doubles = np.interp(times_s, self.tape_s[needed], self.tape_j[needed])
         energy_j *= self.gain[cells].repeat(counts)
         energy_j += self.offset_j[cells].repeat(counts)
         return energy_j
@@ -242,7 +242,7 @@ class Board:
 
 def _join_waveforms(
     waveforms: Iterable[Waveform],
-) -> tuple[Array, Array, dict[Waveform, tuple[float, float]]]:
+) -> tuple[Doubles, Doubles, dict[Waveform, tuple[float, float]]]:
     """The distinct waveforms end to end, and the time and energy at which each begins."""
     places = {}
     place = (0.0, 0.0)
@@ -264,7 +264,7 @@ class PowerSampler:
         self._index -= 1
         self.read(1)
 
-    def read(self, count: int) -> Array:
+    def read(self, count: int) -> Doubles:
         """Mean watts over the next `count` intervals."""
         times_s = np.arange(self._index + 1, self._index + count + 1, dtype=np.float64)
         times_s /= self._rate_hz

@@ -11,7 +11,7 @@ from itertools import groupby
 from pathlib import Path
 
 from tracecap.campaigns import PlannedCapture
-from tracecap.datasets.store import TraceWriter, is_stored
+from tracecap.datasets.store.trace_file import TraceWriter, is_stored
 from tracecap.errors import InputError, warn
 from tracecap.files import remove_stale_partials
 from tracecap.parallel import IN_PROCESS, Workers

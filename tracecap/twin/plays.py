@@ -11,8 +11,9 @@ import numpy as np
 from tracecap.errors import InputError
 from tracecap.twin.board import Play
 from tracecap.twin.rig import Gpu, Host, TwinRig
-from tracecap.twin.roofline import Array, KernelCosts, kernel_costs
+from tracecap.twin.roofline import KernelCosts, kernel_costs
 from tracecap.twin.waveform import Waveform, launched_waveform, timed_waveform
+from tracecap.types import Doubles
 from tracecap.workloads import Workload, blocks
 from tracecap.workloads.kernels import SYNC, Block, Kernels, Kind, Precision
 from tracecap.workloads.profiler import ProfiledTimeline
@@ -124,7 +125,7 @@ def _recorded_plays(timeline: ProfiledTimeline, gpu: Gpu) -> list[Play]:
     return recorded
 
 
-def _recorded_costs(kernels: Kernels, duration_s: Array, gpu: Gpu) -> KernelCosts:
+def _recorded_costs(kernels: Kernels, duration_s: Doubles, gpu: Gpu) -> KernelCosts:
     """A kernel of unknown size is taken to work at the usual rate of its kind."""
     unknown = kernels.bytes == 0
     is_math = np.isin(kernels.kind, [Kind.MATMUL, Kind.ATTENTION, Kind.CONVOLUTION])

@@ -4,12 +4,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tracecap.twin.rig import Gpu
+from tracecap.types import Doubles
 from tracecap.workloads.kernels import Kernels, Kind, Precision
-
-Array = NDArray[np.float64]
 
 
 class _Traits(NamedTuple):
@@ -57,15 +55,15 @@ class KernelCosts:
     `work_s` follows the core clock; the rest follows the memory's.
     """
 
-    latency_s: Array
-    work_s: Array
-    tail_s: Array
-    core_share: Array
-    core_j: Array
-    memory_j: Array
+    latency_s: Doubles
+    work_s: Doubles
+    tail_s: Doubles
+    core_share: Doubles
+    core_j: Doubles
+    memory_j: Doubles
 
     @property
-    def duration_s(self) -> Array:
+    def duration_s(self) -> Doubles:
         return self.latency_s + self.work_s
 
 
@@ -104,7 +102,7 @@ def kernel_costs(kernels: Kernels, gpu: Gpu) -> KernelCosts:
     )
 
 
-def _last_wave_flops(kernels: Kernels, gpu: Gpu) -> Array:
+def _last_wave_flops(kernels: Kernels, gpu: Gpu) -> Doubles:
     """A product runs in waves of one tile per multiprocessor, and the last wave is seldom full.
 
     FLOPs and bytes give away the shape of a square product only. Others get the typical tail.
@@ -117,7 +115,7 @@ def _last_wave_flops(kernels: Kernels, gpu: Gpu) -> Array:
     return np.asarray(waves * 2 * wave_elements * depth)
 
 
-def _precision_table(gpu: Gpu) -> Array:
+def _precision_table(gpu: Gpu) -> Doubles:
     """Peak FLOP/s, and the watts drawn at that peak, for each precision."""
     peaks = {
         Precision.HALF: (gpu.half_tflops, gpu.tensor_w),

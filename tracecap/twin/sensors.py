@@ -12,7 +12,7 @@ from scipy import signal, special
 
 from tracecap.twin.board import LEAD_IN_S, Chunk, PowerSampler
 from tracecap.twin.rig import Analog, Nvml, Supply, TwinRig
-from tracecap.twin.roofline import Array
+from tracecap.types import Doubles
 
 # Blocks have a fixed length, so the samples don't depend on how the reader asks for them.
 BLOCK_SAMPLES = 1 << 15
@@ -114,7 +114,7 @@ def nvml_reading(
     return Reading(polls(), np.dtype(np.int32), "W", scale=0.001)
 
 
-def _nvml_updates(chunks: Iterator[Chunk], sensor: Nvml, first_update: int) -> Iterator[Array]:
+def _nvml_updates(chunks: Iterator[Chunk], sensor: Nvml, first_update: int) -> Iterator[Doubles]:
     lead_in = int(LEAD_IN_S * NVML_GRID_HZ)
     sampler = PowerSampler(chunks, NVML_GRID_HZ, -lead_in)
     history = sampler.read(lead_in)

@@ -13,7 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracecap.twin.rig import Gpu, Host
-from tracecap.twin.roofline import Array, KernelCosts, kernel_costs
+from tracecap.twin.roofline import KernelCosts, kernel_costs
+from tracecap.types import Doubles
 from tracecap.workloads.kernels import Kernels, Kind
 
 CELL_S = 0.5e-3
@@ -30,7 +31,7 @@ class Piece(NamedTuple):
     `cells` has one row for each later field, then rows of start times, start energies and energies.
     """
 
-    cells: Array
+    cells: Doubles
     core_s: float
     memory_s: float
     host_s: float
@@ -45,8 +46,8 @@ class Waveform:
     `lead_s` is how far the host is ahead of the GPU at the end.
     """
 
-    times_s: Array
-    energy_j: Array
+    times_s: Doubles
+    energy_j: Doubles
     pieces: tuple[Piece, ...]
     lead_s: float
 
@@ -86,15 +87,15 @@ def launched_waveform(kernels: Kernels, gpu: Gpu, host: Host, lead_s: float) -> 
     return timed_waveform(costs, gap_s, wait_s, gpu, float(gpu_s - host_s))
 
 
-def _in_turn(lengths_s: Array, ready_s: Array, free_s: float) -> Array:
+def _in_turn(lengths_s: Doubles, ready_s: Doubles, free_s: float) -> Doubles:
     """When each task ends, if it starts once it is ready and the one before has ended."""
     totals_s = lengths_s.cumsum()
-    delays_s: Array = np.maximum.accumulate(np.maximum(ready_s - totals_s + lengths_s, free_s))
+    delays_s: Doubles = np.maximum.accumulate(np.maximum(ready_s - totals_s + lengths_s, free_s))
     return np.asarray(totals_s + delays_s)
 
 
 def timed_waveform(
-    costs: KernelCosts, gap_s: Array, wait_s: Array, gpu: Gpu, lead_s: float = 0.0
+    costs: KernelCosts, gap_s: Doubles, wait_s: Doubles, gpu: Gpu, lead_s: float = 0.0
 ) -> Waveform:
     """Kernels that each follow `wait_s` of waiting for the host and `gap_s` of the GPU's own."""
     quiet_s = wait_s + gap_s + costs.latency_s
@@ -127,13 +128,13 @@ def timed_waveform(
     return Waveform(times_s, energy_j, pieces, lead_s)
 
 
-def _cell_starts(starts_s: Array, own_cell: NDArray[np.bool_]) -> NDArray[np.intp]:
+def _cell_starts(starts_s: Doubles, own_cell: NDArray[np.bool_]) -> NDArray[np.intp]:
     begins = own_cell | (np.diff(starts_s // CELL_S, prepend=-1) > 0)
     begins[1:] |= own_cell[:-1]
     return np.flatnonzero(begins)
 
 
-def running_total(values: Array) -> Array:
+def running_total(values: Doubles) -> Doubles:
     """Cumulative sums, starting with zero."""
     totals = np.zeros(len(values) + 1)
     np.cumsum(values, out=totals[1:])

@@ -4,24 +4,25 @@ from collections import defaultdict, deque
 from functools import partial
 from pathlib import Path
 
-from tracecap.audit import provenance, words
-from tracecap.audit.conclusion import conclude
-from tracecap.audit.coverage import declared_between
-from tracecap.audit.judge import Episode, Judge, JudgeState
-from tracecap.audit.plan import Plan
-from tracecap.audit.replay import Fingerprint, fingerprint
+from tracecap import words
+from tracecap.audit import provenance
+from tracecap.audit.plan import AuditPlan
 from tracecap.audit.result import AuditResult, Remark
-from tracecap.audit.scoring import Scored
-from tracecap.datasets.store import TraceWriter, open_trace_file
+from tracecap.audit.scorer import Scored
+from tracecap.audit.verdict.conclusion import conclude
+from tracecap.audit.verdict.coverage import declared_between
+from tracecap.audit.verdict.judge import Episode, Judge, JudgeState
+from tracecap.checks.replay.search import Fingerprint, fingerprint
+from tracecap.datasets.store.trace_file import TraceWriter, open_trace_file
 from tracecap.signing.keys import PrivateKey
-from tracecap.watch.archive import Archive, number_of
 from tracecap.watch.checkpoint import Checkpoint, save_checkpoint
 from tracecap.watch.events import Journal
-from tracecap.watch.full_rate import Spool, write_clip
-from tracecap.watch.messages import Sealed
-from tracecap.watch.readings import moment
+from tracecap.watch.recording.archive import Archive, number_of
+from tracecap.watch.recording.full_rate import Spool, write_clip
+from tracecap.watch.recording.messages import Sealed
+from tracecap.watch.recording.track import LEAD_WINDOWS
+from tracecap.watch.sources.readings import from_unix
 from tracecap.watch.status import Status
-from tracecap.watch.track import LEAD_WINDOWS
 
 REPLAY_SEGMENTS = 120
 """Of each device. The search runs whenever half of them are new, and at the end."""
@@ -31,7 +32,7 @@ MOST_REPLAYS = 5
 class Auditor:
     def __init__(
         self,
-        plan: Plan,
+        plan: AuditPlan,
         checkpoint: Checkpoint,
         archive: Archive,
         key: PrivateKey,
@@ -54,7 +55,7 @@ class Auditor:
             self._report(device)
 
     def result(self, until_s: float | None = None) -> AuditResult:
-        until = None if until_s is None else moment(until_s)
+        until = None if until_s is None else from_unix(until_s)
         return conclude(self.plan, list(self._judges.values()), until, self.checkpoint.remarks)
 
     def save(self) -> None:
@@ -71,7 +72,7 @@ class Auditor:
         end_s = recording.start.timestamp() + recording.duration_s
         self._spools[device] += sealed.spools
         text = f"{device}: judged {words.duration(recording.duration_s)}"
-        where = {"device": device, "start": recording.start, "end": moment(end_s)}
+        where = {"device": device, "start": recording.start, "end": from_unix(end_s)}
         self._journal.emit("segment", text, **where, file=name, head=self._archive.head)
         self._note_faults(device, recording.faults)
         self._step(self._judges[device], scored, sealed.path)
@@ -112,7 +113,7 @@ class Auditor:
             episode = event.episode
             text = f"{judge.device}: {words.FINDING_NAMES[episode.finding]}"
             if event.event == "alarm":
-                text += f" from {words.moment(episode.start)}"
+                text += f" from {words.timestamp(episode.start)}"
             else:
                 text += f" for {words.duration(episode.duration_s)}, and now over"
             self._journal.emit(event.event, text, device=judge.device, **dict(episode))

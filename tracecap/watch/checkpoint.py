@@ -5,14 +5,14 @@ from pathlib import Path
 
 from pydantic import Field, JsonValue
 
-from tracecap.audit.episodes import State
-from tracecap.audit.judge import JudgeState
-from tracecap.audit.plan import Plan
+from tracecap.audit.plan import AuditPlan
 from tracecap.audit.result import Remark
-from tracecap.errors import InputError
+from tracecap.audit.verdict.episodes import State
+from tracecap.audit.verdict.judge import JudgeState
+from tracecap.errors import InputError, newer_format
 from tracecap.files import write_text
 from tracecap.signing.chain import CHAIN_NAME
-from tracecap.signing.digests import EvidenceError, newer_format
+from tracecap.signing.digests import EvidenceError
 from tracecap.signing.keys import PrivateKey, is_signed, sign
 
 NAME = "watch.state"
@@ -33,7 +33,7 @@ class Checkpoint(State):
     pruned: int = 0
 
 
-def terms_of(plan: Plan) -> dict[str, JsonValue]:
+def terms_of(plan: AuditPlan) -> dict[str, JsonValue]:
     digests = {name: source.sha256 for name, source in plan.sources.items()}
     return {**digests, "budget": plan.budget, "rehearsal": plan.rehearsal}
 
@@ -43,7 +43,7 @@ def save_checkpoint(checkpoint: Checkpoint, folder: Path, key: PrivateKey) -> No
     write_text(folder / NAME, f"{body}\n{sign(key, PAYLOAD_TYPE, body.encode()).hex()}\n")
 
 
-def load_checkpoint(folder: Path, key: PrivateKey, plan: Plan) -> Checkpoint:
+def load_checkpoint(folder: Path, key: PrivateKey, plan: AuditPlan) -> Checkpoint:
     """The folder's, or a new one if the folder holds no recordings."""
     path, terms = folder / NAME, terms_of(plan)
     if not path.exists():

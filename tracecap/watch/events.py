@@ -10,14 +10,14 @@ from typing import Any
 from pydantic import AwareDatetime, ConfigDict
 
 from tracecap.trace import Record
-from tracecap.watch.archive import Archive
+from tracecap.watch.recording.archive import Archive
 
 NAME = "events.jsonl"
 ROTATE_BYTES = 16 << 20
 SIGNED = ("started", "gap", "fault", "alarm", "cleared", "verdict", "stopped")
 
 
-class Event(Record):
+class WatchEvent(Record):
     """docs/watch.md lists the further keys of each."""
 
     model_config = ConfigDict(extra="allow")
@@ -31,13 +31,15 @@ class Event(Record):
 class Journal:
     """Writes to the archive's folder, and with `to_stdout`, there too."""
 
-    def __init__(self, archive: Archive, show: Callable[[Event], None], to_stdout: bool) -> None:
+    def __init__(
+        self, archive: Archive, show: Callable[[WatchEvent], None], to_stdout: bool
+    ) -> None:
         self._archive, self._show, self._to_stdout = archive, show, to_stdout
         self._path = archive.folder / NAME
         self._rotate_bytes = min(ROTATE_BYTES, archive.budget_bytes // 100)
 
     def emit(self, name: str, message: str, **details: Any) -> None:
-        event = Event(time=datetime.now(UTC), event=name, message=message, **details)
+        event = WatchEvent(time=datetime.now(UTC), event=name, message=message, **details)
         line = event.model_dump_json() + "\n"
         self._show(event)
         if name in SIGNED:

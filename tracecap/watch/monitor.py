@@ -8,18 +8,26 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from tracecap.audit import words
-from tracecap.audit.plan import Plan
+from tracecap import words
+from tracecap.audit.plan import AuditPlan
 from tracecap.audit.result import AuditResult
 from tracecap.errors import InputError
 from tracecap.signing.keys import PrivateKey
-from tracecap.watch.archive import DISK_FULL, Archive
 from tracecap.watch.auditor import Auditor
 from tracecap.watch.checkpoint import load_checkpoint
-from tracecap.watch.events import Event, Journal
-from tracecap.watch.messages import Connected, Fault, Finished, Glance, Message, Sealed, Unrecorded
-from tracecap.watch.readings import Source, moment
-from tracecap.watch.recorder import Recorder
+from tracecap.watch.events import Journal, WatchEvent
+from tracecap.watch.recording.archive import DISK_FULL, Archive
+from tracecap.watch.recording.messages import (
+    Connected,
+    Fault,
+    Finished,
+    Glance,
+    Message,
+    Sealed,
+    Unrecorded,
+)
+from tracecap.watch.recording.recorder import SourceThread
+from tracecap.watch.sources.readings import LiveSource, from_unix
 from tracecap.watch.status import DeviceStatus, Status
 
 SEGMENT_S = 30.0
@@ -29,7 +37,7 @@ RECONSIDER_S = 5.0
 
 
 @dataclass(frozen=True)
-class Settings:
+class WatchSettings:
     folder: Path
     key: PrivateKey
     budget_bytes: int
@@ -39,7 +47,7 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class WatchResult:
     result: AuditResult
     """On all the declared time, as `audit` would give it."""
     so_far: AuditResult
@@ -54,10 +62,10 @@ class Monitor:
 
     def __init__(
         self,
-        plan: Plan,
-        source: Source,
-        settings: Settings,
-        on_event: Callable[[Event], None] | None = None,
+        plan: AuditPlan,
+        source: LiveSource,
+        settings: WatchSettings,
+        on_event: Callable[[WatchEvent], None] | None = None,
     ) -> None:
         self._plan, self._source, self._settings = plan, source, settings
         self._on_event = on_event
@@ -72,7 +80,7 @@ class Monitor:
         self.status = Status(source.name, devices, settings.budget_bytes)
         self.stop = threading.Event()
 
-    def run(self) -> Outcome:
+    def run(self) -> WatchResult:
         plan, settings = self._plan, self._settings
         load_checkpoint(settings.folder, settings.key, plan)  # refuse before anything is written
         with ExitStack() as stack:
@@ -86,7 +94,7 @@ class Monitor:
                 )
             )
             self._resume(archive)
-            self._recorder = Recorder(
+            self._recorder = SourceThread(
                 self._source,
                 plan,
                 archive,
@@ -97,9 +105,9 @@ class Monitor:
             )
             reason = self._follow()
             result, so_far = self._conclude(archive, reason)
-        return Outcome(result, so_far, reason, archive.head, checkpoint.pruned, archive.is_full)
+        return WatchResult(result, so_far, reason, archive.head, checkpoint.pruned, archive.is_full)
 
-    def _show(self, event: Event) -> None:
+    def _show(self, event: WatchEvent) -> None:
         if event.event != "segment":
             self.status.events.append(event)
         if self._on_event:
@@ -164,7 +172,7 @@ class Monitor:
                 status.devices[device].gaps += 1
                 status.devices[device].gap_s += end_s - start_s
                 text = f"{device}: {words.duration(end_s - start_s)} went unrecorded: {reason}"
-                where = {"device": device, "start": moment(start_s), "end": moment(end_s)}
+                where = {"device": device, "start": from_unix(start_s), "end": from_unix(end_s)}
                 emit("gap", text, **where, reason=reason)
             case Fault(reason, None):
                 status.is_connected, status.faults = False, status.faults + 1

@@ -3,10 +3,10 @@
 from collections import deque
 from dataclasses import dataclass, field
 
-from tracecap.audit.judge import Episode
 from tracecap.audit.result import AuditResult
-from tracecap.watch.events import Event
-from tracecap.watch.messages import Glance
+from tracecap.audit.verdict.judge import Episode
+from tracecap.watch.events import WatchEvent
+from tracecap.watch.recording.messages import Glance
 
 
 @dataclass
@@ -32,4 +32,4 @@ class Status:
     disk_is_full: bool = False
     faults: int = 0
     used_bytes: int = 0
-    events: deque[Event] = field(default_factory=lambda: deque(maxlen=8))
+    events: deque[WatchEvent] = field(default_factory=lambda: deque(maxlen=8))

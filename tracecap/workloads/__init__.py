@@ -3,15 +3,15 @@
 Only `lab` and `runner` need torch.
 """
 
-from tracecap.workloads.families import FAMILIES, PAPER_FAMILIES
+from tracecap.workloads.catalogue.families import FAMILIES, PAPER_FAMILIES
+from tracecap.workloads.catalogue.names import catalogue, parse_workload, select
+from tracecap.workloads.catalogue.programs import PROGRAMS
+from tracecap.workloads.catalogue.spec import Workload, evasion, make_workload
+from tracecap.workloads.catalogue.strategies import STRATEGIES
 from tracecap.workloads.kernels import Block, Kernels, Kind, Precision
 from tracecap.workloads.memory import check_fits, memory_needed_bytes
-from tracecap.workloads.names import catalogue, parse_workload, select
 from tracecap.workloads.playback import blocks
-from tracecap.workloads.programs import PROGRAMS
 from tracecap.workloads.protocol import parse_event, runner_command
-from tracecap.workloads.spec import Workload, evasion, make_workload
-from tracecap.workloads.strategies import STRATEGIES
 
 __all__ = [
     "FAMILIES",

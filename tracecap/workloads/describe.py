@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from tracecap.workloads.families import FAMILIES
+from tracecap.workloads.catalogue.families import FAMILIES
+from tracecap.workloads.catalogue.parameters import Choice, Parameter
+from tracecap.workloads.catalogue.programs import PROGRAMS
+from tracecap.workloads.catalogue.spec import NON_AI, Workload
+from tracecap.workloads.catalogue.strategies import STRATEGIES
 from tracecap.workloads.memory import memory_needed_bytes
-from tracecap.workloads.parameters import Choice, Parameter
 from tracecap.workloads.playback import blocks, timeline_for
-from tracecap.workloads.programs import PROGRAMS
-from tracecap.workloads.spec import NON_AI, Workload
-from tracecap.workloads.strategies import STRATEGIES
 
 _NOMINAL_BLOCK_S = 0.02  # what a block is taken to last, for schedules that read the clock
 

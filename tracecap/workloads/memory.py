@@ -1,11 +1,11 @@
 """How much device memory a workload needs, so that one too large is refused before it starts."""
 
 from tracecap.errors import InputError
-from tracecap.workloads.actions import Op
-from tracecap.workloads.parameters import OPTIMIZERS
+from tracecap.workloads.catalogue.actions import Op
+from tracecap.workloads.catalogue.parameters import OPTIMIZERS
+from tracecap.workloads.catalogue.spec import NON_AI, Workload
+from tracecap.workloads.catalogue.strategies import COLOCATED_BATCH
 from tracecap.workloads.playback import timeline_for
-from tracecap.workloads.spec import NON_AI, Workload
-from tracecap.workloads.strategies import COLOCATED_BATCH
 from tracecap.workloads.timeline import Timeline
 
 # Copies of the trained tensors that an optimizer keeps. Adafactor's factored state is negligible.

@@ -6,11 +6,18 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from tracecap.errors import InputError
-from tracecap.workloads.actions import FILLER_STAGE, INFERENCE_OPS, Action, Clock, Op, share_of
+from tracecap.workloads.catalogue.actions import (
+    FILLER_STAGE,
+    INFERENCE_OPS,
+    Action,
+    Clock,
+    Op,
+    share_of,
+)
+from tracecap.workloads.catalogue.parameters import OPTIMIZERS
+from tracecap.workloads.catalogue.schedule import schedule
+from tracecap.workloads.catalogue.spec import NON_AI, Workload
 from tracecap.workloads.kernels import SYNC, Block, Kernels, Kind, Precision
-from tracecap.workloads.parameters import OPTIMIZERS
-from tracecap.workloads.schedule import schedule
-from tracecap.workloads.spec import NON_AI, Workload
 from tracecap.workloads.timeline import PROGRAMS_TIMELINE, Tensor, Timeline, timeline_of
 
 CONTEXT_STEP = 64  # a decoded token's context is rounded up to this, so that blocks recur

@@ -10,7 +10,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from tracecap.errors import InputError
-from tracecap.workloads.spec import Workload
+from tracecap.workloads.catalogue.spec import Workload
 
 PROTOCOL_VERSION = 1
 PREFIX = "tracecap-workload "

@@ -13,8 +13,8 @@ import traceback
 from typing import NoReturn
 
 from tracecap.errors import ExitCode, TracecapError
+from tracecap.workloads.catalogue.names import parse_workload
 from tracecap.workloads.memory import OutOfMemoryError, TooLargeError
-from tracecap.workloads.names import parse_workload
 from tracecap.workloads.protocol import (
     CLOCK_REQUEST,
     Clock,

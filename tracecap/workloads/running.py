@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from tracecap.errors import require_extra
-from tracecap.workloads.actions import INFERENCE_OPS, Action, Actions, Op
+from tracecap.workloads.catalogue.actions import INFERENCE_OPS, Action, Actions, Op
+from tracecap.workloads.catalogue.schedule import schedule
+from tracecap.workloads.catalogue.spec import NON_AI, Workload
 from tracecap.workloads.marks import Cpu, Device, PhaseLog
 from tracecap.workloads.protocol import Event, Finished, Progress, Ready
-from tracecap.workloads.schedule import schedule
-from tracecap.workloads.spec import NON_AI, Workload
 
 _WARM_UP_STEPS, _TIMED_PLAIN_STEPS = 2, 3
 _MARKS_EVERY_S, _PROGRESS_EVERY_S = 0.2, 1.0

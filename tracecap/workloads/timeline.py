@@ -16,8 +16,8 @@ from pydantic import BaseModel
 
 from tracecap.errors import InputError, require_extra
 from tracecap.files import atomic_path
+from tracecap.workloads.catalogue.spec import HF_PREFIX
 from tracecap.workloads.kernels import Kernels
-from tracecap.workloads.spec import HF_PREFIX
 
 FORMAT_VERSION = 1
 FOLDER = Path(__file__).parent / "timelines"

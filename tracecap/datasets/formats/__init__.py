@@ -6,9 +6,9 @@ opening a .npy never pays for the text or vendor libraries.
 
 from importlib import import_module
 
-from tracecap.datasets.formats.source import Channel, Source
+from tracecap.datasets.channels.foreign_file import Channel, ForeignFile
 
-# These are given the `Source`.
+# These are given the `ForeignFile`.
 FILE_FORMATS = (
     "sidecapture",
     "npy",
@@ -43,7 +43,7 @@ TABLE_FORMATS = (
 )
 
 
-def read_channels(source: Source) -> tuple[str, list[Channel]]:
+def read_channels(source: ForeignFile) -> tuple[str, list[Channel]]:
     """The name of a file's format, and its channels."""
     if not source.head_text.strip():
         raise source.error("is empty")

@@ -2,12 +2,12 @@
 
 import re
 
-from tracecap.datasets.formats.source import Channel
+from tracecap.datasets.channels.foreign_file import Channel
 from tracecap.datasets.text import power
 from tracecap.datasets.text.clocks import find_clock
 from tracecap.datasets.text.devices import ByColumns
 from tracecap.datasets.text.layout import Table
-from tracecap.datasets.text.plan import Plan, read_table
+from tracecap.datasets.text.plan import ColumnPlan, read_table
 
 _HEADER = re.compile(r"(?im)#\s*entity\b(.*)$")
 
@@ -31,4 +31,4 @@ def read(table: Table) -> list[Channel]:
     # MIG slices repeat their board's power, so only whole GPUs are read.
     splitter = ByColumns(index=table.find("gpu"), entity=table.find("entity"))
     readings = power.readings_of(table, columns)
-    return read_table(table, Plan(readings, clock, "telemetry", splitter=splitter))
+    return read_table(table, ColumnPlan(readings, clock, "telemetry", splitter=splitter))

@@ -2,13 +2,13 @@
 
 import re
 
-from tracecap.datasets.formats.source import Channel
-from tracecap.datasets.gpus import METRICS, Gpu
+from tracecap.datasets.channels.foreign_file import Channel
+from tracecap.datasets.channels.gpus import METRICS, Gpu
 from tracecap.datasets.text import power
 from tracecap.datasets.text.clocks import find_clock
 from tracecap.datasets.text.devices import find_columns
 from tracecap.datasets.text.layout import Column, Table
-from tracecap.datasets.text.plan import Plan, Reading, read_table
+from tracecap.datasets.text.plan import ColumnPlan, ValueColumn, read_table
 
 _GPU_IN_TITLE = re.compile(r"(?:^|_)gpu_(\d+)(?=_|$)")
 
@@ -27,9 +27,11 @@ def read(table: Table) -> list[Channel]:
         ranked = all(column.key in METRICS for column in columns)
         readings = power.readings_of(table, columns)
         if not ranked:
-            readings = [Reading(reading.column, reading.name) for reading in readings]
+            readings = [ValueColumn(reading.column, reading.name) for reading in readings]
     phase = power.phase_column(table)
-    return read_table(table, Plan(readings, find_clock(table), "telemetry", None, splitter, phase))
+    return read_table(
+        table, ColumnPlan(readings, find_clock(table), "telemetry", None, splitter, phase)
+    )
 
 
 def _power_columns(table: Table) -> list[Column]:
@@ -37,9 +39,9 @@ def _power_columns(table: Table) -> list[Column]:
     return [power.in_watts(c) if c.key.startswith("dcgm") else c for c in columns]
 
 
-def _by_column(columns: list[Column]) -> list[Reading]:
+def _by_column(columns: list[Column]) -> list[ValueColumn]:
     return [
-        Reading(column, column.title, gpu=Gpu(index=match[1]))
+        ValueColumn(column, column.title, gpu=Gpu(index=match[1]))
         for column in columns
         if (match := _GPU_IN_TITLE.search(column.key))
     ]

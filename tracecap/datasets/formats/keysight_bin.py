@@ -5,9 +5,9 @@ from contextlib import suppress
 from datetime import datetime
 from typing import NamedTuple
 
-from tracecap.datasets.formats.source import Channel, Source, c_string
+from tracecap.datasets.channels.foreign_file import Channel, ForeignFile, c_string
+from tracecap.datasets.channels.views import every_other
 from tracecap.datasets.text.stamps import parse_moment
-from tracecap.datasets.views import every_other
 from tracecap.errors import InputError
 from tracecap.trace import Samples
 
@@ -40,15 +40,15 @@ class _Waveform(NamedTuple):
     segment: int
 
 
-def recognises(source: Source) -> bool:
+def recognises(source: ForeignFile) -> bool:
     return source.head[:4] in (b"AG01", b"AG03", b"AG10")
 
 
-def read(source: Source) -> list[Channel]:
+def read(source: ForeignFile) -> list[Channel]:
     return read_waveforms(source)[0]
 
 
-def read_waveforms(source: Source) -> tuple[list[Channel], int]:
+def read_waveforms(source: ForeignFile) -> tuple[list[Channel], int]:
     """The channels, and how many bytes lie after the last."""
     at = 16 if source.head[2:4] == b"03" else 12
     (count,) = source.unpack("<I", at - 4)
@@ -87,7 +87,7 @@ def read_waveforms(source: Source) -> tuple[list[Channel], int]:
     return channels, source.size_bytes - at
 
 
-def _buffers(source: Source, waveform: _Waveform, at: int) -> tuple[list[Samples], int]:
+def _buffers(source: ForeignFile, waveform: _Waveform, at: int) -> tuple[list[Samples], int]:
     if not 0 < waveform.buffers <= 16:
         raise source.error(f"is damaged: a waveform claims {waveform.buffers} buffers")
     buffers = []

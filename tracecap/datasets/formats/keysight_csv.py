@@ -1,6 +1,6 @@
 """Keysight CSV: `x-axis,1,2` from InfiniiVision, or a list of settings from Infiniium."""
 
-from tracecap.datasets.formats.source import Channel
+from tracecap.datasets.channels.foreign_file import Channel
 from tracecap.datasets.text.layout import Column, Table
 from tracecap.datasets.text.scope import number_in, read_scope, settings_of
 

@@ -7,10 +7,10 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from tracecap.datasets.formats.source import Channel, Source
-from tracecap.datasets.store import local_dataset
+from tracecap.datasets.channels.foreign_file import Channel, ForeignFile
+from tracecap.datasets.channels.views import every_other
+from tracecap.datasets.store.trace_file import local_dataset
 from tracecap.datasets.text.units import Unit, parse_unit
-from tracecap.datasets.views import every_other
 
 MAX_CHUNK_BYTES = 1 << 30
 MAX_COMPRESSION = 1100
@@ -21,7 +21,7 @@ PEAK_DETECT, LOGIC = 2, 6
 class _Dataset:
     """Samples in the file, which is opened at the first read."""
 
-    def __init__(self, source: Source, dataset: h5py.Dataset) -> None:
+    def __init__(self, source: ForeignFile, dataset: h5py.Dataset) -> None:
         self._source, self._name, self._count = source, dataset.name, dataset.shape[0]
         self.dtype: np.dtype[Any] = dataset.dtype
         # A scope may write one chunk for the whole record, which must not be unpacked per block.
@@ -51,11 +51,11 @@ class _Dataset:
         return block
 
 
-def recognises(source: Source) -> bool:
+def recognises(source: ForeignFile) -> bool:
     return source.head.startswith(b"\x89HDF\r\n\x1a\n")
 
 
-def read(source: Source) -> list[Channel]:
+def read(source: ForeignFile) -> list[Channel]:
     try:
         with h5py.File(source.local, "r", locking=False) as file:
             waveforms = _members(file).get("Waveforms")
@@ -87,7 +87,7 @@ def _unit(group: h5py.Group, name: str, default: str) -> Unit:
     return parse_unit(text) or Unit(text)
 
 
-def _channels(source: Source, file: h5py.File, name: str, group: h5py.Group) -> list[Channel]:
+def _channels(source: ForeignFile, file: h5py.File, name: str, group: h5py.Group) -> list[Channel]:
     if _unit(group, "XUnits", "s").base != "s":
         return []
     parts = list(_members(group))

@@ -1,6 +1,6 @@
 """Teledyne LeCroy text exports: `Time,Ampl`. In a sequence, time starts again in each segment."""
 
-from tracecap.datasets.formats.source import Channel
+from tracecap.datasets.channels.foreign_file import Channel
 from tracecap.datasets.text.layout import Table
 from tracecap.datasets.text.scope import number_in, read_scope, settings_of
 

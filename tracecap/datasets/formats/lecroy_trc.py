@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tracecap.datasets.formats.source import Channel, Source, c_string
-from tracecap.datasets.views import every_other
+from tracecap.datasets.channels.foreign_file import Channel, ForeignFile, c_string
+from tracecap.datasets.channels.views import every_other
 
 DESCRIPTOR_BYTES = 346
 EXTREMA, PEAK_DETECT = 6, 9
@@ -17,11 +17,11 @@ _WAVEFORM_RECORDS = (0, 1, EXTREMA, 7, 8, PEAK_DETECT)
 _COUPLINGS = {0: "dc", 2: "dc", 4: "ac"}
 
 
-def recognises(source: Source) -> bool:
+def recognises(source: ForeignFile) -> bool:
     return b"WAVEDESC" in source.head[:128]
 
 
-def read(source: Source) -> list[Channel]:
+def read(source: ForeignFile) -> list[Channel]:
     at = source.head.index(b"WAVEDESC")
     block = source.read(at, DESCRIPTOR_BYTES)
     if not c_string(block[16:32]).startswith("LECROY_2"):

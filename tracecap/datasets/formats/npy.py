@@ -5,16 +5,16 @@ import tokenize
 
 from numpy.lib import format as npy_format
 
-from tracecap.datasets.formats.source import Channel, Source
+from tracecap.datasets.channels.foreign_file import Channel, ForeignFile
 
 MAX_ARRAY_CHANNELS = 64
 
 
-def recognises(source: Source) -> bool:
+def recognises(source: ForeignFile) -> bool:
     return source.head.startswith(b"\x93NUMPY")
 
 
-def read(source: Source) -> list[Channel]:
+def read(source: ForeignFile) -> list[Channel]:
     header = io.BytesIO(source.head)
     old = npy_format.read_magic(header) == (1, 0)
     read_header = npy_format.read_array_header_1_0 if old else npy_format.read_array_header_2_0

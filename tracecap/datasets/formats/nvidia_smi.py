@@ -2,11 +2,11 @@
 
 import re
 
-from tracecap.datasets.formats.source import Channel
+from tracecap.datasets.channels.foreign_file import Channel
 from tracecap.datasets.text import power
 from tracecap.datasets.text.clocks import find_clock
 from tracecap.datasets.text.layout import Column, Table
-from tracecap.datasets.text.plan import Plan, Reading, read_table
+from tracecap.datasets.text.plan import ColumnPlan, ValueColumn, read_table
 
 _STAMP = re.compile(r"\d{4}/\d\d/\d\d \d\d:\d\d:\d\d[.,]\d{3}")
 _FIELDS = ("power_draw", "utilization_gpu", "memory_used", "temperature_gpu")
@@ -38,11 +38,13 @@ def read(table: Table) -> list[Channel]:
     timed = any(column.kind == "stamp" or column.title for column in table.columns)
     probe, clock = (find_clock(table) if timed else None for _ in range(2))
     splitter = power.find_splitter(table, probe, readings[0].column, expected=True)
-    plan = Plan(readings, clock, "telemetry", splitter=splitter, phase=power.phase_column(table))
+    plan = ColumnPlan(
+        readings, clock, "telemetry", splitter=splitter, phase=power.phase_column(table)
+    )
     return read_table(table, plan)
 
 
-def _untitled_readings(table: Table) -> list[Reading]:
+def _untitled_readings(table: Table) -> list[ValueColumn]:
     columns = [column for column in table.columns if column.base_unit == "W"]
     asked = [c for c in table.columns if c.is_called(table.source.options.channel)]
     if asked:

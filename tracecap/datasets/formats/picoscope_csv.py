@@ -2,7 +2,7 @@
 
 import re
 
-from tracecap.datasets.formats.source import Channel
+from tracecap.datasets.channels.foreign_file import Channel
 from tracecap.datasets.text.layout import Table
 from tracecap.datasets.text.scope import read_scope
 

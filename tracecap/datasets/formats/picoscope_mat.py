@@ -9,9 +9,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tracecap.datasets.formats.source import Channel, Source, c_string
-from tracecap.datasets.series import Series
-from tracecap.datasets.spool import Scratch
+from tracecap.datasets.channels.foreign_file import Channel, ForeignFile, c_string
+from tracecap.datasets.channels.series import Series
+from tracecap.datasets.channels.spool import Scratch
 from tracecap.trace import BLOCK_SAMPLES, Samples
 
 V5_HEADER_BYTES = 128
@@ -22,7 +22,7 @@ _V5_DTYPES = {1: "i1", 2: "u1", 3: "<i2", 4: "<u2", 5: "<i4", 6: "<u4", 7: "<f4"
 _V5_DTYPES |= {12: "<i8", 13: "<u8"}
 
 
-def recognises(source: Source) -> bool:
+def recognises(source: ForeignFile) -> bool:
     if source.head.startswith(b"MATLAB "):
         return True
     if len(source.head) < 24:
@@ -32,7 +32,7 @@ def recognises(source: Source) -> bool:
     return kind // 10 < 6 and imaginary == 0 and bool(re.fullmatch(rb"[A-Za-z]\w*\0+", name))
 
 
-def read(source: Source) -> list[Channel]:
+def read(source: ForeignFile) -> list[Channel]:
     variables: dict[str, Samples] = {}
     for count, (name, samples) in enumerate((_v5 if source.head[:1] == b"M" else _v4)(source), 1):
         source.require_channels(count, "variables")
@@ -60,7 +60,7 @@ def read(source: Source) -> list[Channel]:
     return [marked for channel in channels for marked in _marked(source, channel, times)]
 
 
-def _marked(source: Source, channel: Channel, times: Samples | None) -> list[Channel]:
+def _marked(source: ForeignFile, channel: Channel, times: Samples | None) -> list[Channel]:
     """PicoScope writes infinity for a sample beyond the input range. Those become gaps."""
     parts = [slice(at, at + BLOCK_SAMPLES) for at in range(0, len(channel.samples), BLOCK_SAMPLES)]
     if times is None and all(np.isfinite(channel.samples[part]).all() for part in parts):
@@ -76,7 +76,7 @@ def _marked(source: Source, channel: Channel, times: Samples | None) -> list[Cha
     return series.channels()
 
 
-def _v4(source: Source) -> Iterator[tuple[str, Samples | None]]:
+def _v4(source: ForeignFile) -> Iterator[tuple[str, Samples | None]]:
     at = 0
     while at < source.size_bytes:
         kind, rows, columns, imaginary, name_bytes = source.unpack("<5I", at)
@@ -88,7 +88,7 @@ def _v4(source: Source) -> Iterator[tuple[str, Samples | None]]:
         at += rows * columns * dtype.itemsize * (2 if imaginary else 1)
 
 
-def _v5(source: Source) -> Iterator[tuple[str, Samples | None]]:
+def _v5(source: ForeignFile) -> Iterator[tuple[str, Samples | None]]:
     at = V5_HEADER_BYTES
     while at < source.size_bytes:
         kind, _, first, at = _element(source, at)
@@ -108,7 +108,7 @@ def _v5(source: Source) -> Iterator[tuple[str, Samples | None]]:
             yield name, None
 
 
-def _element(source: Source, at: int) -> tuple[int, int, int, int]:
+def _element(source: ForeignFile, at: int) -> tuple[int, int, int, int]:
     """A version 5 element's type and size, where its data starts, and where the next one does."""
     kind, size = source.unpack("<II", at)
     if kind >> 16:  # up to four bytes of data share the tag

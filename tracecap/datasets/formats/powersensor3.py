@@ -7,12 +7,12 @@ from datetime import datetime
 import numpy as np
 from numpy.typing import NDArray
 
-from tracecap.datasets.formats.source import Channel
+from tracecap.datasets.channels.foreign_file import Channel
 from tracecap.datasets.text.blocks import Block
 from tracecap.datasets.text.clocks import unix_factor
 from tracecap.datasets.text.layout import Column, Table
 from tracecap.datasets.text.numbers import to_floats
-from tracecap.datasets.text.plan import Plan, Reading, read_table
+from tracecap.datasets.text.plan import ColumnPlan, ValueColumn, read_table
 from tracecap.datasets.text.stamps import from_unix
 from tracecap.datasets.text.units import Unit
 
@@ -60,11 +60,11 @@ def read(table: Table) -> list[Channel]:
     columns = {column.key: column for column in table.columns}
     clock = _DeviceClock(columns["time"], columns["device_timestamp"])
     readings = [
-        Reading(_with_unit(column), column.title, auxiliary=column.key != "power_total")
+        ValueColumn(_with_unit(column), column.title, auxiliary=column.key != "power_total")
         for column in table.columns
         if column.key.startswith("power") or column.is_called(table.source.options.channel)
     ]
-    channels = read_table(table, Plan(readings, clock, "scope"))
+    channels = read_table(table, ColumnPlan(readings, clock, "scope"))
     if abs(clock.drift_s) > LOSS_S + 0.02 * clock.elapsed_s:
         table.source.warn(
             f"the host's clock gained {clock.drift_s:.2f} s on the device's, so rows may be missing"

@@ -5,23 +5,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tracecap.datasets.formats.source import Channel, Source
-from tracecap.datasets.gpus import DCGM_BLANK, METRICS, Gpu, metric_rank, of_gpu
-from tracecap.datasets.series import Series
-from tracecap.datasets.spool import Scratch
+from tracecap.datasets.channels.foreign_file import Channel, ForeignFile
+from tracecap.datasets.channels.gpus import DCGM_BLANK, METRICS, Gpu, metric_rank, of_gpu
+from tracecap.datasets.channels.series import Series
+from tracecap.datasets.channels.spool import Scratch
 from tracecap.datasets.text.stamps import from_unix
 
 QUERY = "DCGM_FI_DEV_POWER_USAGE"
 
 
-def recognises(source: Source) -> bool:
+def recognises(source: ForeignFile) -> bool:
     text = source.head_text.lstrip().lower()
     return text.startswith(("{", "[")) and any(
         key in text for key in ('"resulttype"', '"errortype"', '"metric"', '"values"')
     )
 
 
-def read(source: Source) -> list[Channel]:
+def read(source: ForeignFile) -> list[Channel]:
     found: dict[tuple[Gpu, str], list[NDArray[np.float64]]] = {}
     results = _results(source)
     for result in results:
@@ -50,7 +50,7 @@ def read(source: Source) -> list[Channel]:
     return channels
 
 
-def _results(source: Source) -> list[dict[str, Any]]:
+def _results(source: ForeignFile) -> list[dict[str, Any]]:
     document = source.json(object_hook=_compact)
     if isinstance(document, dict) and document.get("status", "success") != "success":
         raise source.error(f"is the reply to a failed query: {document.get('error')}")
@@ -67,7 +67,7 @@ def _compact(member: dict[str, Any]) -> dict[str, Any]:
     return member
 
 
-def _joined(source: Source, gpu: Gpu, parts: list[NDArray[np.float64]]) -> NDArray[np.float64]:
+def _joined(source: ForeignFile, gpu: Gpu, parts: list[NDArray[np.float64]]) -> NDArray[np.float64]:
     """A GPU gets a new series for each pod and MIG slice, but its power is the whole board's."""
     points = np.concatenate(parts)
     if not np.isfinite(points[:, 0]).all():

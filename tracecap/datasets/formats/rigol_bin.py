@@ -1,16 +1,16 @@
 """Rigol .bin (MSO5000, 7000 and 8000; DHO): Keysight's container under another signature."""
 
+from tracecap.datasets.channels.foreign_file import Channel, ForeignFile
 from tracecap.datasets.formats.keysight_bin import read_waveforms
-from tracecap.datasets.formats.source import Channel, Source
 
 PADDING_BYTES = 256
 
 
-def recognises(source: Source) -> bool:
+def recognises(source: ForeignFile) -> bool:
     return source.head[:4] in (b"RG01", b"RG02", b"RG03")
 
 
-def read(source: Source) -> list[Channel]:
+def read(source: ForeignFile) -> list[Channel]:
     channels, left_bytes = read_waveforms(source)
     if left_bytes > PADDING_BYTES:
         raise source.error(

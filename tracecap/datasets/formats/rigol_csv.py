@@ -2,7 +2,7 @@
 
 import re
 
-from tracecap.datasets.formats.source import Channel
+from tracecap.datasets.channels.foreign_file import Channel
 from tracecap.datasets.text.clocks import NumberClock
 from tracecap.datasets.text.layout import Column, Table
 from tracecap.datasets.text.scope import number_in, read_scope

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tracecap.datasets.formats.source import Channel, Source
+from tracecap.datasets.channels.foreign_file import Channel, ForeignFile
 
 PAYLOAD_SUFFIX = ".Wfm.bin"
 PAYLOAD_HEADER_BYTES = 8
@@ -17,17 +17,17 @@ _FORMATS = {"INT8BIT": ("i1", 0), "INT16BIT": ("<i2", 0), "FLOAT": ("<f4", 0)}
 _FORMATS |= {"XYDOUBLEFLOAT": ("<f4", 8)}
 
 
-def recognises(source: Source) -> bool:
+def recognises(source: ForeignFile) -> bool:
     is_header = b"<Database" in source.head[:512] and b"<Prop " in source.head
     return is_header or _is_payload(source)
 
 
-def _is_payload(source: Source) -> bool:
+def _is_payload(source: ForeignFile) -> bool:
     """Samples have no signature, so they alone are known by their name."""
     return source.path.name.lower().endswith(PAYLOAD_SUFFIX.lower())
 
 
-def read(source: Source) -> list[Channel]:
+def read(source: ForeignFile) -> list[Channel]:
     name = source.path.name
     if _is_payload(source):
         header, payload = source.companion(name[: -len(PAYLOAD_SUFFIX)] + ".bin"), source
@@ -96,7 +96,7 @@ def _setting(properties: Properties, name: str, slot: str | None, default: str =
 
 
 def _channel(properties: Properties, slot: str | None, samples: Any) -> Channel:
-    name = _setting(properties, "Source", slot).removeprefix("eRS_SIGNAL_SOURCE_")
+    name = _setting(properties, "ForeignFile", slot).removeprefix("eRS_SIGNAL_SOURCE_")
     unit = _setting(properties, "ViewUnit", slot, "V").rsplit("_", 1)[-1]
     channel = Channel(name.removesuffix("_TR1") or "waveform", samples, unit)
     channel.meta = {"sensor": "external"}

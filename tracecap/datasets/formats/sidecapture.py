@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from tracecap.datasets import paper
+from tracecap.datasets.channels.foreign_file import Channel, ForeignFile
 from tracecap.datasets.formats import npy
-from tracecap.datasets.formats.source import Channel, Source
 from tracecap.datasets.limits import MAX_MARKS
 from tracecap.errors import warn
-from tracecap.trace import Finding, Phase
+from tracecap.trace import HealthFinding, Phase
 
 SCHEMA = "sidecapture.dataset/v1"
 
@@ -25,11 +25,11 @@ def _absolute(path: Path) -> Path:
     return Path(os.path.abspath(path))  # noqa: PTH100 - resolving would follow a cache's links
 
 
-def recognises(source: Source) -> bool:
+def recognises(source: ForeignFile) -> bool:
     return npy.recognises(source) and _absolute(source.path).match(_CAPTURES)
 
 
-def read(source: Source) -> list[Channel]:
+def read(source: ForeignFile) -> list[Channel]:
     path = _absolute(source.path)
     store, name = path.parents[3], path.parents[1].name
     channel, *others = npy.read(source)
@@ -64,17 +64,17 @@ def read(source: Source) -> list[Channel]:
     return [channel]
 
 
-def _beside(source: Source, folder: Path) -> Any:
+def _beside(source: ForeignFile, folder: Path) -> Any:
     path = folder / _absolute(source.path).parent.name / f"{source.path.stem}.json"
-    return Source(path, source.options).json() if path.is_file() else None
+    return ForeignFile(path, source.options).json() if path.is_file() else None
 
 
-def _findings(record: dict[str, Any]) -> list[Finding]:
+def _findings(record: dict[str, Any]) -> list[HealthFinding]:
     health = record.get("health", {})
     if health.get("ok", True):
         return []
     message = f"the recorder marked this capture as unhealthy: {health.get('issues')}"
-    return [Finding(check="recorder", severity="error", message=message[:500])]
+    return [HealthFinding(check="recorder", severity="error", message=message[:500])]
 
 
 def _phases(annotations: list[Any], rate_hz: float) -> list[Phase]:

@@ -7,7 +7,7 @@ from importlib import import_module
 
 import numpy as np
 
-from tracecap.datasets.formats.source import Channel, Source
+from tracecap.datasets.channels.foreign_file import Channel, ForeignFile
 from tracecap.datasets.text.units import Unit, parse_unit
 
 SI_UNIT_MAGNITUDE = 8
@@ -41,20 +41,20 @@ _V4_UPPER_CHANNELS = replace(
 )
 
 
-def recognises(source: Source) -> bool:
+def recognises(source: ForeignFile) -> bool:
     return _is_v6(source) or _find_layout(source) is not None
 
 
-def _is_v6(source: Source) -> bool:
+def _is_v6(source: ForeignFile) -> bool:
     return source.head[:4] == b"\6\0\0\0" and source.head[8:11] in (b"SDS", b"SHS")
 
 
-def _quantity(source: Source, at: int) -> float:
+def _quantity(source: ForeignFile, at: int) -> float:
     value, magnitude = struct.unpack_from("<dI", source.head, at)
     return float(value * 1000.0 ** (magnitude - SI_UNIT_MAGNITUDE)) if magnitude <= 16 else math.nan
 
 
-def _find_layout(source: Source) -> _Layout | None:
+def _find_layout(source: ForeignFile) -> _Layout | None:
     if len(source.head) < 0x800:
         return None
     for layout in _LAYOUTS:
@@ -67,7 +67,7 @@ def _find_layout(source: Source) -> _Layout | None:
     return None
 
 
-def read(source: Source) -> list[Channel]:
+def read(source: ForeignFile) -> list[Channel]:
     layout = _find_layout(source)
     if layout is None:
         return _read_v6(source)
@@ -87,7 +87,7 @@ def read(source: Source) -> list[Channel]:
     return channels
 
 
-def _scaled(source: Source, layout: _Layout, index: int, channel: Channel) -> Channel:
+def _scaled(source: ForeignFile, layout: _Layout, index: int, channel: Channel) -> Channel:
     """As over SCPI, the offset is subtracted, and the probe's factor is not in the scale."""
     half_range = 1 << (8 * channel.samples.dtype.itemsize - 1)
     codes = 25 * half_range // 128
@@ -108,7 +108,7 @@ def _scaled(source: Source, layout: _Layout, index: int, channel: Channel) -> Ch
     return channel
 
 
-def _read_v6(source: Source) -> list[Channel]:
+def _read_v6(source: ForeignFile) -> list[Channel]:
     kaitai = import_module("kaitaistruct")
     parser = import_module("RigolWFM.siglent_v6_bin").SiglentV6Bin.WaveformHeader
     (at,), (count,) = source.unpack("<H", 4), source.unpack("<I", V6_HEADER_BYTES[0] - 4)

@@ -1,6 +1,6 @@
 """Siglent CSV: `Source,CH1` over `Second,Volt`, with or without a list of settings."""
 
-from tracecap.datasets.formats.source import Channel
+from tracecap.datasets.channels.foreign_file import Channel
 from tracecap.datasets.text.layout import Column, Table
 from tracecap.datasets.text.scope import number_in, read_scope, settings_of
 from tracecap.datasets.text.units import fold

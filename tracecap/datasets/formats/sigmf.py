@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tracecap.datasets.formats.source import Channel, Source
+from tracecap.datasets.channels.foreign_file import Channel, ForeignFile
 from tracecap.datasets.limits import MAX_DOCUMENT_BYTES, MAX_MARKS
 from tracecap.datasets.text.stamps import parse_moment
 from tracecap.trace import Phase
@@ -20,17 +20,17 @@ META_SUFFIX, DATA_SUFFIX = ".sigmf-meta", ".sigmf-data"
 EXPORTED_KEY = "tracecap:export"
 
 
-def recognises(source: Source) -> bool:
+def recognises(source: ForeignFile) -> bool:
     """Samples have no signature, so they alone are known by their name."""
     described = source.head_text.lstrip().startswith("{") and '"core:' in source.head_text
     return described or _is_archive(source) or source.path.suffix == DATA_SUFFIX
 
 
-def _is_archive(source: Source) -> bool:
+def _is_archive(source: ForeignFile) -> bool:
     return source.head[257:262] == b"ustar" and b".sigmf-" in source.head
 
 
-def read(source: Source) -> list[Channel]:
+def read(source: ForeignFile) -> list[Channel]:
     document, data, at, size = _open(source)
     settings = document["global"]
     datatype = re.fullmatch(r"r([fiu])(8|16|32|64)(_[lb]e)?", settings["core:datatype"])
@@ -72,7 +72,7 @@ def read(source: Source) -> list[Channel]:
     return channels
 
 
-def _open(source: Source) -> tuple[Any, Source, int, int]:
+def _open(source: ForeignFile) -> tuple[Any, ForeignFile, int, int]:
     """The metadata, and the file, offset and size of the samples."""
     if source.path.suffix == DATA_SUFFIX:
         document = source.companion(source.path.stem + META_SUFFIX).json()
@@ -94,7 +94,7 @@ def _open(source: Source) -> tuple[Any, Source, int, int]:
     return json.loads(text), source, datas[0].offset_data, datas[0].size
 
 
-def _verify(data: Source, at: int, size: int, expected: str) -> None:
+def _verify(data: ForeignFile, at: int, size: int, expected: str) -> None:
     data.require(at, size)
     digest = hashlib.sha512()
     for offset in range(at, at + size, 1 << 20):

@@ -3,12 +3,12 @@
 import re
 from dataclasses import replace
 
-from tracecap.datasets.formats.source import Channel
+from tracecap.datasets.channels.foreign_file import Channel
 from tracecap.datasets.text import power
 from tracecap.datasets.text.clocks import find_clock
 from tracecap.datasets.text.devices import Splitter, find_columns
 from tracecap.datasets.text.layout import Table
-from tracecap.datasets.text.plan import Plan, Reading, read_table
+from tracecap.datasets.text.plan import ColumnPlan, ValueColumn, read_table
 from tracecap.datasets.text.scope import value_columns
 from tracecap.datasets.text.units import ELECTRICAL
 
@@ -33,16 +33,16 @@ def read(table: Table) -> list[Channel]:
         first = (powers or columns)[0]
         splitter = power.find_splitter(table, find_clock(table), first, expected=False)
     readings = [
-        Reading(column, column.name or (column.position if len(columns) > 1 else "power"))
+        ValueColumn(column, column.name or (column.position if len(columns) > 1 else "power"))
         if column in powers or not powers
-        else Reading(column, column.name, auxiliary=True)
+        else ValueColumn(column, column.name, auxiliary=True)
         for column in columns
         if column in powers
         or not powers
         or column.base_unit in ELECTRICAL
         or column.is_called(table.source.options.channel)
     ]
-    plan = Plan(readings, clock, "unknown", _stated_interval_s(table), splitter)
+    plan = ColumnPlan(readings, clock, "unknown", _stated_interval_s(table), splitter)
     return read_table(table, replace(plan, phase=power.phase_column(table)))
 
 

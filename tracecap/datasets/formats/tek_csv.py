@@ -1,10 +1,10 @@
 """Tektronix CSV, with its settings above the table (MSO, MDO) or to its left (TDS, TBS, DPO)."""
 
-from tracecap.datasets.formats.source import Channel
+from tracecap.datasets.channels.foreign_file import Channel
+from tracecap.datasets.channels.views import every_other
 from tracecap.datasets.text.layout import Column, Table
 from tracecap.datasets.text.scope import number_in, read_scope, settings_of
 from tracecap.datasets.text.units import fold
-from tracecap.datasets.views import every_other
 
 SIDE_COLUMNS = 4
 """In the older layout each channel's settings start this many columns before its samples."""

@@ -4,8 +4,8 @@ import re
 
 import numpy as np
 
-from tracecap.datasets.formats.source import Channel, Source
-from tracecap.datasets.views import every_other
+from tracecap.datasets.channels.foreign_file import Channel, ForeignFile
+from tracecap.datasets.channels.views import every_other
 from tracecap.trace import Samples
 
 PREAMBLE_BYTES = 4096
@@ -16,14 +16,14 @@ _KEYWORDS = ["BYT_N", "BN_F", "BYT_O", "NR_P", "PT_F", "PT_O", "WFI"]
 _KEYWORDS += ["XIN", "XZE", "XUN", "YMU", "YOF", "YZE", "YUN"]
 
 
-def recognises(source: Source) -> bool:
+def recognises(source: ForeignFile) -> bool:
     start = source.head[:PREAMBLE_BYTES].upper()
     return start.lstrip().startswith((b":WFMP", b":WFMO")) or (
         b"BYT_N" in start and b":CURV" in start
     )
 
 
-def read(source: Source) -> list[Channel]:
+def read(source: ForeignFile) -> list[Channel]:
     channels: list[Channel] = []
     at = 0
     while source.size_bytes - at > 16 or not channels:
@@ -49,7 +49,7 @@ def _fields(preamble: str) -> dict[str, str]:
     }
 
 
-def _curve(source: Source, fields: dict[str, str], at: int) -> tuple[Samples, int]:
+def _curve(source: ForeignFile, fields: dict[str, str], at: int) -> tuple[Samples, int]:
     """The samples that start at `at`, and where they end."""
     if source.read(at, 1) != b"#":
         return np.fromstring(source.text()[at:].strip(), sep=","), source.size_bytes
@@ -62,7 +62,7 @@ def _curve(source: Source, fields: dict[str, str], at: int) -> tuple[Samples, in
     return source.samples(first, dtype, size // dtype.itemsize), first + size
 
 
-def _channel(source: Source, fields: dict[str, str], samples: Samples) -> Channel:
+def _channel(source: ForeignFile, fields: dict[str, str], samples: Samples) -> Channel:
     if int(fields.get("NR_P", 0)) > len(samples):
         raise source.error(f"is truncated: it has {len(samples)} of its {fields['NR_P']} points")
     if fields.get("XUN", "s").lower() not in ("s", ""):

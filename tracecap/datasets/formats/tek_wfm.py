@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from tracecap.datasets.formats.source import Channel, Source, c_string
-from tracecap.datasets.views import every_other
+from tracecap.datasets.channels.foreign_file import Channel, ForeignFile, c_string
+from tracecap.datasets.channels.views import every_other
 
 HEADER_BYTES = 820
 VECTOR = 2
@@ -18,11 +18,11 @@ FRAME_BYTES = 24, 30
 _DTYPES = ("i2", "i4", "u4", "u8", "f4", "f8", "u1", "i1")
 
 
-def recognises(source: Source) -> bool:
+def recognises(source: ForeignFile) -> bool:
     return source.head[2:7] == b":WFM#"
 
 
-def read(source: Source) -> list[Channel]:
+def read(source: ForeignFile) -> list[Channel]:
     source.require(0, HEADER_BYTES)
     version = source.head[7:10].decode("latin-1")
     if version not in ("001", "002", "003"):
@@ -64,7 +64,7 @@ def read(source: Source) -> list[Channel]:
     return channels
 
 
-def _frames(source: Source, file: Any, order: str) -> list[tuple[datetime | None, int, int]]:
+def _frames(source: ForeignFile, file: Any, order: str) -> list[tuple[datetime | None, int, int]]:
     """Each frame's start, and the bytes of its share of the buffer that hold real samples."""
     header, extra = file.wfm_header, file.static_file_info.n_fast_frames_minus_1
     source.require_channels(extra + 1, "frames")

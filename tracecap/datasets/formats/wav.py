@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tracecap.datasets.formats.source import Channel, Source
-from tracecap.datasets.views import Converted
+from tracecap.datasets.channels.foreign_file import Channel, ForeignFile
+from tracecap.datasets.channels.views import Converted
 from tracecap.trace import Samples
 
 PCM, FLOAT, EXTENSIBLE = 1, 3, 0xFFFE
@@ -14,11 +14,11 @@ UNKNOWN_SIZE = 0xFFFFFFFF
 MAX_CHUNKS = 1000
 
 
-def recognises(source: Source) -> bool:
+def recognises(source: ForeignFile) -> bool:
     return source.head[:4] in (b"RIFF", b"RF64", b"BW64") and source.head[8:12] == b"WAVE"
 
 
-def read(source: Source) -> list[Channel]:
+def read(source: ForeignFile) -> list[Channel]:
     chunks = _chunks(source)
     format_at, (data_at, size) = chunks[b"fmt "][0], chunks[b"data"]
     encoding, count, rate_hz, _, row_bytes, _ = source.unpack("<HHIIHH", format_at)
@@ -49,7 +49,7 @@ def read(source: Source) -> list[Channel]:
     ]
 
 
-def _chunks(source: Source) -> dict[bytes, tuple[int, int]]:
+def _chunks(source: ForeignFile) -> dict[bytes, tuple[int, int]]:
     """The offset and size of each chunk, up to the samples."""
     chunks, at = {}, 12
     for _ in range(MAX_CHUNKS):
@@ -61,7 +61,9 @@ def _chunks(source: Source) -> dict[bytes, tuple[int, int]]:
     raise source.error("is damaged: it has no data chunk")
 
 
-def _samples(source: Source, at: int, encoding: int, width: int, rows: int, stride: int) -> Samples:
+def _samples(
+    source: ForeignFile, at: int, encoding: int, width: int, rows: int, stride: int
+) -> Samples:
     if width == 3:
         # Four bytes, from one before each sample, hold it in their top three.
         return Converted(source.samples(at - 1, "<i4", rows, stride), _top_24_bits, np.dtype("<i4"))

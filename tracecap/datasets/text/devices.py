@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from tracecap.datasets.gpus import Gpu
+from tracecap.datasets.channels.gpus import Gpu
 from tracecap.datasets.limits import MAX_CHANNELS
 from tracecap.datasets.text.blocks import Block
 from tracecap.datasets.text.layout import Column, Table

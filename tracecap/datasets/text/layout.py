@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from tracecap.datasets.formats.source import HEAD_BYTES, Source
+from tracecap.datasets.channels.foreign_file import HEAD_BYTES, ForeignFile
 from tracecap.datasets.limits import MAX_COLUMNS
 from tracecap.datasets.text.dialect import (
     find_decimal,
@@ -71,7 +71,7 @@ class Column:
 class Table:
     """`header` is every line above the first row of data, and `rows` are the first such rows."""
 
-    source: Source
+    source: ForeignFile
     delimiter: str
     decimal: str
     header: tuple[str, ...]
@@ -104,12 +104,12 @@ class Table:
         return next(found, None)
 
 
-def is_text(source: Source) -> bool:
+def is_text(source: ForeignFile) -> bool:
     start = source.head_text[:4096]
     return len(re.findall("[\x00-\x08\x0e-\x1a\ufffd]", start)) <= len(start) // 50
 
 
-def open_table(source: Source) -> Table:
+def open_table(source: ForeignFile) -> Table:
     head = b"".join(islice(chunks(source, HEAD_BYTES), 2))
     lines = head.decode(errors="replace").split("\n", HEAD_LINES)[:HEAD_LINES]
     delimiter = find_delimiter(lines, source.options.channel is not None)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from tracecap.config import text_encoding
-from tracecap.datasets.formats.source import Source
+from tracecap.datasets.channels.foreign_file import ForeignFile
 from tracecap.datasets.limits import MAX_LINE_BYTES
 
 CHUNK_BYTES = 4 << 20
@@ -13,7 +13,7 @@ CHUNK_BYTES = 4 << 20
 _COLOUR_CODE = re.compile(rb"\x1b\[[0-9;]*m")
 
 
-def chunks(source: Source, size_bytes: int = CHUNK_BYTES) -> Iterator[bytes]:
+def chunks(source: ForeignFile, size_bytes: int = CHUNK_BYTES) -> Iterator[bytes]:
     """Every chunk ends in LF, but for a last line that has none, which comes on its own."""
     rest = b""
     for piece in _utf8_pieces(source, size_bytes):
@@ -29,7 +29,7 @@ def chunks(source: Source, size_bytes: int = CHUNK_BYTES) -> Iterator[bytes]:
         yield _tidy(rest)
 
 
-def _utf8_pieces(source: Source, size_bytes: int) -> Iterator[bytes]:
+def _utf8_pieces(source: ForeignFile, size_bytes: int) -> Iterator[bytes]:
     encoding = text_encoding(source.head)
     decoder = codecs.getincrementaldecoder(encoding)(errors="replace")
     for piece in source.pieces(size_bytes):
@@ -44,7 +44,7 @@ def _tidy(text: bytes) -> bytes:
     return _COLOUR_CODE.sub(b"", text) if b"\x1b" in text else text
 
 
-def _refuse_long_lines(source: Source, text: bytes) -> None:
+def _refuse_long_lines(source: ForeignFile, text: bytes) -> None:
     start = 0
     while len(text) - start > MAX_LINE_BYTES:
         start = text.rfind(b"\n", start, start + MAX_LINE_BYTES + 1) + 1

@@ -1,4 +1,4 @@
-"""Reading a table once its format has said which column is which."""
+"""ValueColumn a table once its format has said which column is which."""
 
 import re
 from collections.abc import Sequence
@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tracecap.datasets.formats.source import Channel
-from tracecap.datasets.gpus import DCGM_BLANK, Gpu, of_gpu
-from tracecap.datasets.series import Instrument, Series
-from tracecap.datasets.spool import Scratch
+from tracecap.datasets.channels.foreign_file import Channel
+from tracecap.datasets.channels.gpus import DCGM_BLANK, Gpu, of_gpu
+from tracecap.datasets.channels.series import Instrument, Series
+from tracecap.datasets.channels.spool import Scratch
 from tracecap.datasets.text.blocks import Block, read_blocks
 from tracecap.datasets.text.clocks import Clock
 from tracecap.datasets.text.devices import Splitter
@@ -26,7 +26,7 @@ SINGLE_DIGITS = 7
 
 
 @dataclass(frozen=True)
-class Reading:
+class ValueColumn:
     """A column that becomes a channel. `gpu` is set where each GPU has a column of its own."""
 
     column: Column
@@ -36,8 +36,8 @@ class Reading:
 
 
 @dataclass(frozen=True)
-class Plan:
-    readings: Sequence[Reading]
+class ColumnPlan:
+    readings: Sequence[ValueColumn]
     clock: Clock | None
     kind: Instrument
     interval_s: float | None = None
@@ -45,7 +45,7 @@ class Plan:
     phase: Column | None = None
 
 
-def read_table(table: Table, plan: Plan) -> list[Channel]:
+def read_table(table: Table, plan: ColumnPlan) -> list[Channel]:
     source, clock, splitter = table.source, plan.clock, plan.splitter
     if not plan.readings:
         raise source.error("has no column of readings; expected power, current or voltage")
@@ -92,7 +92,7 @@ def read_table(table: Table, plan: Plan) -> list[Channel]:
     return [channel for gpu in gpus for channel in series[gpu].channels()]
 
 
-def _templates(table: Table, plan: Plan, gpu: Gpu) -> list[Channel]:
+def _templates(table: Table, plan: ColumnPlan, gpu: Gpu) -> list[Channel]:
     sensor = {"scope": "external", "telemetry": "telemetry", "unknown": "unknown"}[plan.kind]
     templates = []
     for reading in plan.readings:

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from tracecap.datasets.gpus import METRICS, metric_rank
+from tracecap.datasets.channels.gpus import METRICS, metric_rank
 from tracecap.datasets.text.clocks import Clock, is_time
 from tracecap.datasets.text.devices import (
     InTurn,
@@ -17,7 +17,7 @@ from tracecap.datasets.text.devices import (
     repeating_period,
 )
 from tracecap.datasets.text.layout import Column, Table
-from tracecap.datasets.text.plan import Reading
+from tracecap.datasets.text.plan import ValueColumn
 from tracecap.datasets.text.units import Unit, words
 
 _POWER_WORDS = {"power", "pwr", "leistung"}
@@ -38,14 +38,14 @@ def in_watts(column: Column) -> Column:
     return replace(column, unit=column.unit or Unit("W"))
 
 
-def readings_of(table: Table, columns: Sequence[Column]) -> list[Reading]:
+def readings_of(table: Table, columns: Sequence[Column]) -> list[ValueColumn]:
     """A channel for each power column. Of NVIDIA's own metrics, the least averaged is analysed."""
     asked = [c for c in table.columns if c.is_called(table.source.options.channel)]
     columns = [*columns, *(c for c in asked if c.index not in {each.index for each in columns})]
     ranks = [metric_rank(column.key) for column in columns if column.kind == "number"]
     best = min(ranks, default=len(METRICS))
     return [
-        Reading(
+        ValueColumn(
             column,
             column.title or f"power ({column.position})",
             auxiliary=metric_rank(column.key) > best,

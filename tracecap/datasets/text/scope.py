@@ -4,12 +4,12 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 
-from tracecap.datasets.formats.source import Channel
+from tracecap.datasets.channels.foreign_file import Channel
 from tracecap.datasets.text.clocks import Clock, counts_rows, find_clock, is_time, runs_one_way
 from tracecap.datasets.text.dialect import split_line
 from tracecap.datasets.text.layout import Column, Table
 from tracecap.datasets.text.numbers import split_number
-from tracecap.datasets.text.plan import Plan, Reading, read_table
+from tracecap.datasets.text.plan import ColumnPlan, ValueColumn, read_table
 from tracecap.datasets.text.units import ELECTRICAL, Unit, parse_unit, words
 
 _ROW_NUMBER_KEYS = ("", "index", "idx", "i", "n", "x", "no", "row", "sample", "samples", "sequence")
@@ -59,8 +59,8 @@ def read_scope(
     for column in value_columns(table, clock):
         name, unit = describe(column)
         column = replace(column, unit=column.unit or parse_unit(unit) or Unit(unit or "V"))
-        readings.append(Reading(column, name or column.position))
-    channels = read_table(table, Plan(readings, clock, "scope", interval_s))
+        readings.append(ValueColumn(column, name or column.position))
+    channels = read_table(table, ColumnPlan(readings, clock, "scope", interval_s))
     found = sum(len(each.samples) for each in channels if each.name == channels[0].name)
     if rows and 0 < found < rows - 1 and channels[0].paired is None:
         table.source.warn(f"has only {found} of the {rows:g} rows that its header states")

@@ -7,13 +7,13 @@ from typing import Any
 import torch
 
 from tracecap.errors import InputError
-from tracecap.workloads.actions import FILLER_STAGE, Action, Op, share_of
+from tracecap.workloads.catalogue.actions import FILLER_STAGE, Action, Op, share_of
+from tracecap.workloads.catalogue.spec import Workload
 from tracecap.workloads.lab import optimizers
 from tracecap.workloads.lab.batches import Batches
 from tracecap.workloads.lab.generation import Generation
 from tracecap.workloads.lab.models import add_lora, build_model
 from tracecap.workloads.lab.programs import ProgramExecutor
-from tracecap.workloads.spec import Workload
 
 # Learning rates at full size and at the CPU scale.
 _RATE, _TINY_RATE = 1e-5, 3e-3

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 import torch
 
 from tracecap.errors import warn
+from tracecap.workloads.catalogue.spec import HF_PREFIX, NON_AI, Workload
 from tracecap.workloads.lab.devices import Gpu, choose_gpus, host_memory_bytes
 from tracecap.workloads.lab.peers import process_group
 from tracecap.workloads.lab.programs import ProgramExecutor
 from tracecap.workloads.marks import Cpu, Device
 from tracecap.workloads.memory import OutOfMemoryError, TooLargeError, check_fits
 from tracecap.workloads.running import Executor, Settings
-from tracecap.workloads.spec import HF_PREFIX, NON_AI, Workload
 from tracecap.workloads.timeline import UntraceableError
 
 

@@ -9,8 +9,8 @@ import transformers
 from transformers.pytorch_utils import Conv1D
 
 from tracecap.errors import InputError, warn
-from tracecap.workloads.families import FAMILIES
-from tracecap.workloads.spec import HF_PREFIX
+from tracecap.workloads.catalogue.families import FAMILIES
+from tracecap.workloads.catalogue.spec import HF_PREFIX
 
 Task = Literal["causal", "masked", "seq2seq", "images"]
 

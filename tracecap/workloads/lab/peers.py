@@ -13,10 +13,10 @@ from pathlib import Path
 import torch
 
 from tracecap.errors import InputError
+from tracecap.workloads.catalogue.spec import Workload
 from tracecap.workloads.memory import OutOfMemoryError, TooLargeError
 from tracecap.workloads.protocol import Failed, parse_event, runner_command
 from tracecap.workloads.running import Settings
-from tracecap.workloads.spec import Workload
 
 _PATIENCE = datetime.timedelta(minutes=10)
 _ERRORS = {"too_large": TooLargeError, "out_of_memory": OutOfMemoryError, "bad_input": InputError}

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from tracecap.workloads.actions import FILLER_STAGE, Action, Op
+from tracecap.workloads.catalogue.actions import FILLER_STAGE, Action, Op
 
 Stages = dict[str, Callable[[], object]]
 

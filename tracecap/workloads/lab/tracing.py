@@ -9,7 +9,9 @@ from unittest import mock
 import torch
 from transformers.integrations import moe
 
-from tracecap.workloads.actions import Action, Op
+from tracecap.workloads.catalogue.actions import Action, Op
+from tracecap.workloads.catalogue.parameters import OPTIMIZERS
+from tracecap.workloads.catalogue.spec import Workload
 from tracecap.workloads.kernels import Kernels
 from tracecap.workloads.lab import optimizers
 from tracecap.workloads.lab.costs import Sizes
@@ -17,8 +19,6 @@ from tracecap.workloads.lab.executor import ModelExecutor
 from tracecap.workloads.lab.models import Model, NoLoraError, build_model, first_line
 from tracecap.workloads.lab.programs import SETUPS, ProgramExecutor
 from tracecap.workloads.lab.recorder import META, Recorder, Segment
-from tracecap.workloads.parameters import OPTIMIZERS
-from tracecap.workloads.spec import Workload
 from tracecap.workloads.timeline import Facts, Tensor, Timeline, UntraceableError
 
 _BATCH_PRIMES = (211, 223, 227, 229)

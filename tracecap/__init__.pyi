@@ -1,0 +1,20 @@
+from .api.models import classify as classify
+from .api.models import evaluate as evaluate
+from .api.models import read as read
+from .api.models import train as train
+from .api.models import write as write
+from .classifiers.classification import Classification as Classification
+from .classifiers.learners.estimators import PaperForest as PaperForest
+from .classifiers.learners.estimators import TreeEnsemble as TreeEnsemble
+from .classifiers.learners.network import SpectrogramNetwork as SpectrogramNetwork
+from .classifiers.model import Model as Model
+from .classifiers.model_file import load_model as load_model
+from .classifiers.model_file import save_model as save_model
+from .errors import InputError as InputError
+from .errors import TracecapError as TracecapError
+from .errors import TracecapWarning as TracecapWarning
+from .features.estimator import PowerFeatures as PowerFeatures
+from .trace import Trace as Trace
+from .trace import TraceMeta as TraceMeta
+
+__version__: str

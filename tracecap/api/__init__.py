@@ -1,0 +1,1 @@
+"""Every job as a function. Commands only parse, call these and print."""

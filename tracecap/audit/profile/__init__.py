@@ -1,0 +1,1 @@
+"""What the declared work looks like: enrolment, screening and distance."""

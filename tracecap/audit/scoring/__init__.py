@@ -1,0 +1,1 @@
+"""What is measured of each window, and how honest work calibrates it."""

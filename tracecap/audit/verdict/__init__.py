@@ -1,0 +1,1 @@
+"""From scored windows to a verdict: episodes, coverage and rules."""

@@ -1,0 +1,1 @@
+"""Checks against a dishonest operator. They need no model, profile or declaration."""

@@ -1,0 +1,1 @@
+"""Checking the operator's telemetry against an external sensor."""

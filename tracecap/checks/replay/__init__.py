@@ -1,0 +1,1 @@
+"""Finding recordings that repeat others."""

@@ -1,0 +1,117 @@
+"""The tree classifiers, as scikit-learn estimators."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from tracecap.classifiers.examples import present
+from tracecap.classifiers.learners.trees import Forest, TwoStage
+from tracecap.classifiers.registry import Predictor
+from tracecap.types import Doubles
+
+_INPUT = {"dtype": np.float32, "ensure_all_finite": "allow-nan"}
+
+
+class Estimator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    """Fits a `Predictor` on rows of features, in which NaN marks an absent band."""
+
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        values, labels = validate_data(self, X, y, **_INPUT)
+        check_classification_targets(labels)
+        self.classes_, codes = np.unique(labels, return_inverse=True)
+        weights = np.ones(len(codes)) if sample_weight is None else np.asarray(sample_weight, float)
+        if weights.shape != codes.shape:
+            raise ValueError(f"expected {len(codes)} weights, found shape {weights.shape}")
+        self.predictor_ = self._fit(present(values), codes, weights)
+        return self
+
+    def _fit(
+        self, values: NDArray[np.float32], codes: NDArray[np.intp], weights: Doubles
+    ) -> Predictor:
+        raise NotImplementedError
+
+    def predict_proba(self, X: ArrayLike) -> Doubles:
+        check_is_fitted(self)
+        return self.predictor_.probabilities(present(validate_data(self, X, reset=False, **_INPUT)))
+
+    def predict(self, X: ArrayLike) -> NDArray[Any]:
+        best = self.predict_proba(X).argmax(axis=1)
+        return np.asarray(self.classes_[best])
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+
+def balanced(codes: NDArray[Any], weights: Doubles) -> Doubles:
+    """The weights, scaled so that every class sums to the same."""
+    totals = np.bincount(codes, weights)
+    return np.asarray(weights / np.maximum(totals[codes], 1e-300) * len(codes) / len(totals))
+
+
+class PaperForest(Estimator):
+    """The paper's two random forests: non-AI or AI, then training or inference.
+
+    The paper gives no settings. Ours are scikit-learn's defaults, with classes balanced.
+    """
+
+    def __init__(self, trees: int = 200, random_state: int | None = 0) -> None:
+        self.trees = trees
+        self.random_state = random_state
+
+    def _fit(
+        self, values: NDArray[np.float32], codes: NDArray[np.intp], weights: Doubles
+    ) -> Predictor:
+        names = list(self.classes_)
+        if "non_ai" not in names or len(names) < 3:
+            return self._forest(values, codes, weights)
+        apart = names.index("non_ai")
+        is_ai = codes != apart
+        return TwoStage(
+            self._forest(values, (~is_ai).astype(np.intp), weights),
+            self._forest(values[is_ai], codes[is_ai], weights[is_ai]),
+            apart,
+        )
+
+    def _forest(
+        self, values: NDArray[np.float32], codes: NDArray[np.intp], weights: Doubles
+    ) -> Forest:
+        forest = RandomForestClassifier(self.trees, random_state=self.random_state)
+        return Forest.of(forest.fit(values, codes, balanced(codes, weights)).estimators_)
+
+
+class TreeEnsemble(Estimator):
+    """Extremely randomised trees, with classes balanced.
+
+    Their random cuts fall anywhere in the gap between two families, so an unseen family that lies
+    in between gets a graded answer, where a random forest's cuts would hug the training data.
+    """
+
+    def __init__(
+        self,
+        trees: int = 200,
+        features_per_split: int = 13,
+        leaf_share: float = 0.002,
+        random_state: int | None = 0,
+    ) -> None:
+        self.trees = trees
+        self.features_per_split = features_per_split
+        self.leaf_share = leaf_share
+        self.random_state = random_state
+
+    def _fit(
+        self, values: NDArray[np.float32], codes: NDArray[np.intp], weights: Doubles
+    ) -> Predictor:
+        forest = ExtraTreesClassifier(
+            self.trees,
+            max_features=min(self.features_per_split, values.shape[1]),
+            min_weight_fraction_leaf=self.leaf_share,
+            random_state=self.random_state,
+        )
+        return Forest.of(forest.fit(values, codes, balanced(codes, weights)).estimators_)

@@ -1,0 +1,1 @@
+"""Commands that fit, test and attack models."""

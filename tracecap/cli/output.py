@@ -1,0 +1,71 @@
+"""Printing that the commands share."""
+
+import json
+import math
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+_ARGUMENT = re.compile(r"`([a-z_]+)=([^`]*)`")
+
+
+def as_flags(text: str) -> str:
+    """A message with each Python argument that it names spelt as the running command's flag."""
+    return _ARGUMENT.sub(_flag, text)
+
+
+def _flag(match: re.Match[str]) -> str:
+    name, value = match.groups()
+    context = click.get_current_context(silent=True)
+    # Advice may be about another command, such as `import`.
+    commands = [context.command, context.find_root().command] if context else []
+    for command in commands:
+        commands += getattr(command, "commands", {}).values()
+        for param in (each for each in command.params if each.name == name):
+            if isinstance(param, click.Argument):
+                return param.human_readable_name.rstrip(".")
+            shown = {"...": param.metavar or "", "True": ""}.get(value, value.strip("[]'"))
+            return f"{max(param.opts, key=len)} {shown}".rstrip()
+    return match[0]
+
+
+def printable(text: str) -> str:
+    """Text from a file, less the control characters that could rewrite a terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", as_flags(text))
+
+
+def report_error(message: str) -> None:
+    click.echo(f"error: {printable(message)}", err=True)
+
+
+def echo_json(document: object) -> None:
+    """Print one strict JSON document: NaN becomes null, and paths and times become strings."""
+    click.echo(json.dumps(_plain(document), indent=2, allow_nan=False))
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "model_dump"):
+        return _plain(value.model_dump(mode="json"))
+    if hasattr(value, "tolist"):
+        return _plain(value.tolist())
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if hasattr(value, "isoformat"):
+        return value.isoformat()
+    return as_flags(str(value)) if isinstance(value, str | Path) else value
+
+
+def echo_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print aligned columns. Cells are never wrapped or cut, so paths can be copied."""
+    lines = [list(header), *([printable(str(cell)) for cell in row] for row in rows)]
+    widths = [max(len(line[column]) for line in lines) for column in range(len(header))]
+    for number, line in enumerate(lines):
+        text = "  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True))
+        click.secho(text.rstrip(), bold=number == 0)

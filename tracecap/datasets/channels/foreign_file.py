@@ -1,0 +1,190 @@
+"""A foreign file as a reader sees it, and what a reader hands back."""
+
+import gzip
+import json
+import struct
+import tempfile
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
+from pathlib import Path
+from typing import IO, Any, cast
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tracecap.config import text_encoding
+from tracecap.datasets import limits
+from tracecap.datasets.channels.samples import MappedSamples
+from tracecap.datasets.limits import MAX_CHANNELS, MAX_DOCUMENT_BYTES
+from tracecap.datasets.options import ReadOptions
+from tracecap.errors import InputError, warn
+from tracecap.trace import Samples
+
+HEAD_BYTES = 256 << 10
+
+
+@dataclass
+class Channel:
+    """One channel as the file states it, before the user's options are applied.
+
+    `meta` holds any further `TraceMeta` fields. `paired` is the other half of min/max pairs.
+    `gpu` tells apart the GPUs of one log, and `segment` the separate records of one file.
+    `exported` is the description that `tracecap export` left with the samples.
+    """
+
+    name: str
+    samples: Samples
+    unit: str = ""
+    scale: float = 1.0
+    offset: float = 0.0
+    interval_s: float | None = None
+    times_s: Samples | None = None
+    start: datetime | None = None
+    paired: Samples | None = None
+    gpu: str | None = None
+    segment: int | None = None
+    auxiliary: bool = False
+    aliases: tuple[str, ...] = ()
+    exported: Any = None
+    settings: dict[str, Any] = field(default_factory=dict)
+    meta: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def title(self) -> str:
+        return f"{self.gpu} {self.name}" if self.gpu else self.name
+
+
+@dataclass(frozen=True)
+class _Mapped(MappedSamples):
+    owner: object = None
+    """Keeps the expanded copy of a gzipped file on disk for as long as the samples are in use."""
+
+
+class ForeignFile:
+    """A file, gzipped or not. Every size that its header claims is checked before it is used."""
+
+    def __init__(self, path: Path, options: ReadOptions) -> None:
+        self.path, self.options = path, options
+        if not path.is_file():
+            raise self.error("is not a regular file" if path.exists() else "no such file")
+        with path.open("rb") as file:
+            self.gzipped = file.read(3) == b"\x1f\x8b\x08"
+        with self.open() as file:
+            self.head = file.read(HEAD_BYTES)
+
+    def error(self, problem: str) -> InputError:
+        return InputError(f"{self.path}: {problem}")
+
+    def warn(self, problem: str) -> None:
+        warn(f"{self.path}: {problem}")
+
+    def companion(self, name: str) -> "ForeignFile":
+        """The other file of a capture that comes as two."""
+        path = self.path.with_name(name)
+        if not path.is_file():
+            raise self.error(f"is one of a pair, and needs {name} beside it")
+        return ForeignFile(path, self.options)
+
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        with gzip.open(self.path) if self.gzipped else self.path.open("rb") as file:
+            yield cast(IO[bytes], file)
+
+    def pieces(self, size_bytes: int) -> Iterator[bytes]:
+        """The content from its start, in pieces. Where it can, a piece ends with a line."""
+        allowed_bytes = limits.MAX_EXPANSION * self.path.stat().st_size
+        allowed_bytes = min(
+            max(allowed_bytes, limits.FREE_EXPANSION_BYTES), limits.MAX_EXPANDED_BYTES
+        )
+        with self.open() as file:
+            while piece := file.read(size_bytes + self._rest_of_line(file, size_bytes)):
+                if self.gzipped and file.tell() > allowed_bytes:
+                    raise self.error(f"expands to over {allowed_bytes >> 20} MB; unpack it first")
+                yield piece
+
+    def _rest_of_line(self, file: IO[bytes], ahead_bytes: int) -> int:
+        """Looking ahead spares the text reader a copy of every piece."""
+        if self.gzipped:
+            return 0
+        here = file.tell()
+        file.seek(here + ahead_bytes)
+        rest = file.readline(256)
+        file.seek(here)
+        return len(rest)
+
+    @cached_property
+    def local(self) -> Path:
+        """The content as a plain file: `path` itself, or an expanded temporary copy."""
+        if not self.gzipped:
+            return self.path
+        with tempfile.NamedTemporaryFile(prefix="tracecap-", delete=False) as copy:
+            weakref.finalize(self, Path(copy.name).unlink, missing_ok=True)
+            copy.writelines(self.pieces(1 << 20))
+        return Path(copy.name)
+
+    @cached_property
+    def size_bytes(self) -> int:
+        return self.local.stat().st_size
+
+    @cached_property
+    def head_text(self) -> str:
+        return self.head.decode(text_encoding(self.head), errors="replace")
+
+    def require(self, offset: int, size_bytes: int) -> None:
+        """Refuse a header that points outside the file."""
+        if offset < 0 or size_bytes < 0:
+            raise self.error("is damaged: its header holds a negative size")
+        if offset + size_bytes > self.size_bytes:
+            raise self.error(
+                f"is truncated: its header needs {offset + size_bytes} bytes, "
+                f"but it holds {self.size_bytes}; copy or save it again"
+            )
+
+    def require_channels(self, count: int, kind: str = "channels") -> None:
+        if not 0 < count <= MAX_CHANNELS:
+            raise self.error(f"holds {count} {kind}; expected 1 to {MAX_CHANNELS}")
+
+    def read(self, offset: int, size_bytes: int) -> bytes:
+        self.require(offset, size_bytes)
+        if offset + size_bytes <= len(self.head):
+            return self.head[offset : offset + size_bytes]
+        with self.local.open("rb") as file:
+            file.seek(offset)
+            return file.read(size_bytes)
+
+    def unpack(self, layout: str, offset: int) -> tuple[Any, ...]:
+        return struct.unpack(layout, self.read(offset, struct.calcsize(layout)))
+
+    def samples(
+        self, offset: int, dtype: DTypeLike, count: int, stride_bytes: int | None = None
+    ) -> Samples:
+        """Samples that stay in the file until they are asked for."""
+        dtype = np.dtype(dtype)
+        if count <= 0:
+            raise self.error("holds no samples")
+        self.require(offset, (count - 1) * (stride_bytes or dtype.itemsize) + dtype.itemsize)
+        owner = self if self.gzipped else None
+        return _Mapped(self.local, offset, dtype, count, stride_bytes, owner)
+
+    def text(self) -> str:
+        """The whole content, for formats that cannot be read in blocks."""
+        with self.open() as file:
+            content = file.read(MAX_DOCUMENT_BYTES + 1)
+        if len(content) > MAX_DOCUMENT_BYTES:
+            raise self.error(f"is over {MAX_DOCUMENT_BYTES >> 20} MB, the limit for its format")
+        return content.decode(text_encoding(self.head), errors="replace")
+
+    def json(self, **hooks: Any) -> Any:
+        try:
+            return json.loads(self.text(), **hooks)
+        except (json.JSONDecodeError, RecursionError) as error:
+            raise self.error(f"is truncated or is not valid JSON: {error}") from error
+
+
+def c_string(field_bytes: bytes) -> str:
+    """The text of a fixed-width, zero-padded header field."""
+    return field_bytes.split(b"\0")[0].decode("latin-1").strip()

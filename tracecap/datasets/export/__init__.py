@@ -1,0 +1,1 @@
+"""Writing traces for other tools."""

@@ -1,0 +1,1 @@
+"""Bringing other tools' files into a corpus."""

@@ -1,0 +1,1 @@
+"""Trace files, their amendments, and corpora."""

@@ -1,0 +1,1 @@
+"""The feature sets, and the statistics that they share."""

@@ -1,0 +1,83 @@
+"""The feature sets. Stored models name theirs, so a changed definition needs a new entry."""
+
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, replace
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from tracecap.errors import unknown_name
+from tracecap.features.frontend import Summary
+from tracecap.features.sets import dips, mechanism, paper, roughness, spectrogram, telemetry
+from tracecap.types import Doubles
+
+
+@dataclass(frozen=True)
+class FeatureSet:
+    names: tuple[str, ...]
+    _: KW_ONLY
+    version: int = 1
+    frames: int = 1
+    """A spectrogram has this many values of each band, side by side."""
+    favours_busy: bool = False
+    """Whether low-power windows, which are mostly a job loading, count less towards a label."""
+
+    def window_weights(self, mean: Doubles) -> Doubles:
+        """Each window's say in its trace's label, from its mean level. They sum to 1."""
+        busy = self.favours_busy and mean.min() > 0
+        weights = (mean / mean.max()) ** 4 if busy else np.ones(len(mean))
+        return np.asarray(weights / weights.sum())
+
+    def descriptors(self, values: NDArray[np.float32]) -> NDArray[np.float32]:
+        """What windows are compared by: the features, or each band's mean and spread."""
+        if self.frames == 1:
+            return values
+        bands = values.reshape(len(values), -1, self.frames)
+        return np.concatenate([bands.mean(axis=2), bands.std(axis=2)], axis=1)
+
+
+@dataclass(frozen=True)
+class WaveformSet(FeatureSet):
+    """Features of a probe's or a meter's waveform."""
+
+    compute: Callable[[Summary], ArrayLike]
+    window_s: float = 5.0
+    overlap: float = 0.0
+
+
+@dataclass(frozen=True)
+class TelemetrySet(FeatureSet):
+    """Features of power in watts, at a rate in hertz that is too slow for a waveform."""
+
+    compute: Callable[[Doubles, float], ArrayLike]
+    window_s: float = 30.0
+    overlap: float = 0.5
+
+
+FEATURE_SETS: dict[str, WaveformSet | TelemetrySet] = {
+    "paper": WaveformSet(paper.NAMES, paper.compute),
+    "mechanism": WaveformSet(mechanism.NAMES, mechanism.compute),
+    "telemetry": TelemetrySet(telemetry.NAMES, telemetry.compute),
+    "telemetry-mechanism": TelemetrySet(roughness.NAMES, roughness.compute, favours_busy=True),
+    "spectrogram": WaveformSet(
+        spectrogram.WAVEFORM_NAMES, spectrogram.of_waveform, frames=spectrogram.WAVEFORM_FRAMES
+    ),
+    "telemetry-spectrogram": TelemetrySet(
+        spectrogram.TELEMETRY_NAMES,
+        spectrogram.of_telemetry,
+        frames=spectrogram.TELEMETRY_FRAMES,
+        favours_busy=True,
+    ),
+}
+WITH_DIPS = "+dips"
+"""After a waveform set's name, this adds what the rescue rule reads."""
+
+
+def feature_set(name: str) -> WaveformSet | TelemetrySet:
+    base = FEATURE_SETS.get(name.removesuffix(WITH_DIPS))
+    if name.endswith(WITH_DIPS) and isinstance(base, WaveformSet):
+        names = (*base.names, *(each for each in dips.NAMES for _ in range(base.frames)))
+        return replace(base, names=names, compute=dips.appended_to(base.compute, base.frames))
+    if name not in FEATURE_SETS:
+        raise unknown_name("feature set", name, FEATURE_SETS)
+    return FEATURE_SETS[name]

@@ -1,0 +1,1 @@
+"""A watch's status, for a terminal and for Prometheus."""

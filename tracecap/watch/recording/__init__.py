@@ -1,0 +1,1 @@
+"""Cutting live readings into sealed, chained segments."""

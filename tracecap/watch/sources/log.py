@@ -1,0 +1,199 @@
+"""Readings from a log that another program is writing.
+
+New lines go to the ordinary readers under the log's header, after some earlier lines. The readers
+judge a layout from many rows, and need those to find the GPUs and the clock.
+"""
+
+import re
+import tempfile
+import time
+import warnings
+from collections.abc import Generator, Iterator
+from dataclasses import replace
+from datetime import UTC
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tracecap.audit.declaration import start_of
+from tracecap.capture.instrument import InstrumentError
+from tracecap.datasets.channels.foreign_file import ForeignFile
+from tracecap.datasets.foreign import blaming, open_foreign
+from tracecap.datasets.options import ALL, ReadOptions
+from tracecap.datasets.sources import require_choice
+from tracecap.datasets.text.layout import open_table
+from tracecap.errors import InputError, warn
+from tracecap.files import write_text
+from tracecap.trace import Trace, TraceMeta
+from tracecap.types import Doubles
+from tracecap.watch.sources.readings import Batch, Readings, from_unix
+from tracecap.watch.sources.tail import Tail
+
+POLL_S = 1.0
+STALE_S = 60.0
+CONTEXT_LINES = 128
+FEWEST_LINES = 32
+PATIENCE_S = 20.0
+"""A log with fewer lines is read anyway, once it has not changed for this long."""
+BACKFILL_S = 300.0
+"""Rows with no times are dated back from the file's last change, but no further than this."""
+HEADER_NAME = ".log-header"
+
+
+class LogSource:
+    """The header is kept in `folder`, since a log that was truncated no longer has one."""
+
+    def __init__(self, path: Path, options: ReadOptions, folder: Path) -> None:
+        if options.start:
+            raise InputError("a growing log is timed by its own clock or ours; leave --start out")
+        if not path.is_file():
+            raise InputError(f"{path}: is not a regular file; have the logger write to one")
+        self.name = str(path)
+        self._options = replace(options, segment=ALL)  # a clock that is set back starts a segment
+        self._tail = Tail(path)
+        self._scratch = tempfile.TemporaryDirectory(prefix="tracecap-")
+        self._copy = Path(self._scratch.name) / path.name
+        self._header_path = folder / HEADER_NAME
+        saved = self._header_path.read_bytes() if self._header_path.is_file() else b""
+        self._header = saved.splitlines()
+        self._lines: list[bytes] = []
+        self._top: list[bytes] | None = None
+        self._metas: dict[str | None, TraceMeta] = {}
+        self._last_s: dict[str | None, float] = {}
+        self._rows_taken: dict[str | None, int] = {}
+
+    def close(self) -> None:
+        self._tail.close()
+        self._scratch.cleanup()
+
+    def read(self) -> Generator[Batch, None, None]:
+        grew_s = time.monotonic()
+        while True:
+            try:
+                lines, at_top = self._tail.read()
+            except OSError as error:  # a rotated log may be given to another owner at first
+                raise InstrumentError(f"{self.name}: {error.strerror}") from error
+            grew_s = time.monotonic() if lines else grew_s
+            if at_top or self._top is not None:
+                self._top = (self._top or []) + lines
+                lines = self._below_header(is_all=time.time() - self._tail.modified_s > PATIENCE_S)
+            if batch := self._take(lines):
+                yield batch
+            if self._tail.caught_up:
+                yield []
+                if time.monotonic() - grew_s > STALE_S and self._metas:
+                    raise InstrumentError(f"{self.name}: has stopped growing; check the logger")
+                time.sleep(POLL_S)
+
+    def _below_header(self, *, is_all: bool) -> list[bytes]:
+        """The rows at the top of a file, once there are enough to tell them from its header."""
+        assert self._top is not None
+        if len(self._top) < FEWEST_LINES and not is_all:
+            return []
+        lines, self._top = self._top, None
+        self._copy.write_bytes(b"\n".join([*lines, b""]))
+        try:
+            with blaming(self._copy):
+                header = lines[: len(open_table(ForeignFile(self._copy, self._options)).header)]
+        except InputError as error:
+            raise self._unreadable(error) from error
+        if header and header != self._header:
+            self._header, self._lines, self._rows_taken = header, [], {}
+            write_text(self._header_path, b"\n".join(header).decode(errors="replace"))
+        return lines[len(header) :]
+
+    def _take(self, lines: list[bytes]) -> list[Readings]:
+        if not (lines := [line for line in lines if line not in self._header]):
+            return []
+        self._lines += lines
+        try:
+            traces = self._parse()
+            batch = [readings for trace in traces for readings in self._new_in(trace)]
+            self._forget_old_lines(traces)
+        except InputError as error:
+            self._lines, self._rows_taken = [], {}
+            raise self._unreadable(error) from error
+        return batch
+
+    def _unreadable(self, error: InputError) -> InputError | InstrumentError:
+        """Bad input at the start, and a fault to get over once the log has been understood."""
+        message = str(error).replace(str(self._copy), self.name)
+        return InstrumentError(message) if self._metas else InputError(message)
+
+    def _parse(self) -> list[Trace]:
+        self._copy.write_bytes(b"\n".join([*self._header, *self._lines, b""]))
+        if self._metas:
+            traces = open_foreign(self._copy, self._options)
+        else:  # warnings are passed on once, and not for every batch
+            with warnings.catch_warnings(record=True) as caught:
+                traces = open_foreign(self._copy, self._options)
+            for each in caught:
+                warn(str(each.message).replace(str(self._copy), self.name))
+            warnings.filterwarnings("ignore", re.escape(str(self._copy)))
+        require_choice(self._copy, traces, self._options)
+        return [trace for trace in traces if not trace.meta.auxiliary]
+
+    def _forget_old_lines(self, traces: list[Trace]) -> None:
+        """By whole rounds, since some logs tell their GPUs apart only by the order of rows."""
+        gpus = max(len({trace.meta.device for trace in traces}), 1)
+        kept = max(CONTEXT_LINES, 8 * gpus)
+        if len(self._lines) > 2 * kept:
+            del self._lines[: (len(self._lines) - kept) // gpus * gpus]
+            if self._rows_taken:
+                self._rows_taken = {trace.meta.device: len(trace) for trace in self._parse()}
+
+    def _new_in(self, trace: Trace) -> Iterator[Readings]:
+        device, own_s = trace.meta.device, trace.times()
+        last_s = self._last_s.get(device, 0.0)
+        if trace.meta.start or trace.meta.known.local_start:
+            times_s = self._by_stamp(trace, last_s)
+            # Rows that looked even were moved onto a grid, which differs from batch to batch.
+            new = times_s > last_s + (0.5 / trace.rate_hz if trace.times_s is None else 1e-5)
+        else:
+            times_s, new = self._by_arrival(trace, last_s)
+        for gap in trace.meta.gaps if trace.times_s is None else ():
+            new &= (own_s < gap.start_s - 1e-9) | (own_s >= gap.end_s - 1e-9)
+        if device not in self._metas:
+            blank = {
+                "rate_hz": None,
+                "gaps": (),
+                "phases": (),
+                "run": None,
+                "scale": 1,
+                "offset": 0,
+            }
+            settings = trace.meta.known.model_dump(include={"format", "metric"})
+            self._metas[device] = trace.meta.updated(
+                start=from_unix(times_s[0]),
+                settings={**settings, "source_file": self.name},
+                **blank,
+            )
+        if new.any():
+            meta, self._last_s[device] = self._metas[device], float(times_s[new][-1])
+            zero_s = start_of(meta, self.name).timestamp()
+            yield Readings(meta, trace.values()[new].astype(np.float32), 0, times_s[new] - zero_s)
+
+    def _by_stamp(self, trace: Trace, last_s: float) -> Doubles:
+        """Rows from the second pass of an hour that clocks repeat are read as from the first.
+
+        They give themselves away, since the last row taken is among them, and now has another time.
+        """
+        start, own_s = start_of(trace.meta, self.name), trace.times()
+        times_s = start.timestamp() + own_s
+        second_s = start.astimezone(self._options.zone or UTC).replace(fold=1).timestamp()
+        repeat_s = second_s - start.timestamp()
+        if repeat_s and last_s > second_s - 1 and np.abs(times_s - last_s).min() > 1:
+            times_s[own_s < repeat_s] += repeat_s
+        return times_s
+
+    def _by_arrival(self, trace: Trace, last_s: float) -> tuple[Doubles, NDArray[np.bool_]]:
+        """The last row is as old as the file's last change. Those before it keep their spacing."""
+        now_s, step_s = self._tail.modified_s, 1 / trace.rate_hz
+        count = len(trace) - self._rows_taken.get(trace.meta.device, 0)
+        self._rows_taken[trace.meta.device] = len(trace)
+        if count > 0 and (now_s - last_s) / count < 1.5 * step_s:
+            step_s = max(now_s - last_s, 1e-3) / count
+        age = np.arange(len(trace))[::-1]
+        new = (age < count) & (age * step_s < BACKFILL_S) & self._tail.caught_up
+        return max(now_s, last_s + 1e-3) - age * step_s, new

@@ -1,0 +1,50 @@
+"""Numbers as a reader would say them."""
+
+import math
+from datetime import datetime
+from typing import Literal
+
+FINDING_NAMES: dict[Literal["training", "undeclared"], str] = {
+    "training": "training found",
+    "undeclared": "not the declared work",
+}
+
+
+def duration(seconds: float) -> str:
+    for unit_s, name, up_to in ((1, "s", 120), (60, "min", 120), (3600, "h", 72)):
+        if seconds < up_to * unit_s:
+            return f"{_short(seconds / unit_s)} {name}"
+    return f"{_short(seconds / 86400)} days"
+
+
+def _short(number: float) -> str:
+    return f"{number:,.0f}" if number >= 10 else f"{round(number, 1):g}"
+
+
+def share(value: float) -> str:
+    """Never rounded up to all, or down to none."""
+    if 0 < value < 0.001:
+        return "under 0.1%"
+    return f"{math.floor(value * 1000 + 1e-6) / 10:g}%"
+
+
+def chance(value: float) -> str:
+    """Rounded towards the likelier."""
+    if value >= 0.01:
+        return f"{math.ceil(value * 100 - 1e-6)}%"
+    step = 10 ** (math.floor(math.log10(1 / value) + 1e-9) - 1)
+    return f"1 in {math.floor(1 / value / step + 1e-9) * step:,}"
+
+
+def timestamp(time: datetime) -> str:
+    return f"{time:%Y-%m-%d %H:%M:%S} UTC"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def sentence(text: str) -> str:
+    """For a page: with a capital, unless it begins with a name, such as a file's."""
+    text = text.replace("`", "")
+    return text[:1].upper() + text[1:] if text.split(" ")[0].isalpha() else text

@@ -1,0 +1,1 @@
+"""Which workloads exist, and the schedule of each."""

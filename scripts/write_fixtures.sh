@@ -2,6 +2,7 @@
 # Writes one small file of each stored kind into a new folder of tests/compatibility/.
 # Run it when a format version changes. Never replace a folder that has been released.
 set -euo pipefail
+scripts=$(cd "$(dirname "$0")" && pwd)
 mkdir "$1"
 kept=$(cd "$1" && pwd)
 work=$(mktemp -d)
@@ -47,3 +48,5 @@ for stored in probe.h5 nvml.h5 amended/*.h5 serving.profile; do
     tracecap info "$stored" --json > "$(basename "$stored").json"
 done
 cp -r ./*.model ./*.json ./*.h5 amended serving.profile auditor.pub recorded bundle "$kept"
+
+python "$scripts/write_audit_fixtures.py" "$kept"

@@ -58,7 +58,7 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
 def newer_format(source: object, kind: str, found: int, known: int) -> InputError:
     """`source` is None where the caller's caller names the file."""
     text = f"has {kind} format version {found}, newer than this release reads ({known})"
-    return InputError(f"{source}: " * bool(source) + f"{text}; upgrade tracecap")
+    return InputError(f"{source}: " * bool(source) + f"{text}; upgrade tracecap to a newer release")
 
 
 def require_extra(extra: str, *modules: str) -> None:

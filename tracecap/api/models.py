@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from tracecap.classifiers import evaluation, registry
+from tracecap.api.arguments import Expect
+from tracecap.classifiers import evaluation, model_file, registry
 from tracecap.classifiers.classification import Classification, classify_windows
 from tracecap.classifiers.fitting import fit_model
 from tracecap.classifiers.model import Model
@@ -17,6 +18,14 @@ from tracecap.parallel import Workers
 from tracecap.trace import Trace
 
 Location = str | PathLike[str]
+ModelArgument = Annotated[
+    Model | str | PathLike[str],
+    Expect((Model, str, PathLike), "a Model from `tracecap.train`, or the path of its file"),
+]
+
+
+def as_model(model: ModelArgument) -> Model:
+    return model if isinstance(model, Model) else model_file.load_model(model)
 
 
 def _paths(where: Location | Iterable[Location]) -> list[Path]:

@@ -76,7 +76,8 @@ def explain(
 
 
 def _nearest(model: Model, rows: NDArray[np.float32], count: int = 3) -> list[Neighbour]:
-    distances = model.neighbours.distances(model.analysis.features.descriptors(rows))
+    vectors = model.analysis.features.descriptors(rows)
+    distances = np.sqrt(model.neighbours.squared_distances(vectors))
     firsts = np.flatnonzero(np.diff(model.owners, prepend=-1))
     by_reference = np.minimum.reduceat(distances, firsts, axis=1).mean(axis=0)
     nearest = np.argsort(by_reference, kind="stable")[:count]

@@ -15,9 +15,9 @@ def model_figure(model: Model) -> Figure:
     """Where its reference windows lie, and how sure it was of them when they were held out."""
     info = model.info
     labels = np.array([reference.meta.label for reference in info.references])[model.owners]
-    placed = model.neighbours.place(model.windows.values)
-    placed -= placed.mean(axis=0)
-    points = placed @ np.linalg.eigh(placed.T @ placed)[1][:, :-3:-1]
+    vectors = model.neighbours.scaled(model.windows.values)
+    vectors -= vectors.mean(axis=0)
+    points = vectors @ np.linalg.eigh(vectors.T @ vectors)[1][:, :-3:-1]
     with styled_figure(10, 4) as figure:
         title = f"The {info.classifier} classifier, fitted on {' and '.join(info.origins)} traces"
         figure.suptitle(title, x=0.01, ha="left")

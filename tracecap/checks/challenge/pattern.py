@@ -15,7 +15,6 @@ from tracecap.features.frames import SpanMeans, frame
 from tracecap.trace import Origin, Record, Sensor, Trace
 from tracecap.types import Doubles
 
-FALSE_MATCH_LIMIT = 1e-6
 STEP_S = 0.25
 DURATION_S = 60.0
 SHORTEST_STEP_S = 0.01
@@ -63,6 +62,16 @@ class Challenge:
         return np.unpackbits(np.frombuffer(digest, np.uint8), count=steps).astype(bool)
 
 
+@dataclass(frozen=True)
+class ChallengeRules:
+    """What makes a pattern found. Stored audits rest on this default."""
+
+    false_match_limit: float = 1e-6
+
+
+DEFAULT_RULES = ChallengeRules()
+
+
 class ChallengeResult(Record):
     """`false_match_probability` bounds the chance of so good a match with an unrelated nonce."""
 
@@ -76,7 +85,9 @@ class ChallengeResult(Record):
     sensor: Sensor
 
 
-def find_challenge(trace: Trace, challenge: Challenge, traces: int = 1) -> ChallengeResult:
+def find_challenge(
+    trace: Trace, challenge: Challenge, traces: int = 1, rules: ChallengeRules = DEFAULT_RULES
+) -> ChallengeResult:
     """Search the whole trace for the pattern. `traces` is how many are being searched in all.
 
     For any series `d` that does not depend on the nonce, the pattern's signs are fair coins, so by
@@ -100,7 +111,7 @@ def find_challenge(trace: Trace, challenge: Challenge, traces: int = 1) -> Chall
                     steps = int(scores.argmax()) - len(signs) + 1
                     start_s = phase * hop_s + steps * challenge.step_s
     probability = min(2 * tries * traces * math.exp(-best * best / 2), 1.0)
-    found = probability <= FALSE_MATCH_LIMIT
+    found = probability <= rules.false_match_limit
     start = trace.meta.start
     return ChallengeResult(
         found=found,

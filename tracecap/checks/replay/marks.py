@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from tracecap.checks.replay.rules import ReplayRules
 from tracecap.types import Doubles
 
 SNIPPET_SAMPLES = 32
@@ -56,7 +57,9 @@ class Marks(ABC):
         """A position's time from the start of the recording."""
 
     @abstractmethod
-    def confirm(self, original: Self, lag: float, start: float, end: float) -> Match | None:
+    def confirm(
+        self, original: Self, lag: float, start: float, end: float, rules: ReplayRules
+    ) -> Match | None:
         """The part of `start` to `end` that copies `original` from `lag` earlier, if any does."""
 
 

@@ -22,20 +22,16 @@ from tracecap.checks.replay.marks import (
     to_bytes,
     unit_rows,
 )
+from tracecap.checks.replay.rules import ReplayRules
 from tracecap.trace import Trace
 from tracecap.types import Doubles
 
 WINDOW = 48
-MIN_DISTINCT = 24
-MIN_SIMILARITY = 0.97
-EXACT_DISTANCE = 1e-6
-"""One less Pearson's correlation. Honest periodic work comes within 5e-4 on the twin."""
-PERIODIC_SIMILARITY = 0.7
-MIN_INEXACT_READINGS = 2 * WINDOW
 RIVAL_RADIUS = 300
 FASTEST_UPDATE_HZ = 20
 
 _HOP = 8
+_DISTINCT_IN_SNIPPET = 12
 _RIVAL_CHECKS = 5
 
 
@@ -64,33 +60,35 @@ class ReadingMarks(Marks):
     def seconds(self, position: float) -> float:
         return float(self.times_s[round(position)])
 
-    def confirm(self, original: Self, lag: float, start: float, end: float) -> Match | None:
+    def confirm(
+        self, original: Self, lag: float, start: float, end: float, rules: ReplayRules
+    ) -> Match | None:
         shift = round(lag)
         first = max(int(start), shift, 0)
         stop = min(int(end), len(self.bends), len(original.bends) + shift)
-        if stop - first < WINDOW or (original is self and shift < MIN_DISTINCT):
+        if stop - first < WINDOW or (original is self and shift < rules.min_distinct_bends):
             return None
         starts = np.unique([*range(first, stop - WINDOW, _HOP), stop - WINDOW])
         ours, theirs = self._windows(starts), original._windows(starts - shift)
         similarity = np.vecdot(_ranks(ours), _ranks(theirs))
-        copied = similarity >= MIN_SIMILARITY
+        copied = similarity >= rules.min_rank_correlation
         if not copied.any():
             return None
-        varied = np.minimum(_distinct(ours), _distinct(theirs)) >= MIN_DISTINCT
+        varied = np.minimum(_distinct(ours), _distinct(theirs)) >= rules.min_distinct_bends
         begin, finish, score = best_run(np.where(copied, varied, -0.25 * varied - 0.01))
         telling = begin + np.flatnonzero((copied & varied)[begin:finish])
         if score <= 0:
             return None
         typical = float(np.median(similarity[telling]))
         distances = 1 - np.vecdot(unit_rows(ours[telling]), unit_rows(theirs[telling]))
-        exact = bool(np.median(distances) <= EXACT_DISTANCE)
+        exact = bool(np.median(distances) <= rules.exact_readings_distance)
         ends = starts[telling[0]], starts[telling[-1]] + WINDOW - 1
         if not exact:
             # A logger that beats against periodic work repeats itself closely, for minutes.
             checked = telling[:: len(telling) // _RIVAL_CHECKS + 1]
             rivals = (original._best_rival(ours[at], starts[at] - shift) for at in checked)
-            brief = ends[1] - ends[0] < MIN_INEXACT_READINGS
-            if brief or np.median(list(rivals)) > PERIODIC_SIMILARITY:
+            brief = ends[1] - ends[0] < rules.min_inexact_readings
+            if brief or np.median(list(rivals)) > rules.periodic_rank_correlation:
                 return None
         return Match(float(ends[0]), float(ends[1]), typical, exact)
 
@@ -120,7 +118,7 @@ def reading_marks(trace: Trace) -> ReadingMarks:
     at = np.flatnonzero((size > 0) & (size >= ndimage.maximum_filter1d(size, 5) - resolution))
     at = at[at <= len(bends) - SNIPPET_SAMPLES]
     snippets = bends[at[:, None] + np.arange(SNIPPET_SAMPLES)]
-    varied = _distinct(snippets) >= MIN_DISTINCT // 2
+    varied = _distinct(snippets) >= _DISTINCT_IN_SNIPPET
     kept = to_bytes(snippets[varied])
     return ReadingMarks(
         at[varied].astype(np.float64),

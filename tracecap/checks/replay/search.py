@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 
 from tracecap.checks.replay.marks import KEY_BITS, Marks, unit_rows
 from tracecap.checks.replay.readings import reading_marks
+from tracecap.checks.replay.rules import DEFAULT_RULES, ReplayRules
 from tracecap.checks.replay.waveform import waveform_marks
 from tracecap.trace import Record, Trace
 from tracecap.types import Indices
 
 SLOWEST_WAVEFORM_HZ = 900
-SAME_MOMENT_S = 2.0
 
 _NEIGHBOURS = 3
 _MIN_LEADS = 2
@@ -26,6 +26,7 @@ _LEAD_DISTANCE = 0.3
 # The laps of a loop are as near to each other as to the twin, give or take noise and rounding.
 _NOVELTY_SLACK = (1.2, 3e-4)
 _PAIRS_AT_ONCE = 1 << 16
+_Lead = tuple[float, float, float]  # lag, start and end
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,25 +56,27 @@ def fingerprint(trace: Trace) -> Fingerprint:
     return Fingerprint(marks, trace.meta.start, trace.meta.device, trace.meta.run)
 
 
-def find_replays(fingerprints: Sequence[Fingerprint]) -> list[Replay]:
+def find_replays(
+    fingerprints: Sequence[Fingerprint], rules: ReplayRules = DEFAULT_RULES
+) -> list[Replay]:
     """Each repeated stretch once, in order. Recordings are named by their place in the list."""
     by_time = sorted(range(len(fingerprints)), key=lambda at: _start_s(fingerprints[at]))
     replays = []
     for kind in dict.fromkeys(type(each.marks) for each in fingerprints):
         members = [at for at in by_time if type(fingerprints[at].marks) is kind]
-        for later, earlier, lag, start, end in _leads([fingerprints[at].marks for at in members]):
-            replay = _confirm(fingerprints, members[later], members[earlier], lag, start, end)
+        for later, earlier, lead in _leads([fingerprints[at].marks for at in members]):
+            replay = _confirm(fingerprints, members[later], members[earlier], lead, rules)
             if replay:
                 replays.append(replay)
-    return _merge(replays)
+    return _merge(replays, rules)
 
 
 def _start_s(each: Fingerprint) -> float:
     return each.start.timestamp() if each.start else 0.0
 
 
-def _leads(marks: Sequence[Marks]) -> Iterator[tuple[int, int, float, float, float]]:
-    """The later and earlier recording, lag, start and end of each stretch worth a closer look."""
+def _leads(marks: Sequence[Marks]) -> Iterator[tuple[int, int, _Lead]]:
+    """Each stretch worth a closer look, after the later and the earlier recording."""
     later, earlier = _similar_marks(marks)
     if not len(later):
         return
@@ -92,7 +95,8 @@ def _leads(marks: Sequence[Marks]) -> Iterator[tuple[int, int, float, float, flo
     for at in np.flatnonzero(np.diff(edges) >= _MIN_LEADS):
         group = order[edges[at] : edges[at + 1]]
         start, end = places[group[0]] - kind.REACH, places[group[-1]] + kind.REACH
-        yield (*divmod(int(pairs[group[0]]), len(marks)), float(np.median(lags[group])), start, end)
+        lead = float(np.median(lags[group])), start, end
+        yield (*divmod(int(pairs[group[0]]), len(marks)), lead)
 
 
 def _similar_marks(marks: Sequence[Marks]) -> tuple[Indices, Indices]:
@@ -125,19 +129,19 @@ def _confirm(
     fingerprints: Sequence[Fingerprint],
     recording: int,
     original: int,
-    lag: float,
-    start: float,
-    end: float,
+    lead: _Lead,
+    rules: ReplayRules,
 ) -> Replay | None:
     copy, source = fingerprints[recording], fingerprints[original]
-    match = copy.marks.confirm(source.marks, lag, start, end)
+    lag, start, end = lead
+    match = copy.marks.confirm(source.marks, lag, start, end, rules)
     if match is None:
         return None
     start_s, source_s = copy.marks.seconds(match.start), source.marks.seconds(match.start - lag)
     dated = copy.start is not None and source.start is not None
     one_log = copy.run is not None and copy.run == source.run and copy.device != source.device
     apart_s = start_s - source_s + (_start_s(copy) - _start_s(source) if dated else 0)
-    together = recording != original and (dated or one_log) and abs(apart_s) < SAME_MOMENT_S
+    together = recording != original and (dated or one_log) and abs(apart_s) < rules.same_moment_s
     # One GPU may be recorded twice at once, and GPUs that share a job move in step. But they
     # don't share their sensors' noise.
     if together and (copy.device == source.device or not match.exact):
@@ -152,7 +156,7 @@ def _confirm(
     )
 
 
-def _merge(replays: Sequence[Replay]) -> list[Replay]:
+def _merge(replays: Sequence[Replay], rules: ReplayRules) -> list[Replay]:
     """A stretch that was copied many times, or found at several lags, is reported once."""
     merged: list[Replay] = []
     for replay in sorted(replays, key=lambda each: (each.recording, each.start_s, each.original)):
@@ -162,6 +166,6 @@ def _merge(replays: Sequence[Replay]) -> list[Replay]:
         elif replay.end_s > last.end_s:
             if replay.original == last.original:
                 merged[-1] = last.model_copy(update={"end_s": replay.end_s})
-            elif replay.end_s - last.end_s > SAME_MOMENT_S:
+            elif replay.end_s - last.end_s > rules.same_moment_s:
                 merged.append(replay)
     return merged

@@ -23,6 +23,7 @@ from tracecap.checks.replay.marks import (
     to_bytes,
     unit_rows,
 )
+from tracecap.checks.replay.rules import ReplayRules
 from tracecap.chunks import ChunkReader, NotFinite
 from tracecap.errors import InputError
 from tracecap.trace import Trace
@@ -33,15 +34,6 @@ BAND_HZ = (40, 800)
 SPREAD_S = 0.2
 PEAK_RADIUS = RATE_HZ // 8
 RIVAL_RADIUS = 10 * RATE_HZ
-CLOSER_BY = 0.5
-"""A copy's distance from its original must be under this share of the nearest rival's."""
-MISS_COST = 0.15
-MIN_SCORE = 8.0
-MAX_JITTER = 0.3
-"""In samples. A copy keeps one lag throughout, while honest cycles wander."""
-LOOP_JITTER = 0.15
-EXACT_DISTANCE = 3e-4
-SHORTEST_NOISY_LOOP = 2 * RATE_HZ
 
 _SLAB_S = 60.0
 _MARGIN_S = 0.4
@@ -81,14 +73,16 @@ class WaveformMarks(Marks):
     def seconds(self, position: float) -> float:
         return float(np.interp(position, *self.knots.T))
 
-    def confirm(self, original: Self, lag: float, start: float, end: float) -> Match | None:
+    def confirm(
+        self, original: Self, lag: float, start: float, end: float, rules: ReplayRules
+    ) -> Match | None:
         first, stop = self.positions.searchsorted([start, end])
         expected = self.positions[first:stop] - lag
         twins = original.positions.searchsorted(expected - self.TOLERANCE)
         twins = twins.clip(max=len(original.positions) - 1)
         slips = original.positions[twins] - expected
         paired = np.flatnonzero(np.abs(slips) <= self.TOLERANCE)
-        if len(paired) < MIN_SCORE:
+        if len(paired) < rules.min_score:
             return None
         # In a loop, the rivals one lap away are copies too.
         looped = original is self and lag < RIVAL_RADIUS + PEAK_RADIUS
@@ -97,18 +91,22 @@ class WaveformMarks(Marks):
         for some in np.array_split(paired, len(paired) // _PEAKS_AT_ONCE + 1):
             near, rival = original._distances(self.snippets[first + some], twins[some], radius)
             back = self._distances(original.snippets[twins[some]], first + some, radius)[1]
-            distances[some] = np.where(near < CLOSER_BY * np.minimum(rival, back), near, np.inf)
+            limit = rules.closer_by * np.minimum(rival, back)
+            distances[some] = np.where(near < limit, near, np.inf)
         copied = np.isfinite(distances)
-        begin, finish, score = best_run(np.where(copied, 1, -MISS_COST))
-        if score < MIN_SCORE:
+        begin, finish, score = best_run(np.where(copied, 1, -rules.miss_cost))
+        if score < rules.min_score:
             return None
         wins = begin + np.flatnonzero(copied[begin:finish])
         distance, jitter = float(np.median(distances[wins])), slips[wins].std()
-        if jitter > (LOOP_JITTER if looped else MAX_JITTER):
+        if jitter > (rules.loop_jitter_samples if looped else rules.max_jitter_samples):
             return None
-        exact = bool(distance < EXACT_DISTANCE and jitter < LOOP_JITTER)
+        exact = bool(
+            distance < rules.exact_waveform_distance and jitter < rules.loop_jitter_samples
+        )
         # With the other laps left out, one honest cycle against the next can win too.
-        if looped and not exact and (lag < SHORTEST_NOISY_LOOP or score < 2 * MIN_SCORE):
+        slight = lag < rules.shortest_noisy_loop_s * RATE_HZ or score < 2 * rules.min_score
+        if looped and not exact and slight:
             return None
         ends = self.positions[[first + begin, first + finish - 1]]
         return Match(float(ends[0]), float(ends[1]), 1 - distance, exact)

@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 from scipy import signal
 
-from tracecap.twin import Bench, Load, Stretch, load_rig, simulate_trace, throughput
+from tracecap.twin import Bench, Load, Stretch, load_twin_rig, simulate_trace, throughput
 from tracecap.twin.board import Board, Job, Play, PowerSampler
 from tracecap.twin.roofline import kernel_costs
 from tracecap.twin.waveform import launched_waveform
 from tracecap.workloads import Kernels, Kind, Precision, parse_workload
 from tracecap.workloads.kernels import SYNC
 
-RIG = load_rig("twin-h200")
+RIG = load_twin_rig("twin-h200")
 PRODUCT = (2 * 8192**3, 6 * 8192**2, Kind.MATMUL, Precision.HALF, 1)
 COPY = (0, 4e9, Kind.COPY, Precision.HALF, 1)
 TINY = (0, 1e3, Kind.ELEMENTWISE, Precision.HALF, 2)

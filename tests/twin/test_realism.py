@@ -6,12 +6,12 @@ from scipy import signal
 from scipy.stats import spearmanr
 
 from benchmarks.h200_statistics import RATE_HZ, SEGMENT, real_rows, statistics, twin_statistics
-from tracecap.twin import load_rig, simulate_trace
+from tracecap.twin import load_twin_rig, simulate_trace
 
 
 @pytest.fixture(scope="module")
 def pairs(data_dir):
-    rig = load_rig("twin-h200")
+    rig = load_twin_rig("twin-h200")
     genuine = [row for row in real_rows(data_dir) if not row.workload.strategy]
     rows = [row for row in genuine if row.workload.label != "non_ai"]
     return [(row, twin_statistics(row.workload, rig, seed=0)) for row in rows]
@@ -33,7 +33,7 @@ def test_envelope_variation_rises_from_inference_to_lora_to_full_training(pairs)
 
 
 def test_the_benchmarks_spectrum_is_welchs():
-    samples = simulate_trace("qwen4b_inference", load_rig(), duration_s=1).samples
+    samples = simulate_trace("qwen4b_inference", load_twin_rig(), duration_s=1).samples
     hz, density = signal.welch(samples.astype(float), RATE_HZ, nperseg=SEGMENT)
     centroid_hz = hz @ density / density.sum()
     assert statistics(samples)["wav_spec_centroid_hz"] == pytest.approx(centroid_hz, rel=1e-3)

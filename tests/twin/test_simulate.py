@@ -6,7 +6,7 @@ from distributed import LocalCluster
 from tracecap.campaigns import load_campaign
 from tracecap.config import setups_folder
 from tracecap.datasets.store.trace_file import open_trace_file
-from tracecap.twin import load_rig
+from tracecap.twin import load_twin_rig
 from tracecap.workloads import check_fits
 
 CAMPAIGN = """
@@ -21,7 +21,7 @@ options = { batch = [2, 4] }
 workloads = "other_sort"
 captures = 1
 """
-QUICK = ("--duration", 0.2, "--rate", 20000)
+QUICK = ("--duration", 0.2, "--capture-rate", 20000)
 
 
 @pytest.fixture
@@ -44,7 +44,7 @@ def test_the_paper_campaign_has_the_papers_930_traces_and_fits_its_gpu():
     assert extended[:930] == plan
     assert {"decode", "serve", "ddp"} <= {capture.workload.mode for capture in extended}
     for workload in {capture.workload for capture in extended}:
-        check_fits(workload, load_rig("twin-h200").gpu.memory_gb * 1e9, "the H200")
+        check_fits(workload, load_twin_rig("twin-h200").gpu.memory_gb * 1e9, "the H200")
 
 
 def test_a_campaign_gives_labelled_traces_and_rerunning_adds_none(cli, campaign, tmp_path):
@@ -84,7 +84,7 @@ def test_every_twin_rig_records_at_its_own_rate(cli, path, tmp_path):
     arguments = ("--workload", "other_matmul_bf16", "--setup", path.stem, "--duration", 0.5)
     cli("simulate", *arguments, "-o", tmp_path)
     (trace,) = open_trace_file(next(tmp_path.iterdir())).traces
-    rig = load_rig(path)
+    rig = load_twin_rig(path)
     assert trace.rate_hz == rig.sensors[rig.sensor].rate_hz
     assert trace.duration_s == pytest.approx(0.5)
     assert trace.meta.sensor == ("telemetry" if rig.sensor == "nvml" else "external")
@@ -108,8 +108,8 @@ def test_a_users_rig_changes_only_the_keys_it_names(cli, tmp_path):
         (("--setup", "twin-h300"), "did you mean"),
         (("--setup", "nvml"), "twin-h200"),
         (("--workload", "qwen14b_training_full_bs64"), "but the H200 NVL has"),
-        (("--rate", 1e7, "--duration", 1e7), "GB free"),
-        (("--rate", 2e7), "out of range"),
+        (("--capture-rate", 1e7, "--duration", 1e7), "GB free"),
+        (("--capture-rate", 2e7), "out of range"),
         (("--workload", "other_idle", "--duration", 1e-9), "at least one sample"),
         (("--workload", "other_idle", "--start", "2026-01-01T00:00"), "expected a time"),
         (("--workload", "other_idle", "--campaign", "paper"), "only one of"),

@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tracecap.errors import InputError
-from tracecap.twin import Bench, Load, Stretch, load_rig, simulate_trace
+from tracecap.twin import Bench, Load, Stretch, load_twin_rig, simulate_trace
 
-RIG = load_rig("twin-h200")
+RIG = load_twin_rig("twin-h200")
 HIDDEN = [Stretch("qwen4b_serve", 1.5), Stretch("qwen4b_training_lora", 1), Stretch("idle", 0.5)]
 
 

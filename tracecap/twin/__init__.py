@@ -2,8 +2,10 @@
 
 from tracecap.twin.bench import Bench, Stretch, simulate_trace, throughput
 from tracecap.twin.plays import Load
-from tracecap.twin.rig import TwinRig, is_twin_rig, load_rig
+from tracecap.twin.rig import TwinRig, is_twin_rig, load_twin_rig
 from tracecap.twin.stream import Stream
+
+load_rig = load_twin_rig
 
 __all__ = [
     "Bench",
@@ -13,6 +15,7 @@ __all__ = [
     "TwinRig",
     "is_twin_rig",
     "load_rig",
+    "load_twin_rig",
     "simulate_trace",
     "throughput",
 ]

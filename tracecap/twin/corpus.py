@@ -1,24 +1,29 @@
-"""Writing simulated captures to a corpus."""
+"""Simulating a plan of captures, into a corpus or into memory."""
 
 import hashlib
 import math
 import re
 import shutil
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from datetime import datetime, timedelta
-from itertools import groupby
+from functools import partial
+from itertools import chain, groupby
 from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from tracecap.campaigns import PlannedCapture
 from tracecap.datasets.store.trace_file import TraceWriter, is_stored
 from tracecap.errors import InputError, warn
 from tracecap.files import remove_stale_partials
 from tracecap.parallel import IN_PROCESS, Workers
-from tracecap.trace import Phase
+from tracecap.trace import Phase, Trace, TraceMeta
 from tracecap.twin.bench import EPOCH, PHYSICS_VERSION, Bench, Stretch, derived_seed
 from tracecap.twin.rig import TwinRig
-from tracecap.twin.stream import BLOCK_SAMPLES, sample_count
+from tracecap.twin.stream import BLOCK_SAMPLES, Stream, sample_count
 from tracecap.workloads import Workload
 from tracecap.workloads.memory import TooLargeError, check_fits
 from tracecap.workloads.profiler import ProfiledTimeline
@@ -27,6 +32,8 @@ from tracecap.workloads.profiler import ProfiledTimeline
 CAPTURES_PER_TASK = 10
 FILE_OVERHEAD_BYTES = 300_000
 LONGEST_BLOCK_S = 60.0
+MOST_BYTES_IN_MEMORY = 4e9
+SHRINK = "lower `rate_hz=`, `duration_s=` or `captures=`"
 
 
 @dataclass(frozen=True)
@@ -46,11 +53,73 @@ Capture = PlannedCapture | ProfiledCapture
 
 
 @dataclass(frozen=True)
-class _Recording:
+class _Take:
+    """One trace to be made. `name` holds a digest of all that shapes it."""
+
     bench: Bench
     duration_s: float
     rate_hz: float
-    path: Path
+    name: str
+
+
+class Simulation:
+    """The captures of a plan, timed back to back from `start`."""
+
+    def __init__(
+        self,
+        plan: Sequence[Capture],
+        rig: TwinRig,
+        *,
+        seed: int = 0,
+        rate_hz: float | None = None,
+        start: datetime | None = None,
+        device: str | None = None,
+        skip_too_large: bool = False,
+    ) -> None:
+        self.rig = rig
+        self._takes: list[_Take] = []
+        _, rate_hz = rig.choose(None, rate_hz)
+        settings = (PHYSICS_VERSION, rig.model_dump_json(), rate_hz, start, device)
+        elapsed_s = 0.0
+        for capture in _fitting(plan, rig, skip_too_large):
+            workload, duration_s = capture.workload, float(capture.duration_s)
+            own_seed = derived_seed(seed, rig.gpu.name, workload.name, capture.index)
+            began = (start or EPOCH) + timedelta(seconds=min(elapsed_s, 1e11))
+            bench = Bench(rig, [Stretch(workload)], own_seed, device, began)
+            digest = derived_seed(own_seed, duration_s, *settings, _identity(workload))
+            name = f"{capture.name}_{digest % (1 << 32):08x}"
+            self._takes.append(_Take(bench, duration_s, rate_hz, name))
+            elapsed_s += duration_s
+
+    def store(self, folder: Path, workers: Workers = IN_PROCESS) -> list[Path]:
+        """Write one file per capture, keeping those already there, and return their paths."""
+        paths = {take.name: folder / f"{take.name}.h5" for take in self._takes}
+        missing = [take for take in self._takes if not is_stored(paths[take.name])]
+        needed = self._sample_bytes(missing) + len(missing) * FILE_OVERHEAD_BYTES
+        existing = next(each for each in (folder, *folder.absolute().parents) if each.exists())
+        if needed > (free := shutil.disk_usage(existing).free):
+            raise InputError(
+                f"{folder}: {len(missing)} traces need {needed / 1e9:,.2f} GB, but the disk has "
+                f"{free / 1e9:,.2f} GB free; {SHRINK}, or free some space"
+            )
+        remove_stale_partials(folder)
+        if missing:  # workers may have been started in another folder
+            workers.map(partial(_write_all, folder.absolute()), _batches(missing), "Simulating")
+        return list(paths.values())
+
+    def traces(self, workers: Workers = IN_PROCESS) -> list[Trace]:
+        """The same traces as `store` writes, in memory."""
+        if (needed := self._sample_bytes(self._takes)) > MOST_BYTES_IN_MEMORY:
+            raise InputError(
+                f"these traces need {needed / 1e9:,.1f} GB, and at most "
+                f"{MOST_BYTES_IN_MEMORY / 1e9:g} GB are held in memory; "
+                f"store them in a corpus with `output=...`, or {SHRINK}"
+            )
+        return list(chain(*workers.map(_render_all, _batches(self._takes), "Simulating")))
+
+    def _sample_bytes(self, takes: Sequence[_Take]) -> int:
+        samples = sum(sample_count(take.duration_s, take.rate_hz) for take in takes)
+        return samples * (4 if self.rig.sensor == "nvml" else 2)
 
 
 def simulate_corpus(
@@ -58,56 +127,20 @@ def simulate_corpus(
     rig: TwinRig,
     folder: Path,
     *,
-    seed: int = 0,
-    rate_hz: float | None = None,
     workers: Workers = IN_PROCESS,
-    start: datetime | None = None,
-    device: str | None = None,
-    skip_too_large: bool = False,
+    **settings: Any,
 ) -> list[Path]:
-    """Write one file per capture, timed back to back from `start`, and return their paths.
+    """Store a `Simulation`, whose keywords are the `settings`."""
+    return Simulation(plan, rig, **settings).store(folder, workers)
 
-    A file's name holds a digest of all that shapes it, so one that is already there is kept.
-    """
-    _, rate_hz = rig.choose(None, rate_hz)
-    tasks = []
-    elapsed_s = 0.0
-    for workload, captures in groupby(_fitting(plan, rig, skip_too_large), lambda c: c.workload):
-        recordings = []
-        settings = (
-            PHYSICS_VERSION,
-            rig.model_dump_json(),
-            rate_hz,
-            start,
-            device,
-            _identity(workload),
-        )
-        for capture in captures:
-            own_seed = derived_seed(seed, rig.gpu.name, workload.name, capture.index)
-            began = (start or EPOCH) + timedelta(seconds=min(elapsed_s, 1e11))
-            bench = Bench(rig, [Stretch(workload)], own_seed, device, began)
-            digest = derived_seed(own_seed, float(capture.duration_s), *settings)
-            path = folder / f"{capture.name}_{digest % (1 << 32):08x}.h5"
-            recordings.append(_Recording(bench, capture.duration_s, rate_hz, path))
-            elapsed_s += capture.duration_s
-        tasks.append(recordings)
 
-    missing = [[each for each in task if not is_stored(each.path)] for task in tasks]
-    _check_disk(folder, [each for task in missing for each in task], rig)
-    remove_stale_partials(folder)
-    batches = [
-        [_absolute(each) for each in task[first : first + CAPTURES_PER_TASK]]
-        for task in missing
-        for first in range(0, len(task), CAPTURES_PER_TASK)
+def _batches(takes: Sequence[_Take]) -> list[list[_Take]]:
+    runs = (list(run) for _, run in groupby(takes, lambda take: take.bench.stretches))
+    return [
+        run[first : first + CAPTURES_PER_TASK]
+        for run in runs
+        for first in range(0, len(run), CAPTURES_PER_TASK)
     ]
-    if batches:
-        workers.map(_write_all, batches, "Simulating")
-    return [each.path for task in tasks for each in task]
-
-
-def _absolute(recording: _Recording) -> _Recording:
-    """Workers may have been started in another folder."""
-    return replace(recording, path=recording.path.absolute())
 
 
 def _identity(workload: Workload | ProfiledTimeline) -> str:
@@ -134,35 +167,32 @@ def _fitting(plan: Sequence[Capture], rig: TwinRig, skip: bool) -> list[Capture]
     return kept
 
 
-def _check_disk(folder: Path, recordings: Sequence[_Recording], rig: TwinRig) -> None:
-    sample_bytes = 4 if rig.sensor == "nvml" else 2
-    samples = sum(sample_count(each.duration_s, each.rate_hz) for each in recordings)
-    needed = samples * sample_bytes + len(recordings) * FILE_OVERHEAD_BYTES
-    existing = next(each for each in (folder, *folder.absolute().parents) if each.exists())
-    free = shutil.disk_usage(existing).free
-    if needed > free:
-        raise InputError(
-            f"{folder}: {len(recordings)} traces need {needed / 1e9:,.2f} GB, but the disk has "
-            f"{free / 1e9:,.2f} GB free; lower --rate, --duration or --captures, or free some space"
-        )
-
-
-def _write_all(recordings: Sequence[_Recording]) -> None:
-    for recording in recordings:
-        stream = recording.bench.stream(recording.rate_hz)
-        block_samples = min(BLOCK_SAMPLES, math.ceil(LONGEST_BLOCK_S * recording.rate_hz))
-        phases: list[Phase] = []
-        with TraceWriter(recording.path.parent) as writer:
+def _write_all(folder: Path, takes: Sequence[_Take]) -> None:
+    for take in takes:
+        stream = take.bench.stream(take.rate_hz)
+        with TraceWriter(folder) as writer:
             channel = writer.add_channel(stream.meta, stream.dtype)
-            for block in stream.blocks(recording.duration_s, block_samples):
-                channel.append(block)
-                _extend(phases, stream.take_phases())
-            channel.meta = stream.meta.model_copy(update={"phases": tuple(phases)})
-            writer.commit(recording.path)
+            channel.meta = _play(stream, take.duration_s, channel.append)
+            writer.commit(folder / f"{take.name}.h5")
 
 
-def _extend(phases: list[Phase], more: list[Phase]) -> None:
-    """Join the two halves of a phase that the end of a block cut."""
-    if phases and more and phases[-1].name == more[0].name:
-        more[0] = more[0].model_copy(update={"start_s": phases.pop().start_s})
-    phases += more
+def _render_all(takes: Sequence[_Take]) -> list[Trace]:
+    traces = []
+    for take in takes:
+        blocks: list[NDArray[Any]] = []
+        meta = _play(take.bench.stream(take.rate_hz), take.duration_s, blocks.append)
+        traces.append(Trace(np.concatenate(blocks), meta, source=take.name))
+    return traces
+
+
+def _play(stream: Stream, duration_s: float, keep: Callable[[NDArray[Any]], None]) -> TraceMeta:
+    """Hand each block to `keep`, and return the metadata with every phase."""
+    block_samples = min(BLOCK_SAMPLES, math.ceil(LONGEST_BLOCK_S * stream.rate_hz))
+    phases: list[Phase] = []
+    for block in stream.blocks(duration_s, block_samples):
+        keep(block)
+        more = stream.take_phases()
+        if phases and more and phases[-1].name == more[0].name:  # the block's end cut it in two
+            more[0] = more[0].model_copy(update={"start_s": phases.pop().start_s})
+        phases += more
+    return stream.meta.model_copy(update={"phases": tuple(phases)})

@@ -153,7 +153,7 @@ def is_twin_rig(path: Path) -> bool:
     return _says_twin(_lower_keys(read_toml(path)))
 
 
-def load_rig(name_or_path: str | Path = "twin-h200") -> TwinRig:
+def load_twin_rig(name_or_path: str | Path = "twin-h200") -> TwinRig:
     """Read a twin rig. A file that names a `base` rig holds only the keys that differ from it."""
     path = find_setup(name_or_path)
     if not is_twin_rig(path):

@@ -10,7 +10,7 @@ from typing import Self
 from tracecap.capture.instrument import EMULATOR_MARK, Block, Instrument, Plan
 from tracecap.capture.rig import Rig
 from tracecap.trace import Phase
-from tracecap.twin import Bench, Stretch, TwinRig, load_rig
+from tracecap.twin import Bench, Stretch, TwinRig, load_twin_rig
 from tracecap.twin.stream import sample_count
 from tracecap.workloads import Workload, parse_workload
 from tracecap.workloads.memory import check_fits
@@ -36,7 +36,7 @@ class Twin(Instrument):
 
     @classmethod
     def connect(cls, rig: Rig) -> Self:
-        return cls(rig, load_rig(rig.resource or rig.name))
+        return cls(rig, load_twin_rig(rig.resource or rig.name))
 
     def expect(self, workload: Workload, seed: int) -> None:
         check_fits(workload, self._twin.gpu.memory_gb * 1e9, f"the {self._twin.gpu.name}")

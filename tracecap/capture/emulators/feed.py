@@ -9,7 +9,7 @@ from scipy.signal import butter, lfilter
 
 from tracecap.capture.emulators.scope import Signal
 from tracecap.capture.rig import Channel, Rig
-from tracecap.twin import Bench, Stretch, load_rig
+from tracecap.twin import Bench, Stretch, load_twin_rig
 from tracecap.workloads import parse_workload
 
 TWIN_RIG = "twin-h200"
@@ -27,7 +27,7 @@ class TwinFeed:
 
     def __init__(self, rig: Rig, workload: str, seed: int = 0) -> None:
         self._channels = {channel.input: channel for channel in rig.channels}
-        self._twin = load_rig(TWIN_RIG)
+        self._twin = load_twin_rig(TWIN_RIG)
         self._random = np.random.default_rng(seed)
         self._noise = self._random.normal(0, NOISE_VOLTS, NOISE_POINTS).astype(np.float32)
         self.run(workload, seed)

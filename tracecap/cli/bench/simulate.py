@@ -1,38 +1,20 @@
 """`tracecap simulate`."""
 
-from datetime import datetime
-from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 import click
 
-from tracecap.cli.common import (
+from tracecap.cli.options import (
     EXISTING_FILE,
     OUTPUT_FOLDER,
     POSITIVE,
+    capture_rate_option,
+    given,
     json_option,
     seed_option,
     workers_options,
 )
 from tracecap.cli.output import echo_json
-
-if TYPE_CHECKING:
-    from tracecap.parallel import Workers
-    from tracecap.trace import Label
-
-DEFAULT_DURATION_S = 5.0
-
-
-def _zoned_time(ctx: click.Context, param: click.Parameter, text: str | None) -> datetime | None:
-    if text is None:
-        return None
-    try:
-        time = datetime.fromisoformat(text)
-    except ValueError:
-        time = None
-    if time is None or time.tzinfo is None or not 1970 <= time.year < 3000:
-        raise click.BadParameter(f"found {text!r}; expected a time such as 2026-03-01T09:00:00Z")
-    return time
 
 
 @click.command()
@@ -41,7 +23,6 @@ def _zoned_time(ctx: click.Context, param: click.Parameter, text: str | None) ->
 )
 @click.option(
     "--workload",
-    "workloads",
     multiple=True,
     metavar="NAME",
     help="A workload, or a pattern such as '*_decode*', in place of a campaign. May be repeated.",
@@ -57,7 +38,7 @@ def _zoned_time(ctx: click.Context, param: click.Parameter, text: str | None) ->
     help="What the --timeline shows.",
 )
 @click.option("--setup", default="twin-h200", show_default=True, metavar="RIG", help="A twin rig.")
-@click.option("--rate", "rate_hz", type=POSITIVE, metavar="HZ", help="[default: the rig's].")
+@capture_rate_option("Samples a second [default: the rig's].")
 @click.option(
     "--duration",
     "duration_s",
@@ -73,7 +54,6 @@ def _zoned_time(ctx: click.Context, param: click.Parameter, text: str | None) ->
 )
 @click.option(
     "--start",
-    callback=_zoned_time,
     metavar="TIME",
     help="Of the first trace; the rest follow on [default: 2026-01-01T00:00:00Z].",
 )
@@ -84,72 +64,20 @@ def _zoned_time(ctx: click.Context, param: click.Parameter, text: str | None) ->
 @seed_option
 @workers_options
 @json_option
-def simulate(
-    campaign: str | None,
-    workloads: tuple[str, ...],
-    timeline: Path | None,
-    label: "Label | None",
-    setup: str,
-    rate_hz: float | None,
-    duration_s: float | None,
-    captures: int | None,
-    start: datetime | None,
-    device: str | None,
-    output: Path,
-    seed: int,
-    workers: "Workers",
-    as_json: bool,
-) -> None:
+def simulate(as_json: bool, **arguments: Any) -> None:
     """Write simulated traces, from a physical twin of the bench.
 
     Traces that are already in CORPUS are kept, so an interrupted run can be repeated.
     """
-    if (campaign is not None) + bool(workloads) + (timeline is not None) > 1:
-        raise click.UsageError("give only one of --campaign, --workload and --timeline")
-    if label and not timeline:
-        raise click.UsageError("--label goes with --timeline; reference workloads have their own")
+    from tracecap.api.simulate import simulate_to_corpus
 
-    from dataclasses import replace
-
-    from tracecap.campaigns import load_campaign, plan_captures
-    from tracecap.twin import load_rig
-    from tracecap.twin.corpus import Capture, ProfiledCapture, simulate_corpus
-    from tracecap.workloads import select
-    from tracecap.workloads.profiler import read_profile
-
-    rig = load_rig(setup)
-    count, seconds, skip_too_large = captures or 1, duration_s or DEFAULT_DURATION_S, False
-    plan: list[Capture] = []
-    if timeline:
-        profiled = replace(read_profile(timeline), label=label)
-        plan += [ProfiledCapture(profiled, index, seconds) for index in range(count)]
-    elif workloads:
-        plan += plan_captures(select(workloads), count, seconds)
-    else:
-        chosen = load_campaign("paper" if campaign is None else campaign)
-        plan += chosen.plan(duration_s, captures)
-        skip_too_large = chosen.too_large == "skip"
-
-    before = set(output.glob("*.h5"))
-    paths = simulate_corpus(
-        plan,
-        rig,
-        output,
-        seed=seed,
-        rate_hz=rate_hz,
-        workers=workers,
-        start=start,
-        device=device,
-        skip_too_large=skip_too_large,
-    )
-    kept = len(before.intersection(paths))
+    made = simulate_to_corpus(**given(arguments))
     if as_json:
-        summary = {"origin": "simulated", "rig": rig.name, "written": len(paths) - kept}
-        echo_json({"corpus": output, **summary, "kept": kept, "paths": paths})
-    else:
-        already = f" ({kept} already there)" if kept else ""
-        noun = "trace" if len(paths) == 1 else "traces"
-        click.echo(f"{len(paths)} simulated {noun} from {rig.name} in {output}{already}")
+        echo_json(vars(made))
+        return
+    already = f" ({made.kept} already there)" if made.kept else ""
+    noun = "trace" if len(made.paths) == 1 else "traces"
+    click.echo(f"{len(made.paths)} simulated {noun} from {made.rig} in {made.corpus}{already}")
 
 
 COMMANDS = [simulate]

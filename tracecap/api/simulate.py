@@ -1,0 +1,131 @@
+"""Simulating traces, from a physical twin of the bench."""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated, Any
+
+from tracecap.api.arguments import Count, Expect, Location, Names, Positive, Seed, checked, names
+from tracecap.campaigns import load_campaign, plan_captures
+from tracecap.datasets.store.trace_file import open_trace_file
+from tracecap.errors import InputError
+from tracecap.parallel import Workers
+from tracecap.trace import Label, Origin, Trace
+from tracecap.twin import load_twin_rig
+from tracecap.twin.corpus import Capture, ProfiledCapture, Simulation
+from tracecap.workloads import select
+from tracecap.workloads.profiler import read_profile
+
+DEFAULT_DURATION_S = 5.0
+
+Start = Annotated[datetime | str, Expect((datetime, str), "a datetime, or its text")]
+
+
+@dataclass(frozen=True)
+class SimulatedCorpus:
+    """What `tracecap simulate --json` prints. `kept` of the `paths` were already there."""
+
+    corpus: Path
+    origin: Origin
+    rig: str
+    written: int
+    kept: int
+    paths: list[Path]
+
+
+@checked
+def simulate(
+    workload: Names | None = None,
+    *,
+    output: Location | None = None,
+    campaign: Location | None = None,
+    timeline: Location | None = None,
+    label: Label | None = None,
+    setup: Location = "twin-h200",
+    rate_hz: Positive | None = None,
+    duration_s: Positive | None = None,
+    captures: Count | None = None,
+    start: Start | None = None,
+    device: str | None = None,
+    seed: Seed = 0,
+    jobs: Count | None = None,
+    scheduler: str | None = None,
+) -> list[Trace]:
+    """Labelled traces from the twin, in order, timed back to back from `start`.
+
+    Give one of `workload` (a name, a pattern or a list), `campaign` (a name or a TOML file) and
+    `timeline` (a PyTorch profiler trace of `label` work). With none, it is the paper's campaign.
+    Each workload gets `captures` traces of `duration_s`: the campaign's numbers, or one of 5 s.
+    `rate_hz` is by default the rig's, and `device` names the GPU in the traces.
+
+    They are stored in the corpus `output`, where any that are already there are kept. With no
+    `output`, the same traces are held in memory, up to 4 GB.
+    """
+    work = (workload, campaign, timeline, label)
+    simulation = _simulation(*work, setup, rate_hz, duration_s, captures, start, device, seed)
+    workers = Workers(jobs, scheduler)
+    if output is None:
+        return simulation.traces(workers)
+    return [open_trace_file(path).trace(0) for path in simulation.store(Path(output), workers)]
+
+
+@checked
+def simulate_to_corpus(
+    output: Location, *, jobs: Count | None = None, scheduler: str | None = None, **options: Any
+) -> SimulatedCorpus:
+    """As `simulate`, but it opens none of the traces, so a corpus may be of any size."""
+    simulation, corpus = _simulation(**options), Path(output)
+    before = set(corpus.glob("*.h5"))
+    paths = simulation.store(corpus, Workers(jobs, scheduler))
+    kept = len(before.intersection(paths))
+    return SimulatedCorpus(corpus, "simulated", simulation.rig.name, len(paths) - kept, kept, paths)
+
+
+@checked
+def _simulation(
+    workload: Names | None = None,
+    campaign: Location | None = None,
+    timeline: Location | None = None,
+    label: Label | None = None,
+    setup: Location = "twin-h200",
+    rate_hz: Positive | None = None,
+    duration_s: Positive | None = None,
+    captures: Count | None = None,
+    start: Start | None = None,
+    device: str | None = None,
+    seed: Seed = 0,
+) -> Simulation:
+    if sum(each is not None for each in (workload, campaign, timeline)) > 1:
+        raise InputError("give only one of `campaign=`, `workload=` and `timeline=`")
+    if label and timeline is None:
+        raise InputError("`label=` goes with `timeline=`; reference workloads have their own")
+    began = None if start is None else _zoned(start)
+    rig = load_twin_rig(Path(setup))
+    count, seconds, may_skip = captures or 1, duration_s or DEFAULT_DURATION_S, False
+    plan: list[Capture] = []
+    if timeline is not None:
+        profiled = replace(read_profile(Path(timeline)), label=label)
+        plan += [ProfiledCapture(profiled, index, seconds) for index in range(count)]
+    elif workload is not None:
+        plan += plan_captures(select(names(workload)), count, seconds)
+    else:
+        chosen = load_campaign("paper" if campaign is None else Path(campaign))
+        plan += chosen.plan(duration_s, captures)
+        may_skip = chosen.too_large == "skip"
+    if not plan:
+        raise InputError("`workload=` is empty; name one, such as 'llama8b_training_full'")
+    return Simulation(
+        plan, rig, seed=seed, rate_hz=rate_hz, start=began, device=device, skip_too_large=may_skip
+    )
+
+
+def _zoned(start: datetime | str) -> datetime:
+    with suppress(ValueError):
+        time = datetime.fromisoformat(start) if isinstance(start, str) else start
+        if time.tzinfo is not None and 1970 <= time.year < 3000:
+            return time
+    raise InputError(
+        f"`start=`: found {str(start)!r}; "
+        "expected a time with its zone, such as 2026-03-01T09:00:00Z"
+    )

@@ -1,8 +1,8 @@
+from .api.data import read as read
+from .api.data import write as write
 from .api.models import classify as classify
 from .api.models import evaluate as evaluate
-from .api.models import read as read
 from .api.models import train as train
-from .api.models import write as write
 from .classifiers.classification import Classification as Classification
 from .classifiers.learners.estimators import PaperForest as PaperForest
 from .classifiers.learners.estimators import TreeEnsemble as TreeEnsemble

@@ -1,10 +1,12 @@
-"""Writing files so that a crash leaves either the whole file or none."""
+"""Writing files so that a crash leaves the whole file or none, and two writers never meet."""
 
 import os
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from filelock import FileLock
 
 PARTIAL_SUFFIX = ".partial"
 
@@ -50,6 +52,25 @@ def remove_stale_partials(folder: Path) -> None:
             partial.unlink(missing_ok=True)
         except (PermissionError, ValueError, OverflowError):
             continue
+
+
+@contextmanager
+def locked(folder: Path, job: str, busy: Exception | None = None) -> Iterator[None]:
+    """Be the only process doing `job` in `folder`. Wait for another, or raise `busy` if given.
+
+    The lock goes with its process, however that ends, and its hidden file is always empty.
+    """
+    lock = FileLock(folder / f".{job}.lock", thread_local=False)
+    try:
+        lock.acquire(blocking=busy is None)
+    except TimeoutError as error:
+        raise busy or error from None
+    try:
+        yield
+    finally:
+        with suppress(OSError):  # Windows deletes no open file
+            Path(lock.lock_file).unlink()
+        lock.release()
 
 
 def as_cell(text: str) -> str:

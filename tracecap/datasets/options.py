@@ -1,17 +1,28 @@
 """What a user can say about a file that does not say it itself."""
 
 import re
+import unicodedata
 import zoneinfo
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
-from typing import Literal
+from typing import Literal, get_args
 
 from tracecap.errors import InputError, unknown_name
+from tracecap.trace import LABELS, Coupling, Origin, Sensor
 
 ALL = "all"
 
 DateOrder = Literal["dmy", "mdy"]
 Pairs = Literal["mean", "min", "max"]
+
+CHOICES: dict[str, tuple[str, ...]] = {
+    "label": LABELS,
+    "sensor": get_args(Sensor),
+    "coupling": get_args(Coupling),
+    "origin": get_args(Origin),
+    "date_order": get_args(DateOrder),
+    "pairs": get_args(Pairs),
+}
 
 
 @dataclass(frozen=True)
@@ -56,6 +67,15 @@ class ReadOptions:
             return start.astimezone(UTC)
         except OverflowError as error:
             raise InputError(f"the start {start.isoformat()} is out of range") from error
+
+
+def choice(title: str, cell: str) -> str:
+    """One of a field's fixed values, however it is cased or punctuated: Non-AI is non_ai."""
+    letters = re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", cell).lower())
+    for known in CHOICES[title]:
+        if letters == known.replace("_", ""):
+            return known
+    raise unknown_name(title, cell, CHOICES[title])
 
 
 def parse_zone(name: str) -> tzinfo:

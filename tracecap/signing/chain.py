@@ -1,9 +1,8 @@
 """A signed hash chain of the recordings in a folder. docs/checks.md says what it proves."""
 
 import os
-import sys
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import Any, Self
 from pydantic import JsonValue
 
 from tracecap.errors import InputError
+from tracecap.files import locked
 from tracecap.signing.chain_file import FORMAT_VERSION, ChainState, Entry, Kind, encode
 from tracecap.signing.digests import (
     EvidenceError,
@@ -35,13 +35,15 @@ class ChainWriter:
         self._state = ChainState()
         folder.mkdir(parents=True, exist_ok=True)
         self._path = locate(CHAIN_NAME, folder)
-        self._file = self._path.open("ab", buffering=0)
-        try:
-            self._lock()
+        busy = InputError(
+            f"{self._path}: another process is adding to this chain; "
+            "stop it, or record to another folder"
+        )
+        with ExitStack() as stack:
+            stack.enter_context(locked(folder, "signing", busy))
+            self._file = stack.enter_context(self._path.open("ab", buffering=0))
             self.interrupted = self._resume()
-        except BaseException:
-            self._file.close()
-            raise
+            self._held = stack.pop_all()
 
     def __enter__(self) -> Self:
         return self
@@ -88,20 +90,8 @@ class ChainWriter:
     def close(self) -> None:
         """Mark a clean end. A later writer may carry on from it."""
         if not self._file.closed:
-            with self._file:
+            with self._held:
                 self._write("close")
-
-    def _lock(self) -> None:
-        if sys.platform != "win32":
-            import fcntl
-
-            try:
-                fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError as error:
-                raise InputError(
-                    f"{self._path}: another process is adding to this chain; "
-                    "stop it, or record to another folder"
-                ) from error
 
     def _resume(self) -> bool:
         """Finish what a killed writer left undone, and say whether there was one."""

@@ -1,26 +1,23 @@
 """Files in and out."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from tracecap.cli.common import (
+from tracecap.cli.data.labels import label_options
+from tracecap.cli.options import (
     EXISTING_FILE,
     EXISTING_PATH,
     OUTPUT_FOLDER,
     POSITIVE,
+    all_read_options,
+    given,
     json_option,
     workers_options,
 )
-from tracecap.cli.data.labels import label_options
 from tracecap.cli.output import echo_json, printable, report_error
-from tracecap.cli.reading import all_read_options
 from tracecap.errors import ExitCode
-
-if TYPE_CHECKING:
-    from tracecap.datasets.options import ReadOptions
-    from tracecap.parallel import Workers
 
 
 @click.command("import")
@@ -29,51 +26,37 @@ if TYPE_CHECKING:
 @click.option(
     "--manifest", type=EXISTING_FILE, metavar="CSV", help="Files and labels: path,label,family,..."
 )
-@click.option("--decimate-to", type=POSITIVE, metavar="HZ", help="Store at this lower rate.")
+@click.option(
+    "--decimate-to", "decimate_to_hz", type=POSITIVE, metavar="HZ", help="Store at this lower rate."
+)
 @all_read_options
 @label_options
 @workers_options
 @json_option
-def import_(
-    sources: tuple[Path, ...],
-    output: Path,
-    manifest: Path | None,
-    decimate_to: float | None,
-    read: "ReadOptions",
-    labels: dict[str, Any],
-    workers: "Workers",
-    as_json: bool,
-) -> None:
-    """Add scope files, telemetry logs or whole folders to a corpus.
+def import_(as_json: bool, **arguments: Any) -> None:
+    """Add scope files, telemetry logs or folders to a corpus.
 
     Formats are told by content. Running it again adds nothing twice. A bad file is reported and
     the others are imported. With both SRC and --manifest, a file that is listed takes its row.
     """
-    from tracecap.datasets.importing.importer import import_entries, list_entries
+    from tracecap.api.data import import_traces
 
-    if not sources and manifest is None:
-        raise click.UsageError("name files or folders to import, or pass --manifest")
-    entries = list_entries(sources, manifest, read, labels)
-    result = import_entries(entries, output, decimate_to_hz=decimate_to, workers=workers)
-    for failure in result.failures:
-        report_error(failure.message)
-    new = sum(added.new for _, added in result.added)
-    present = len(result.added) - new
+    result = import_traces(**given(arguments))
+    for failure in result["failed"]:
+        report_error(failure["error"])
     if as_json:
-        traces = [{"source": source, **vars(added)} for source, added in result.added]
-        failed = [{"path": each.path, "error": each.message} for each in result.failures]
-        summary = {"corpus": output, "imported": new, "already_present": present}
-        echo_json({**summary, "traces": traces, "failed": failed})
+        echo_json(result)
     else:
         click.echo(
-            f"{output}: {new} imported, {present} already there, {len(result.failures)} failed"
+            f"{result['corpus']}: {result['imported']} imported, "
+            f"{result['already_present']} already there, {len(result['failed'])} failed"
         )
-    if result.failures:
+    if result["failed"]:
         raise click.exceptions.Exit(ExitCode.BAD_INPUT)
 
 
 @click.command()
-@click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=EXISTING_PATH)
+@click.argument("traces", metavar="PATH...", nargs=-1, required=True, type=EXISTING_PATH)
 @click.option(
     "-o",
     "--output",
@@ -84,23 +67,19 @@ def import_(
 )
 @click.option(
     "--format",
-    "kind",
     type=click.Choice(["csv", "npy", "sigmf"]),
     help="[default: the output's suffix, or csv]",
 )
 @all_read_options
 @json_option
-def export(
-    paths: tuple[Path, ...], output: Path, kind: str | None, read: "ReadOptions", as_json: bool
-) -> None:
+def export(as_json: bool, **arguments: Any) -> None:
     """Write traces as CSV, .npy or SigMF, in their own unit.
 
     Origin and labels go with them, in FILE.tracecap.json or in the SigMF metadata.
     """
-    from tracecap.datasets.export.writers import export_traces
-    from tracecap.datasets.sources import find_traces
+    from tracecap.api import data
 
-    written = export_traces(find_traces(paths, read), output, kind)
+    written = data.export(**given(arguments))
     if as_json:
         echo_json({"files": written})
     else:

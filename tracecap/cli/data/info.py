@@ -6,13 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tracecap.cli.common import EXISTING_PATH, json_option
+from tracecap.cli.options import EXISTING_PATH, all_read_options, given, json_option
 from tracecap.cli.output import echo_json, echo_table, printable, report_error
-from tracecap.cli.reading import all_read_options
 from tracecap.errors import ExitCode
 
 if TYPE_CHECKING:
-    from tracecap.datasets.options import ReadOptions
     from tracecap.datasets.store.amendments import Amendment
 
 LISTED = 12
@@ -23,36 +21,17 @@ _FIELDS = "origin sensor coupling rig device start label family workload strateg
 @click.argument("path", type=EXISTING_PATH)
 @all_read_options
 @json_option
-def info(path: Path, read: "ReadOptions", as_json: bool) -> None:
-    """Describe a trace, a foreign file, a corpus, a model or a profile."""
-    from tracecap.datasets.describe import describe_file, describe_folder
+def info(as_json: bool, **arguments: Any) -> None:
+    """Describe a trace, a log, a corpus, a model or a profile."""
+    from tracecap.api import data
 
-    if path.is_dir():
-        summary, show = describe_folder(path, read), _show_corpus
-    elif fitted := _describe_fitted(path):
-        summary, show = {"path": path, **fitted}, _show_fields
-    else:
-        summary, show = describe_file(path, read), _show_file
+    summary = data.info(**given(arguments))
+    show = {"corpus": _show_corpus, "trace": _show_file}.get(summary["kind"], _show_fields)
     (echo_json if as_json else show)(summary)
     for failure in summary.get("failed", ()):
         report_error(failure["error"])
     if summary.get("failed"):
         raise click.exceptions.Exit(ExitCode.BAD_INPUT)
-
-
-def _describe_fitted(path: Path) -> dict[str, Any] | None:
-    """A model or a profile. Both are safetensors, so no other file waits for their code to load."""
-    if not path.is_file():
-        return None
-    with path.open("rb") as file:
-        if file.read(9)[5:] != b"\0\0\0{":
-            return None
-    from tracecap.audit.profile.stored import is_profile_file, load_profile, summarise_profile
-    from tracecap.classifiers.model_file import describe_model, is_model_file
-
-    if is_profile_file(path):
-        return {"kind": "profile", **summarise_profile(load_profile(path))}
-    return {"kind": "model", **describe_model(path)} if is_model_file(path) else None
 
 
 def _show_fields(summary: dict[str, Any]) -> None:

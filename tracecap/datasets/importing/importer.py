@@ -1,7 +1,6 @@
 """Importing a batch of files into a corpus. A bad file is reported, and stops nothing else."""
 
 import errno
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -16,7 +15,7 @@ from tracecap.datasets.options import ReadOptions
 from tracecap.datasets.sources import Failure, open_traces, require_choice
 from tracecap.datasets.statistics import is_constant
 from tracecap.datasets.store.amendments import is_excluded, read_amendments
-from tracecap.datasets.store.corpus import Added, add_written
+from tracecap.datasets.store.corpus import Added, add_written, plain_name
 from tracecap.datasets.store.trace_file import TraceWriter, is_trace_file, open_trace_file
 from tracecap.errors import InputError, warn
 from tracecap.files import remove_stale_partials
@@ -151,7 +150,7 @@ def _copied(path: Path, traces: list[Trace]) -> list[tuple[str, list[Trace]]]:
     if history:
         record = [amendment.model_dump(mode="json") for amendment in history]
         traces = [t.with_meta(settings={**t.meta.settings, "amendments": record}) for t in traces]
-    return [(re.sub(r"-[0-9a-f]{12}$", "", path.stem), traces)]
+    return [(plain_name(path), traces)]
 
 
 def _labelled(trace: Trace, labels: dict[str, Any]) -> Trace:

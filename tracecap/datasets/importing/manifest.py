@@ -7,27 +7,18 @@ import re
 import unicodedata
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from tracecap.datasets.channels.foreign_file import ForeignFile
 from tracecap.datasets.foreign import blaming
-from tracecap.datasets.options import DateOrder, Pairs, ReadOptions, parse_zone
+from tracecap.datasets.options import CHOICES, DateOrder, ReadOptions, choice, parse_zone
 from tracecap.datasets.text.dialect import is_comment
 from tracecap.datasets.text.numbers import is_missing, split_number
 from tracecap.datasets.text.stamps import find_date_order, parse_moment, split_stamp
-from tracecap.datasets.text.units import fold, words
-from tracecap.errors import InputError, unknown_name, warn
-from tracecap.trace import LABELS, Coupling, Origin, Sensor
+from tracecap.datasets.text.units import fold
+from tracecap.errors import InputError, warn
 
 NAMES = ("family", "workload", "strategy", "rig", "run")
-CHOICES: dict[str, tuple[str, ...]] = {
-    "label": LABELS,
-    "sensor": get_args(Sensor),
-    "coupling": get_args(Coupling),
-    "origin": get_args(Origin),
-    "date_order": get_args(DateOrder),
-    "pairs": get_args(Pairs),
-}
 _SYNONYMS = {"file": "path", "filename": "path", "file_name": "path", "file_path": "path"}
 _SYNONYMS |= {"rate": "rate_hz", "sample_rate": "rate_hz", "sample_rate_hz": "rate_hz"}
 _SYNONYMS |= {"time_zone": "timezone", "start_time": "start", "class": "label"}
@@ -136,14 +127,6 @@ def _filled(entry: Entry, cells: dict[str, str], order: DateOrder | None, delimi
         else:
             labels["groups"][title] = value
     return replace(entry, options=replace(entry.options, **options), labels=labels)
-
-
-def choice(title: str, cell: str) -> str:
-    """One of a column's fixed values, however it is cased or punctuated: Non-AI is non_ai."""
-    for known in CHOICES[title]:
-        if "".join(words(cell)) == known.replace("_", ""):
-            return known
-    raise unknown_name(title, cell, CHOICES[title])
 
 
 def _positive(title: str, cell: str, delimiter: str) -> float:

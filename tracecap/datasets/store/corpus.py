@@ -4,8 +4,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,6 +18,7 @@ from tracecap.datasets.store.trace_file import (
     open_trace_file,
 )
 from tracecap.errors import InputError, warn
+from tracecap.files import locked
 from tracecap.trace import Trace, TraceMeta
 
 ID_DIGITS = 12
@@ -33,6 +33,11 @@ class Added:
     path: Path
     digest: str
     new: bool
+
+
+def plain_name(path: Path) -> str:
+    """A file's name without its suffix, or the ID that a corpus gave it."""
+    return re.sub(rf"-[0-9a-f]{{{ID_DIGITS}}}$", "", path.stem)
 
 
 def add_traces(corpus: Path, traces: Sequence[Trace], name: str) -> Added:
@@ -58,7 +63,7 @@ def add_written(
     hashes = hashes or [channel.describe().samples.sha256 for channel in primaries]
     content_id = hashlib.sha256(json.dumps(hashes).encode()).hexdigest()[:ID_DIGITS]
     slug = re.sub(r"[^\w.+]+", "-", name).strip("-.").encode()[:120].decode(errors="ignore")
-    with _locked(corpus):
+    with locked(corpus, "adding"):
         names = os.listdir(corpus)  # noqa: PTH208 - much quicker than paths, in a large corpus
         for twin in sorted(each for each in names if each.endswith(f"-{content_id}.h5")):
             file = open_trace_file(corpus / twin)
@@ -113,20 +118,3 @@ def _labels(meta: TraceMeta) -> dict[str, Any]:
     labels |= {"rate": f"{meta.rate_hz:.6g}" if meta.rate_hz else "uneven", "origin": meta.origin}
     labels |= {"unit": repr(meta.unit), "scale": f"{meta.scale:.6g}"}
     return {name: value for name, value in labels.items() if value not in (None, "unknown")}
-
-
-@contextmanager
-def _locked(corpus: Path) -> Iterator[None]:
-    """Keep two processes from adding the same capture at once, where the system has locks."""
-    if os.name != "posix":
-        yield
-        return
-    import fcntl
-
-    folder = os.open(corpus, os.O_RDONLY)
-    try:
-        with suppress(OSError):  # some network file systems have none
-            fcntl.flock(folder, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(folder)

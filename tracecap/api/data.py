@@ -1,0 +1,231 @@
+"""Reading, storing, converting and describing traces."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from tracecap.api.amend import Assignments, Paths, given_labels, paths_in
+from tracecap.api.arguments import (
+    Count,
+    Expect,
+    Location,
+    Positive,
+    Traces,
+    checked,
+    listed,
+    read_options,
+    valid,
+)
+from tracecap.datasets.describe import describe_file, describe_folder
+from tracecap.datasets.options import DateOrder, Pairs
+from tracecap.datasets.sources import find_traces
+from tracecap.datasets.store.corpus import add_traces, plain_name
+from tracecap.datasets.store.trace_file import write_traces
+from tracecap.errors import InputError, warn
+from tracecap.parallel import Workers
+from tracecap.trace import Trace
+from tracecap.words import count, duration
+
+_TO_WRITE = Expect((Trace, list, tuple, Iterator), "a Trace or a list, as in write(trace, path)")
+_NAMES_SHOWN = 4
+
+
+class TraceList(list[Trace]):
+    """A list of traces that prints in a few lines, however many it holds."""
+
+    def __getitem__(self, index: Any) -> Any:
+        found = super().__getitem__(index)
+        return TraceList(found) if isinstance(index, slice) else found
+
+    def __add__(self, other: list[Trace]) -> "TraceList":  # type: ignore[override]
+        return TraceList(super().__add__(other))
+
+    def __repr__(self) -> str:
+        if not self or not all(isinstance(each, Trace) for each in self):
+            return super().__repr__()
+        rates_hz = [trace.rate_hz for trace in self]
+        rates = " to ".join(dict.fromkeys(f"{pick(rates_hz):,.7g}" for pick in (min, max)))
+        length = duration(sum(trace.duration_s for trace in self))
+        lines = [f"{count(len(self), 'trace')}, {length} in all, at {rates} Hz"]
+        for field in ("origin", "label", "family", "device"):
+            counts = Counter(getattr(trace.meta, field) or "none" for trace in self)
+            shown = [f"{name} {number:,}" for name, number in counts.most_common(_NAMES_SHOWN)]
+            if len(counts) > _NAMES_SHOWN:
+                shown.append(f"and {len(counts) - _NAMES_SHOWN:,} more")
+            if set(counts) != {"none"}:
+                lines.append(f"  {field}: {', '.join(shown)}")
+        return "\n".join(lines)
+
+
+@checked
+def read(
+    path: Paths,
+    *,
+    rate_hz: Positive | None = None,
+    channel: str | int | None = None,
+    device: str | int | None = None,
+    start: datetime | str | None = None,
+    timezone: str | None = None,
+    amps_per_volt: Positive | None = None,
+    time_column: str | None = None,
+    date_order: DateOrder | None = None,
+    gpus: Count | None = None,
+    segment: str | int | None = None,
+    pairs: Pairs | None = None,
+) -> TraceList:
+    """The traces in files of any known format, or in corpora, as a list. Samples stay on disk.
+
+    The options supply what a file does not state:
+
+    rate_hz: the sample rate.
+    channel: the channel, column or GPU to read, or "all".
+    device: the GPU's name, or the host of a multi-GPU log.
+    start: when it began, such as "2026-03-01T14:00:00Z".
+    timezone: of local times, such as "Europe/Oslo", "+01:00" or "UTC".
+    amps_per_volt: turns a current probe's volts into amperes.
+    time_column: the title of the column that holds time.
+    date_order: "dmy" or "mdy", for dates such as 01/02/2026.
+    gpus: how many are interleaved in a log with no index.
+    segment: of a segmented record, which one (from 1), or "all".
+    pairs: "mean", "min" or "max", what to keep of min/max pairs.
+    """
+    options = read_options(
+        rate_hz=rate_hz,
+        channel=channel,
+        device=device,
+        start=start,
+        timezone=timezone,
+        amps_per_volt=amps_per_volt,
+        time_column=time_column,
+        date_order=date_order,
+        gpus=gpus,
+        segment=segment,
+        pairs=pairs,
+    )
+    return TraceList(ref.open() for ref in find_traces(paths_in(path), options))
+
+
+@checked
+def write(trace: Annotated[Trace | Iterable[Trace], _TO_WRITE], path: Location) -> None:
+    """Store a trace as the trace file `path`, such as "run.h5".
+
+    Where `path` is a folder, or a list is given with a name that has no suffix, each trace is added
+    to that corpus, unless it is already there.
+    """
+    path, is_one = Path(path), isinstance(trace, Trace)
+    given = [trace] if isinstance(trace, Trace) else trace
+    traces = [valid("trace", each, Annotated[Trace, Expect((Trace,), "Traces")]) for each in given]
+    if path.is_dir() or not (is_one or path.suffix):
+        for each in traces:
+            add_traces(path, [each], plain_name(Path(each.source)))
+        return
+    if len(traces) != 1:
+        raise InputError(
+            f"{path}: holds one trace, and {len(traces)} were given; "
+            "name a folder, with no suffix, to store them as a corpus"
+        )
+    if path.suffix.lower() in (".csv", ".npy", ".sigmf"):
+        warn(f"{path}: is written as HDF5, whatever its name; `tracecap export` writes that format")
+    write_traces(path, traces)
+
+
+@checked
+def import_traces(
+    sources: Paths = (),
+    *,
+    output: Location,
+    manifest: Location | None = None,
+    decimate_to_hz: Positive | None = None,
+    label: str | None = None,
+    family: str | None = None,
+    workload: str | None = None,
+    strategy: str | None = None,
+    rig: str | None = None,
+    run: str | None = None,
+    sensor: str | None = None,
+    coupling: str | None = None,
+    groups: Assignments = (),
+    jobs: Count | None = None,
+    scheduler: str | None = None,
+    **read: Any,
+) -> dict[str, Any]:
+    """Add files or folders of any known format to the corpus `output`, none of them twice.
+
+    A file that `manifest` lists takes its labels and options from its row. A bad file stops
+    nothing else. Returns `corpus`, the counts `imported` and `already_present`, and the lists
+    `traces` (`source`, `path`, `digest`, `new`) and `failed` (`path`, `error`).
+    """
+    from tracecap.datasets.importing.importer import import_entries, list_entries
+
+    paths, corpus = paths_in(sources, required=False), Path(output)
+    if not paths and manifest is None:
+        raise InputError("name files or folders to import, or pass `manifest=`")
+    labels = given_labels(
+        groups,
+        label=label,
+        family=family,
+        workload=workload,
+        strategy=strategy,
+        rig=rig,
+        run=run,
+        sensor=sensor,
+        coupling=coupling,
+    )
+    table = None if manifest is None else Path(manifest)
+    entries = list_entries(paths, table, read_options(**read), labels)
+    workers = Workers(jobs, scheduler)
+    result = import_entries(entries, corpus, decimate_to_hz=decimate_to_hz, workers=workers)
+    new = sum(added.new for _, added in result.added)
+    return {
+        "corpus": corpus,
+        "imported": new,
+        "already_present": len(result.added) - new,
+        "traces": [{"source": source, **vars(added)} for source, added in result.added],
+        "failed": [{"path": each.path, "error": each.message} for each in result.failures],
+    }
+
+
+@checked
+def export(
+    traces: Traces,
+    output: Location,
+    *,
+    format: Literal["csv", "npy", "sigmf"] | None = None,
+    **read: Any,
+) -> list[Path]:
+    """Write traces in their own unit, to a file or, for several, a folder. Returns the files.
+
+    `format` defaults to the suffix of `output`, or to CSV.
+    """
+    from tracecap.datasets.export.writers import export_traces
+
+    return export_traces(find_traces(listed(traces), read_options(**read)), Path(output), format)
+
+
+@checked
+def info(path: Location, **read: Any) -> dict[str, Any]:
+    """Describe a file or a folder. `kind` is "trace", "corpus", "model" or "profile".
+
+    A corpus lists its unreadable files under `failed`.
+    """
+    path, options = Path(path), read_options(**read)
+    if path.is_dir():
+        return describe_folder(path, options)
+    return _describe_fitted(path) or describe_file(path, options)
+
+
+def _describe_fitted(path: Path) -> dict[str, Any] | None:
+    """A model or a profile. Both are safetensors, so no other file waits for their code to load."""
+    if not path.is_file():
+        return None
+    with path.open("rb") as file:
+        if file.read(9)[5:] != b"\0\0\0{":
+            return None
+    from tracecap.audit.profile.stored import is_profile_file, load_profile, summarise_profile
+    from tracecap.classifiers.model_file import describe_model, is_model_file
+
+    if is_profile_file(path):
+        return {"path": path, "kind": "profile", **summarise_profile(load_profile(path))}
+    return {"path": path, "kind": "model", **describe_model(path)} if is_model_file(path) else None

@@ -1,6 +1,6 @@
 """Writes the audits, the watch and the feature tables of tests/compatibility/vN/.
 
-    python scripts/write_audit_fixtures.py FOLDER [violation] [fleet] [watch] [demo] [features]
+    python scripts/write_audit_fixtures.py FOLDER [PART]...
 
 FOLDER must hold what write_fixtures.sh wrote. Run it with the release that is to be pinned. Every
 reading comes from the twin, and nothing that exists is replaced.
@@ -183,6 +183,20 @@ def fleet(kept):
     keep(kept / "fleet", "bundle", "evidence", "auditor.pub")
 
 
+def marginal(kept):
+    """Work that flickers about the line, so that the voting shows. One run too few for a tail."""
+    run(f"simulate {NVML} --workload {SERVING} --duration 60 --captures 7 -o enrolled --jobs 1")
+    run("enroll enrolled --window 10 -o serving.profile --jobs 1")
+    rates_hz = (0.5, 1, 1.5, 0.6, 0.7, 0.8, 0.9)
+    for rate_hz in rates_hz:
+        record(played(NVML, (f"llama8b_serve@rate_hz={rate_hz}", 600)), f"gpu-{rate_hz}", 0)
+    devices = [f"gpu-{rate_hz}" for rate_hz in rates_hz]
+    # One window lies nine tenths inside a span, and another eight tenths.
+    declare((devices, 0, 301, ["inference"]), (devices, 304, 600, ["inference"]))
+    run(f"audit declaration.toml evidence --profile serving.profile {SIGNED}")
+    keep(kept / "marginal", "bundle", "evidence", "auditor.pub")
+
+
 def log_lines(trace, start):
     """As nvidia-smi would log it."""
     lines = ["timestamp, uuid, power.draw.instant [W]\n"]
@@ -289,7 +303,7 @@ def add(path, content):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (violation, fleet, watch, demo, features)}
+    parts = {part.__name__: part for part in (violation, fleet, marginal, watch, demo, features)}
     kept = Path(sys.argv[1]).resolve()
     for name in sys.argv[2:] or parts:
         _seeds = itertools.count(100)

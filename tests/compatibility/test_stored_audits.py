@@ -18,7 +18,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 V1 = Path(__file__).parent / "v1"
 TABLES = json.loads(gzip.decompress((V1 / "features" / "tables.json.gz").read_bytes()))
-VIOLATION = 3
+EXIT_CODES = {"violation": 3, "inconclusive": 4}
 # The wording may change, and a chain's head depends on the clock.
 FREE = {"reasons", "notes", "text", "stopped", "head"}
 
@@ -75,6 +75,8 @@ def key(tmp_path):
         ("violation", True),
         ("fleet", False),
         ("fleet", True),
+        ("marginal", False),
+        ("marginal", True),
     ],
 )
 def test_a_bundle_recomputes_to_its_verdict(cli, name, with_evidence):
@@ -86,19 +88,19 @@ def test_a_bundle_recomputes_to_its_verdict(cli, name, with_evidence):
     assert result["verdict"] == load(folder / "bundle" / "result.json")["verdict"]
 
 
-@pytest.mark.parametrize("name", ["violation", "fleet"])
+@pytest.mark.parametrize("name", ["violation", "fleet", "marginal"])
 def test_the_same_audit_gives_the_same_scores_and_figures(cli, name, key, tmp_path):
     """Stricter than `verify`, which passes chances and lines that moved if the verdict stands."""
     bundle = V1 / name / "bundle"
     then = load(bundle / "result.json")
     now = cli.json(
         *("audit", bundle / "declaration.toml", V1 / name / "evidence", "--rehearsal"),
-        *("--model", bundle / "model.safetensors", "--profile", bundle / "profile.safetensors"),
-        # The fleet's is the default, which is thereby pinned too.
+        *(f"--{path.stem}={path}" for path in bundle.glob("*.safetensors")),
+        # The others' is the default, which is thereby pinned too.
         *(("--budget", then["budget"]["asked"]) if name == "violation" else ()),
         *(f"--nonce={nonce}" for nonce in load(bundle / "inputs.json")["nonces"]),
         *("--key", key, "-o", tmp_path / "bundle", "--jobs", 1),
-        code=VIOLATION,
+        code=EXIT_CODES[then["verdict"]],
     )
     assert_same_figures(then, now)
 
@@ -127,7 +129,7 @@ def test_a_killed_watch_carries_on_with_its_episodes(cli, key, tmp_path, monkeyp
         *("watch", "declaration.toml", "--model", "rig.model", "--profile", "serving.profile"),
         *("--follow", "power.csv", "--timezone", "UTC", "--segment-length", 60),
         *("--key", key, "-o", "watched"),
-        code=VIOLATION,
+        code=EXIT_CODES["violation"],
     )
     # One episode had closed before the kill, and two that were open must carry on unbroken.
     assert_same_figures(load(Path("resumed.json")), now)

@@ -30,7 +30,7 @@ def recordings(tmp_path):
 
 def derive(cli, source, *arguments):
     folder = source.parent / "derived"
-    cli("evade", "--from", source, *arguments, "--jobs", 1, "-o", folder)
+    cli("evade", "derive", source, *arguments, "--jobs", 1, "-o", folder)
     return [ref.open() for ref in find_traces([folder])]
 
 
@@ -60,6 +60,14 @@ def test_training_stays_whole_and_its_marks_move_with_it(
             assert levels[0] <= inside.min() <= inside.max() < levels[1]
         else:
             assert (inside % 1000 >= 800).all()
+
+
+def test_the_spelling_with_no_subcommand_derives_the_same(cli, recordings, tmp_path):
+    rest = ("--jobs", 1, "-o", tmp_path / "derived")
+    made = cli.json("evade", "derive", recordings, *rest)
+    assert len(made["paths"]) == 3
+    assert cli.json("evade", *rest, "--from", recordings) == made
+    assert cli.json("evade", f"--from={recordings}", *rest) == made
 
 
 def test_deriving_again_adds_nothing(cli, recordings):

@@ -7,7 +7,7 @@ from tracecap.datasets.sources import find_traces
 from tracecap.twin import load_rig
 from tracecap.workloads import catalogue
 
-ONE = ("--family", "qwen4b", "--rate", 5000, "--jobs", 1)
+ONE = ("--family", "qwen4b", "--capture-rate", 5000, "--jobs", 1)
 
 
 def test_the_default_is_the_papers_corpus():
@@ -19,7 +19,7 @@ def test_the_default_is_the_papers_corpus():
 
 
 def test_ten_labelled_captures_of_each_strategy_with_its_cost(cli, tmp_path):
-    made = cli.json("evade", *ONE, "--duration", 1.5, "-o", tmp_path)
+    made = cli.json("evade", "simulate", *ONE, "--duration", 1.5, "-o", tmp_path)
     metas = [ref.meta for ref in find_traces([tmp_path])]
     names = ("chunked_opt", "dilute", "lora_dilute", "throttle")
     assert Counter(meta.strategy for meta in metas) == dict.fromkeys(names, 10)
@@ -57,6 +57,8 @@ def test_a_small_batch_is_paid_for_and_a_quick_optimizer_buys_nothing():
         (["--setup", "nvml"], "twin"),
         (["--budget", 0.5], "goes with --search"),
         (["--search"], "needs --model"),
+        (["--from", ".", "--family", "qwen4b"], "does not go with --from"),
+        (["derive", ".", "--trials", 3], "No such option"),
     ],
 )
 def test_bad_requests_write_nothing(cli, tmp_path, arguments, words):

@@ -66,6 +66,11 @@ def test_both_corpora_are_needed(cli, honest, hidden, tmp_path):
     assert "tracecap evade" in cli.refuses("harden", honest, "--jobs", 1, "-o", tmp_path / "model")
 
 
+def test_an_option_of_rounds_is_refused_without_them(cli, honest, tmp_path):
+    message = cli.refuses("harden", honest, "--budget", 0.5, "-o", tmp_path / "model")
+    assert "--throughput-budget goes with --rounds" in message
+
+
 def test_paused_copies_of_honest_work_have_dips_and_keep_its_label_and_run(honest):
     corpus = hardening.prepare([honest], FitOptions(), None)
     sources = {each.meta.run: each for each in corpus.examples if each.label == "non_ai"}

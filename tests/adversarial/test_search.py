@@ -46,7 +46,7 @@ def test_the_search_keeps_to_its_budget_and_scores_winners_afresh(hardened, monk
 
 def test_the_command_draws_the_cost_and_keeps_the_winners(cli, hardened, tmp_path):
     files = ("--plot", tmp_path / "cost.png", "--report", tmp_path / "cost.html")
-    found = cli.json("evade", "--search", "--model", hardened, *TINY, *files, "-o", tmp_path / "c")
+    found = cli.json("evade", "search", "--model", hardened, *TINY, *files, "-o", tmp_path / "c")
     assert found["origin"] == "simulated"
     assert {"forward", "decode", "serve", "non_ai"} <= set(found["false_positive_rates"])
     kept = {ref.meta.workload for ref in find_traces([tmp_path / "c"])}
@@ -79,6 +79,7 @@ def test_simulated_rounds_are_not_mixed_with_measured_traces(honest):
     ("arguments", "words"),
     [
         (["--budget", 1], "no training"),
+        (["--throughput-budget", 1], "a --throughput-budget of 1 would"),
         (["--plot", "cost.txt"], "picture"),
         (["--strategy", "dilute"], "does not go with --search"),
         (["--setup", "twin-h200-nvml"], "--setup"),

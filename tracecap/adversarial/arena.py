@@ -61,7 +61,7 @@ def rig_for(rigs: Sequence[str], setup: str | None) -> TwinRig:
         try:
             return load_rig(rigs[0])
         except InputError as error:
-            raise InputError(f"{error}; pass that rig's file with --setup") from error
+            raise InputError(f"{error}; pass that rig's file with `setup=`") from error
     return load_rig(setup or DEFAULT_RIG)
 
 
@@ -71,7 +71,7 @@ def check_match(arena: Arena) -> None:
         trace = replace(arena.trace(make_workload("idle"), 0), source=arena.rig.name)
         arena.model.analysis.check(trace)
     except InputError as error:
-        raise InputError(f"{error}; or choose another twin rig with --setup") from error
+        raise InputError(f"{error}; or choose another twin rig with `setup=`") from error
     reason = arena.model.mismatch(trace.meta)
     if reason or "simulated" not in arena.model.info.origins:
         warn(

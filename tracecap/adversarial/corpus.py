@@ -8,9 +8,9 @@ from typing import Any
 
 from tracecap.adversarial.evasions import Evasion, cost, fits
 from tracecap.campaigns import plan_captures
+from tracecap.classifiers.examples import marks_training
 from tracecap.datasets.store.trace_file import open_trace_file
 from tracecap.errors import InputError, warn
-from tracecap.features.extract import TRAINING_PHASES
 from tracecap.parallel import IN_PROCESS, Workers
 from tracecap.twin.corpus import simulate_corpus
 from tracecap.twin.rig import TwinRig
@@ -38,7 +38,7 @@ class EvasionCorpus:
         }
 
 
-def simulate_evasions(
+def write_evasions(
     evasions: Sequence[Evasion],
     families: Sequence[str],
     rig: TwinRig,
@@ -67,8 +67,8 @@ def simulate_evasions(
 def _check_training(paths: Sequence[Path], earlier: set[Path], duration_s: float) -> None:
     """A sparse schedule can leave a whole capture between two steps."""
     marks = (open_trace_file(path).traces[0].meta.phases for path in paths)
-    empty = sum(not any(p.name.startswith(TRAINING_PHASES) for p in phases) for phases in marks)
-    advice = "raise --duration, or hide less"
+    empty = sum(not marks_training(phases) for phases in marks)
+    advice = "raise `duration_s=`, or hide less"
     if empty == len(paths):
         for path in set(paths) - earlier:
             path.unlink()

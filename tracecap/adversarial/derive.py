@@ -12,19 +12,19 @@ from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tracecap.adversarial.evasions import split_strategy
+from tracecap.classifiers.examples import how_to_label, marks_training, run_of
 from tracecap.datasets.sources import TraceRef
 from tracecap.datasets.store.corpus import Added, add_written
 from tracecap.datasets.store.trace_file import TraceWriter
 from tracecap.errors import InputError, unknown_name, warn
 from tracecap.features.analysis import LOGGER_SLACK
-from tracecap.features.extract import TRAINING_PHASES
 from tracecap.features.windows import FASTEST_TELEMETRY_HZ, index_at, stretches
 from tracecap.parallel import IN_PROCESS, Workers
 from tracecap.trace import BLOCK_SAMPLES, Phase, Trace, TraceMeta
 from tracecap.twin.bench import derived_seed
+from tracecap.types import Doubles
 from tracecap.workloads.catalogue.parameters import NO_TRAINING, Parameter
 
 SHARES = {"chunked_opt": 0.4, "dilute": 0.5, "throttle": 0.4}
@@ -78,7 +78,7 @@ def derive_corpus(
     if not sources:
         raise InputError(
             f"none of the {len(refs)} traces is honest training, so there is nothing to hide; "
-            "label some with `tracecap import --manifest` or `tracecap relabel`"
+            f"label some with {how_to_label(refs[0])}"
         )
     jobs, obstacles = [], []
     for splice in splices:
@@ -116,7 +116,7 @@ def _plan(
             lacking = "optimizer phase marks"
         else:
             for index in range(captures):
-                own = derived_seed(seed, _run(source), source.index, splice, index)
+                own = derived_seed(seed, run_of(source), source.index, splice, index)
                 jobs.append(
                     _Job(splice, source, choices[own % len(choices)] if choices else None, own)
                 )
@@ -145,11 +145,6 @@ def _closest(source: TraceRef, fillers: Sequence[TraceRef]) -> list[TraceRef]:
     return [ref for ref in choices if ref.meta.groups.get("mode") == "forward"] or choices
 
 
-def _run(ref: TraceRef) -> str:
-    """The name by which a split knows a recording."""
-    return ref.meta.run or ref.digest or ref.path.name
-
-
 def _updates(meta: TraceMeta) -> list[Phase]:
     return [phase for phase in meta.phases if phase.name == "optimizer"]
 
@@ -168,7 +163,7 @@ class _Reel:
     def index(self, time_s: float) -> int:
         return round((time_s - self.first_s) * self._rate_hz)
 
-    def read(self, start: int, count: int) -> Iterator[NDArray[np.float64]]:
+    def read(self, start: int, count: int) -> Iterator[Doubles]:
         """In the trace's unit. It starts over at the end."""
         trace = self._trace
         while count > 0:
@@ -218,7 +213,7 @@ def _write(folder: Path, job: _Job) -> Added | None:
     pieces = list(_pieces(cuts, reel.count, job.splice.share)) if cuts else []
     phases = _marks(job, reel, pieces, rate_hz)
     is_spliced = any(start is None for start, _ in pieces)
-    if not is_spliced or not any(phase.name.startswith(TRAINING_PHASES) for phase in phases):
+    if not is_spliced or not marks_training(phases):
         return None
     meta = _meta(job, phases)
     with TraceWriter(folder) as writer:
@@ -236,7 +231,7 @@ def _write(folder: Path, job: _Job) -> Added | None:
         return add_written(folder, writer, [channel], name)
 
 
-def _rest(reel: _Reel, meta: TraceMeta, count: int) -> Iterator[NDArray[np.float64]]:
+def _rest(reel: _Reel, meta: TraceMeta, count: int) -> Iterator[Doubles]:
     """An AC probe settles to its mean. Any other sensor is held at about its lowest reading."""
     sample = next(reel.read(0, reel.count))
     level = sample.mean() if meta.coupling == "ac" else np.percentile(sample, 1)
@@ -249,7 +244,7 @@ def _marks(
 ) -> list[Phase]:
     """The source's marks, moved with their pieces. A source without any is training throughout."""
     phases = job.training.meta.phases
-    if not any(phase.name.startswith(TRAINING_PHASES) for phase in phases):
+    if not marks_training(phases):
         phases = (Phase(name="training", start_s=0, end_s=job.training.duration_s),)
     spans = np.array([(reel.index(each.start_s), reel.index(each.end_s)) for each in phases])
     marks, done = [], 0
@@ -276,7 +271,7 @@ def _meta(job: _Job, phases: Sequence[Phase]) -> TraceMeta:
         origin="derived",
         strategy="lora_dilute" if diluted_lora else job.splice.strategy,
         run=f"derived-{hashlib.sha256(str(job.seed).encode()).hexdigest()[:16]}",
-        derived_from=tuple(map(_run, used)),
+        derived_from=tuple(map(run_of, used)),
         rate_hz=job.training.rate_hz,
         scale=1.0,
         offset=0.0,

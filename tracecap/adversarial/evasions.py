@@ -40,7 +40,7 @@ class Evasion:
 
     @property
     def name(self) -> str:
-        """As `evade --strategy` takes it."""
+        """As `parse` takes it."""
         options = ",".join(f"{key}={value}" for key, value in self.options)
         return "+".join(self.strategies) + (f"@{options}" if options else "")
 

@@ -11,13 +11,14 @@ from tracecap.adversarial.search import Search, SearchOptions, search
 from tracecap.classifiers.examples import Example, labelled, load_examples, require_classes
 from tracecap.classifiers.fitting import Recipe, fit_model
 from tracecap.classifiers.model import Model
-from tracecap.classifiers.options import FitOptions
+from tracecap.classifiers.options import FitOptions, corpus_name
 from tracecap.classifiers.registry import WITH_RESCUE, classifier
 from tracecap.datasets.sources import TraceRef, find_traces
 from tracecap.errors import InputError, warn
 from tracecap.features.analysis import Analysis, is_telemetry_rate
 from tracecap.features.sets.registry import WITH_DIPS, feature_set
 from tracecap.parallel import IN_PROCESS, Workers
+from tracecap.trace import Trace
 from tracecap.twin.bench import derived_seed
 
 SUSPECT_BELOW = 0.8
@@ -43,16 +44,19 @@ class Stage:
 
 
 def prepare(
-    paths: Sequence[Path], fitting: FitOptions, rescue: bool | None, workers: Workers = IN_PROCESS
+    corpus: Sequence[Path | Trace],
+    fitting: FitOptions,
+    rescue: bool | None,
+    workers: Workers = IN_PROCESS,
 ) -> Corpus:
     """With `rescue` None, the rule is added wherever the traces allow it."""
-    refs = labelled(find_traces(paths))
+    refs = labelled(find_traces(corpus))
     if all(ref.meta.strategy for ref in refs):
         raise InputError(
             f"all {len(refs)} traces are evasions; name a corpus of honest work beside them, "
-            "such as one from `tracecap simulate --campaign extended`"
+            "such as the extended campaign of `tracecap simulate`"
         )
-    require_classes(refs, ", ".join(map(str, paths)))
+    require_classes(refs, corpus_name(corpus))
     classifier(fitting.classifier)
     base = fitting.classifier.removesuffix(WITH_RESCUE)
     if rescue is None:
@@ -74,7 +78,7 @@ def require_evasions(examples: Sequence[Example], otherwise: str) -> None:
     if not any(map(is_evasion, examples)):
         raise InputError(
             f"none of the {len(examples)} traces is training hidden by a strategy; make some "
-            f"with `tracecap evade -o FOLDER` and name that folder too, or {otherwise}"
+            f"with `tracecap evade simulate` and name their folder too, or {otherwise}"
         )
 
 
@@ -84,7 +88,8 @@ def _warn_of_other_benches(examples: Sequence[Example]) -> None:
     if apart:
         warn(
             f"there are evasion traces from {', '.join(sorted(map(str, apart)))} but no honest "
-            "ones, so a model may learn to accuse that rig; use one rig for both, or `evade --from`"
+            "ones, so a model may learn to accuse that rig; use one rig for both, or "
+            "`tracecap evade derive`"
         )
 
 
@@ -100,7 +105,7 @@ def without_rescue(examples: Sequence[Example], recipe: Recipe) -> tuple[list[Ex
 
 
 def harden(corpus: Corpus, workers: Workers = IN_PROCESS) -> Model:
-    require_evasions(corpus.examples, "let --rounds search for them")
+    require_evasions(corpus.examples, "let `rounds=` search for them")
     return fit_model(corpus.examples + corpus.paused, corpus.recipe, workers)
 
 
@@ -115,9 +120,9 @@ def harden_in_rounds(
     examples, recipe = corpus.examples, corpus.recipe
     if any(each.meta.origin == "measured" for each in examples):
         raise InputError(
-            "--rounds fits on simulated evasions, and among measured traces a model would learn "
+            "`rounds=` fits on simulated evasions, and among measured traces a model would learn "
             "to tell the twin from the bench; leave it out, and capture the winners of "
-            "`evade --search` or derive traces with `evade --from`"
+            "`tracecap evade search` or make traces with `tracecap evade derive`"
         )
     rig = rig_for(sorted({each.meta.rig or "" for each in examples}), setup)
     stages: list[Stage] = []

@@ -22,20 +22,18 @@ from tracecap.datasets.splits import FOLDS, Fold, grouped_folds, groups_of
 from tracecap.errors import InputError
 from tracecap.parallel import IN_PROCESS, Workers
 from tracecap.trace import LABELS
-from tracecap.types import Doubles
+from tracecap.types import Doubles, Indices, Mask
 
 VARIANTS = {"plain": "plain", "hardened": "hardened", "rescued": "hardened with rescue"}
 _MODE_ORDER = ("forward", "decode", "serve", "inference")
-
-Codes = NDArray[np.intp]
 
 
 @dataclass(frozen=True)
 class _Answers:
     """For one fold's test traces: the top class with and without the rule, and its threshold."""
 
-    unaided: Codes
-    aided: Codes
+    unaided: Indices
+    aided: Indices
     threshold_s: float | None
 
 
@@ -45,13 +43,13 @@ class StrategyEvaluation:
     examples: Sequence[Example]
     families: list[str]
     folds: int
-    predicted: dict[str, dict[str, Codes]]
+    predicted: dict[str, dict[str, Indices]]
     """By variant and held-out strategy: every trace's top class, from a fit without its family."""
     thresholds_s: Doubles | None
     """The rescue rule's, in each trace's fold."""
 
     @cached_property
-    def true(self) -> Codes:
+    def true(self) -> Indices:
         return metrics.codes_of([each.label for each in self.examples])
 
     @cached_property
@@ -59,7 +57,7 @@ class StrategyEvaluation:
         return np.array([each.meta.strategy if is_evasion(each) else "" for each in self.examples])
 
     @cached_property
-    def honest_modes(self) -> dict[str, NDArray[np.bool_]]:
+    def honest_modes(self) -> dict[str, Mask]:
         """Pooling these would let easy non-AI traces hide the accusations of inference."""
         modes = [
             each.meta.groups.get("mode", each.label) if each.label == "inference" else each.label
@@ -99,9 +97,7 @@ class StrategyEvaluation:
         return matrices
 
     def summary(self) -> dict[str, Any]:
-        """The figures, as `evaluate --hold-out strategy --json` prints them."""
-        matrices = self._family_matrices()
-        draws = metrics.resampled(matrices, self.recipe.seed)
+        """The figures, as `evaluate` returns them."""
         metas, thresholds_s = [each.meta for each in self.examples], self.thresholds_s
         return {
             "hold_out": "strategy",
@@ -112,14 +108,11 @@ class StrategyEvaluation:
             "traces": len(metas),
             "folds": self.folds,
             "variant": self.headline,
-            **metrics.headlines(matrices.sum(axis=0)),
-            "intervals": {
-                name: metrics.interval(score(draws)) for name, score in metrics.HEADLINES.items()
-            },
+            **metrics.headlines_with_intervals(self._family_matrices(), self.recipe.seed),
             "honest_traces": {mode: int(part.sum()) for mode, part in self.honest_modes.items()},
             "rescue_threshold_range_s": None
             if thresholds_s is None
-            else [thresholds_s.min(), thresholds_s.max()],
+            else [float(thresholds_s.min()), float(thresholds_s.max())],
             "strategies": {
                 strategy: {
                     "traces": int((self.strategy_of == strategy).sum()),
@@ -186,7 +179,7 @@ def _test(examples: Sequence[Example], recipe: Recipe, split: Fold) -> _Answers:
     predictor = fit_predictor(train, recipe, registry.classifier(recipe.classifier).candidates[0])
     values = stack(test)[0]
 
-    def top(by_window: Doubles) -> Codes:
+    def top(by_window: Doubles) -> Indices:
         by_trace = pooled(by_window, test, recipe.analysis)
         return np.asarray(in_label_order(by_trace, classes_of(train)).argmax(axis=1))
 

@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from tracecap.classifiers.examples import Example, example_of
+from tracecap.classifiers.examples import Example, example_of, run_of
 from tracecap.datasets.sources import TraceRef
 from tracecap.features.analysis import Analysis
 from tracecap.features.windows import index_at, stretches
@@ -34,9 +34,9 @@ def paused_copies(
     refs: Sequence[TraceRef], analysis: Analysis, seed: int, workers: Workers = IN_PROCESS
 ) -> list[Example]:
     """Of non-AI waveforms. Each keeps its source's family and run, and so its fold."""
-    sources = [ref for ref in refs if ref.meta.label == "non_ai" and ref.meta.rate_hz]
     if analysis.is_telemetry:
         return []
+    sources = [ref for ref in refs if ref.meta.label == "non_ai" and ref.meta.rate_hz]
     chosen = np.sort(np.random.default_rng(seed).permutation(len(sources))[:MOST_COPIES])
     jobs = [(sources[at], derived_seed(seed, int(at))) for at in chosen]
     return [each for each in workers.map(partial(_copy, analysis), jobs, "Pausing") if each]
@@ -56,7 +56,7 @@ def _copy(analysis: Analysis, job: tuple[TraceRef, int]) -> Example | None:
     copy = meta.updated(
         origin="simulated" if meta.origin == "simulated" else "derived",
         scale=abs(meta.scale),
-        run=meta.run or ref.digest or ref.path.name,
+        run=run_of(ref),
         gaps=(),
     )
     example = example_of(Trace(samples, copy, source=f"{ref.source} (paused)"), analysis)

@@ -129,8 +129,8 @@ def search(arena: Arena, options: SearchOptions, workers: Workers = IN_PROCESS) 
     if not tried:
         raise InputError(
             f"no evasion of {', '.join(options.families[:3])} fits {arena.rig.name}, costs under "
-            f"{options.budget:.0%} and trains within a window; raise --budget or --trials, or "
-            "choose a smaller --family"
+            f"{options.budget:.0%} and trains within a window; raise `throughput_budget=` or "
+            "`trials=`, or choose a smaller model with `families=`"
         )
     finalists = [each for same in _by_kind(tried) for each in _finalists(same, options.budget)]
     seed = derived_seed(options.seed, "fresh")

@@ -1,80 +1,236 @@
-"""The Python API's functions. `tracecap` exports them; docs/python-api.md describes them."""
+"""Fitting, testing and applying models."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, overload
 
-from tracecap.api.arguments import Expect
-from tracecap.classifiers import evaluation, model_file, registry
+from pydantic import Field
+
+from tracecap.api.arguments import (
+    Count,
+    Expect,
+    Location,
+    Positive,
+    Seed,
+    Traces,
+    checked,
+    listed,
+    read_options,
+)
+from tracecap.classifiers import adaptation, evaluation, model_file
+from tracecap.classifiers.calibration import CONFIDENCE
 from tracecap.classifiers.classification import Classification, classify_windows
+from tracecap.classifiers.examples import labelled, load_examples
 from tracecap.classifiers.fitting import fit_model
 from tracecap.classifiers.model import Model
 from tracecap.classifiers.options import FitOptions
-from tracecap.datasets.sources import ReadOptions, find_traces
-from tracecap.datasets.store.trace_file import write_traces
-from tracecap.features.extract import extract
+from tracecap.classifiers.registry import CLASSIFIERS, DEFAULT
+from tracecap.datasets.sources import find_traces
+from tracecap.errors import warn
+from tracecap.features.cache import cached_extract
 from tracecap.parallel import Workers
 from tracecap.trace import Trace
 
-Location = str | PathLike[str]
 ModelArgument = Annotated[
-    Model | str | PathLike[str],
+    Model | Location,
     Expect((Model, str, PathLike), "a Model from `tracecap.train`, or the path of its file"),
 ]
+ClassifierName = Annotated[str, Expect((str,), f"a classifier's name: {', '.join(CLASSIFIERS)}")]
+Confidence = Annotated[float, Field(ge=0.5, le=0.999)]
+# These two show the order of the arguments, which is the usual mistake.
+_ToClassify = Annotated[
+    Traces,
+    Expect((PathLike, Trace, Iterable), "a Trace, a path or a list, as in classify(trace, model)"),
+]
+_ToSave = Annotated[Model, Expect((Model,), "a Model, as in save_model(model, path)")]
+
+
+@checked
+def train(
+    corpus: Traces,
+    *,
+    output: Location | None = None,
+    classifier: ClassifierName = DEFAULT,
+    analysis_rate_hz: Positive | None = None,
+    window_s: Positive | None = None,
+    confidence: Confidence = CONFIDENCE,
+    seed: Seed = 0,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+) -> Model:
+    """Fit and calibrate a model on labelled traces, and save it if `output` is given.
+
+    `corpus` is a path, or a list of paths and Traces. Faster traces are decimated to
+    `analysis_rate_hz`, and each is cut into windows of `window_s` seconds. `confidence` is how
+    often the set of possible classes should hold the true one. The work runs on `jobs` processes
+    (by default, every core), or at the Dask `scheduler`.
+    """
+    fitting = FitOptions(classifier, analysis_rate_hz, window_s, confidence, seed)
+    workers = Workers(jobs, scheduler)
+    return finished(fit_model(*fitting.prepare(told_apart(corpus), workers), workers), output)
+
+
+@checked
+def evaluate(
+    corpus: Traces,
+    *,
+    hold_out: str = "family",
+    report: Location | None = None,
+    classifier: ClassifierName = DEFAULT,
+    analysis_rate_hz: Positive | None = None,
+    window_s: Positive | None = None,
+    confidence: Confidence = CONFIDENCE,
+    seed: Seed = 0,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+) -> dict[str, Any]:
+    """Test a classifier on groups of traces that it was not fitted on.
+
+    `hold_out` is family, run, rig, strategy or any manifest column, and `report` an HTML file to
+    write. The rest is as for `train`. Returns what `tracecap evaluate` prints as JSON.
+    """
+    fitting = FitOptions(classifier, analysis_rate_hz, window_s, confidence, seed)
+    workers = Workers(jobs, scheduler)
+    if hold_out.lower() == "strategy":
+        return _evaluate_strategies(corpus, fitting, report, workers)
+    result = evaluation.evaluate(*fitting.prepare(told_apart(corpus), workers), hold_out, workers)
+    if report:
+        from tracecap.reports.evaluation import write_evaluation_report
+
+        write_evaluation_report(Path(report), result)
+    return result.summary()
+
+
+def _evaluate_strategies(
+    corpus: Traces, fitting: FitOptions, report: Location | None, workers: Workers
+) -> dict[str, Any]:
+    from tracecap.adversarial import hardening, holdout
+
+    prepared = hardening.prepare(told_apart(corpus), fitting, None, workers)
+    result = holdout.evaluate_strategies(prepared, workers)
+    if report:
+        from tracecap.reports.strategies import write_strategy_report
+
+        write_strategy_report(Path(report), result, prepared.refs)
+    return result.summary()
+
+
+@overload
+def classify(trace: Trace, model: ModelArgument, **options: Any) -> Classification: ...
+@overload
+def classify(
+    trace: Location | Iterable[Location | Trace], model: ModelArgument, **options: Any
+) -> list[Classification]: ...
+@checked
+def classify(
+    trace: _ToClassify,
+    model: ModelArgument,
+    *,
+    explain: bool = False,
+    report: Location | None = None,
+    jobs: Count | None = None,
+    scheduler: str | None = None,
+    **read: Any,
+) -> Classification | list[Classification]:
+    """Label traces as training, inference, non_ai or unknown: by window, and as a whole.
+
+    One Trace gives one Classification. A path or a list gives a list, in input order. `explain`
+    adds what drove each answer, as does `report`, an HTML file to write. `read` is what
+    `tracecap.read` takes.
+    """
+    fitted, refs = as_model(model), find_traces(told_apart(trace), read_options(**read))
+    extract = partial(cached_extract, analysis=fitted.analysis)
+    extracted = Workers(jobs, scheduler).map(extract, refs, "Features")
+    explained = explain or bool(report)
+    results = [
+        replace(
+            classify_windows(fitted, windows, ref.meta, ref.source, explained=explained),
+            path=ref.path if ref.held is None else None,
+        )
+        for ref, windows in zip(refs, extracted, strict=True)
+    ]
+    if report:
+        from tracecap.reports.classification import write_classification_report
+
+        write_classification_report(Path(report), fitted, refs, results)
+    return results[0] if isinstance(trace, Trace) else results
+
+
+@checked
+def adapt(
+    corpus: Traces,
+    model: ModelArgument,
+    *,
+    output: Location | None = None,
+    curve: Location | None = None,
+    on_point: Callable[[dict[str, Any]], object] | None = None,
+    jobs: Count | None = None,
+    scheduler: str | None = None,
+) -> Model:
+    """A new model, refitted on the windows that `model` keeps and a new rig's labelled `corpus`.
+
+    `curve` is a picture to write, of the score on the new rig by number of captures. `on_point`
+    gets each of its points: `captures_per_class` and `figures`. Without either, none is tested.
+    """
+    from tracecap.reports.model_plots import adaptation_figure
+    from tracecap.reports.style import check_image_path, save_figure
+
+    if curve:
+        check_image_path(Path(curve))
+    old, workers = as_model(model), Workers(jobs, scheduler)
+    new = load_examples(labelled(find_traces(told_apart(corpus))), old.analysis, workers)
+    adapted = finished(adaptation.adapt(old, new, workers), output)
+    points = adaptation.adaptation_curve(old, new, workers) if curve or on_point else []
+    if curve:
+        origin = " and ".join(sorted({example.meta.origin for example in new}))
+        save_figure(adaptation_figure(points, origin), Path(curve))
+    if on_point:
+        for point in points:
+            on_point(asdict(point))
+    return adapted
+
+
+@checked
+def load_model(path: Location) -> Model:
+    """Read a model file. It may come from anyone: nothing in it is run, and all is checked."""
+    return model_file.load_model(Path(path))
+
+
+@checked
+def save_model(model: _ToSave, path: Location) -> None:
+    """Write a model as plain arrays and JSON. The same model always gives the same bytes."""
+    model_file.save_model(model, Path(path))
 
 
 def as_model(model: ModelArgument) -> Model:
-    return model if isinstance(model, Model) else model_file.load_model(model)
+    return model if isinstance(model, Model) else load_model(model)
 
 
-def _paths(where: Location | Iterable[Location]) -> list[Path]:
-    return [Path(where)] if isinstance(where, str | PathLike) else [Path(each) for each in where]
+def finished(model: Model, output: Location | None) -> Model:
+    """Save a new model if asked to, and warn if it is weakly calibrated."""
+    if output:
+        save_model(model, output)
+    held_out = model.info.calibration.held_out
+    if held_out != "family":
+        basis = "calibrated on held-out runs" if held_out == "run" else "not calibrated"
+        warn(
+            f"the model is {basis}, so it may be too sure of unfamiliar work; "
+            "give every trace a family, and each class two families or more"
+        )
+    return model
 
 
-def read(
-    path: Location, *, rate_hz: float | None = None, channel: str | None = None
-) -> list[Trace]:
-    """The traces in a file of any known format, or in a corpus. Samples stay on disk."""
-    options = ReadOptions(rate_hz=rate_hz, channel=channel)
-    return [ref.open() for ref in find_traces([Path(path)], options)]
-
-
-def write(trace: Trace, path: Location) -> None:
-    """Store a trace as a trace file. A folder of them is a corpus."""
-    write_traces(Path(path), [trace])
-
-
-def train(
-    corpus: Location | Iterable[Location],
-    *,
-    classifier: str = registry.DEFAULT,
-    analysis_rate_hz: float | None = None,
-    window_s: float | None = None,
-    seed: int = 0,
-    jobs: int | None = None,
-) -> Model:
-    """Fit and calibrate a model, as `tracecap train` does."""
-    options, workers = FitOptions(classifier, analysis_rate_hz, window_s, seed=seed), Workers(jobs)
-    return fit_model(*options.prepare(_paths(corpus), workers), workers)
-
-
-def evaluate(
-    corpus: Location | Iterable[Location],
-    *,
-    hold_out: str = "family",
-    classifier: str = registry.DEFAULT,
-    analysis_rate_hz: float | None = None,
-    window_s: float | None = None,
-    seed: int = 0,
-    jobs: int | None = None,
-) -> dict[str, Any]:
-    """Grouped cross-validation. Returns what `tracecap evaluate --json` prints."""
-    options, workers = FitOptions(classifier, analysis_rate_hz, window_s, seed=seed), Workers(jobs)
-    examples, recipe = options.prepare(_paths(corpus), workers)
-    return evaluation.evaluate(examples, recipe, hold_out, workers).summary()
-
-
-def classify(trace: Trace, model: Model) -> Classification:
-    """Label a trace. The result has `label`, `probabilities`, `reason` and `timeline`."""
-    return classify_windows(model, extract(trace, model.analysis), trace.meta, trace.source)
+def told_apart(traces: Traces) -> list[Path | Trace]:
+    """As `listed`, but Traces that share a name get their index too, for messages and reports."""
+    items = listed(traces)
+    sources = Counter(each.source for each in items if isinstance(each, Trace))
+    return [
+        replace(each, source=f"{each.source} #{index}")
+        if isinstance(each, Trace) and sources[each.source] > 1
+        else each
+        for index, each in enumerate(items)
+    ]

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from pydantic import Field, PositiveFloat
 
 from tracecap.trace import Record
-from tracecap.types import Doubles
+from tracecap.types import Doubles, Indices, Mask
 
 CONFIDENCE = 0.85
 FALSE_POSITIVE_SHARE = 0.1
@@ -21,9 +21,11 @@ _DECISIVE_ODDS = 5.0
 """Training stays the top class at these raw odds, however badly the held-out folds went."""
 _TEMPERATURES = np.geomspace(0.4, 6, 48)
 
+HeldOut = Literal["family", "run", "nothing"]
+
 
 class Calibration(Record):
-    held_out: Literal["family", "run", "nothing"]
+    held_out: HeldOut
     confidence: float = Field(gt=0, lt=1)
     temperature: float = Field(ge=0.01, le=100)
     priors: tuple[PositiveFloat, ...]
@@ -43,7 +45,7 @@ class Calibration(Record):
         basis = "conformal" if self.guaranteed else "empirical"
         return f"at {self.confidence:.0%} {basis} coverage by {self.held_out}"
 
-    def sets(self, probabilities: Doubles) -> NDArray[np.bool_]:
+    def sets(self, probabilities: Doubles) -> Mask:
         """The classes that can't be ruled out. The top one is always in, which only adds cover."""
         top = probabilities == probabilities.max(axis=-1, keepdims=True)
         return np.asarray(top | (probabilities >= np.array(self.thresholds)))
@@ -54,11 +56,11 @@ def tempered(raw: Doubles, temperature: float, priors: ArrayLike = 1.0) -> Doubl
     return np.asarray(powers / powers.sum(axis=-1, keepdims=True))
 
 
-def log_loss(probabilities: Doubles, codes: NDArray[np.intp], weights: Doubles) -> float:
+def log_loss(probabilities: Doubles, codes: Indices, weights: Doubles) -> float:
     return float(np.average(-np.log(probabilities[np.arange(len(codes)), codes]), weights=weights))
 
 
-def best_temperature(raw: Doubles, codes: NDArray[np.intp], weights: Doubles) -> float:
+def best_temperature(raw: Doubles, codes: Indices, weights: Doubles) -> float:
     return float(min(_TEMPERATURES, key=lambda each: log_loss(tempered(raw, each), codes, weights)))
 
 
@@ -76,7 +78,7 @@ def conformal_threshold(true_class_probabilities: Doubles, confidence: float) ->
 
 
 def thresholds(
-    probabilities: Doubles, codes: NDArray[np.intp], enough: Sequence[bool], confidence: float
+    probabilities: Doubles, codes: Indices, enough: Sequence[bool], confidence: float
 ) -> tuple[float, ...]:
     """Each class's own quantile, or that of all classes together if it lacks `enough` families.
 

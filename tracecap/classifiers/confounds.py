@@ -4,12 +4,12 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tracecap.classifiers import metrics
 from tracecap.classifiers.examples import Example
 from tracecap.datasets.splits import Fold
 from tracecap.trace import LABELS
+from tracecap.types import Indices
 
 ABOVE_CHANCE = 0.1
 _INTERVAL_STEP = math.log(1.1)
@@ -27,7 +27,7 @@ def confounds(examples: Sequence[Example], folds: Sequence[Fold]) -> dict[str, f
     return {name: score for name, score in scores.items() if score > chance + ABOVE_CHANCE}
 
 
-def _score(keys: Sequence[object], true: NDArray[np.intp], folds: Sequence[Fold]) -> float:
+def _score(keys: Sequence[object], true: Indices, folds: Sequence[Fold]) -> float:
     """Guess the class in whose training traces the key is most common."""
     codes = np.unique(np.array(keys), return_inverse=True)[1]
     matrix = np.zeros((len(LABELS), len(LABELS)))

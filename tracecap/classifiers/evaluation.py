@@ -6,7 +6,6 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tracecap.classifiers import metrics
 from tracecap.classifiers.confounds import confounds
@@ -17,11 +16,11 @@ from tracecap.datasets.splits import REPEATS, Fold, groups_of, repeated_folds
 from tracecap.errors import InputError, warn
 from tracecap.parallel import IN_PROCESS, Workers
 from tracecap.trace import LABELS
-from tracecap.types import Doubles
+from tracecap.types import Doubles, Indices, Mask
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Prediction:
     """What one fold's model said of one held-out trace."""
 
     example: Example
@@ -34,26 +33,26 @@ class Outcome:
 class Evaluation:
     recipe: Recipe
     hold_out: str
-    outcomes: list[Outcome]
+    outcomes: list[Prediction]
     """One per trace and repeat."""
     folds: int
     repeats: int
     confounds: dict[str, float] = field(default_factory=dict)
 
     @cached_property
-    def true(self) -> NDArray[np.intp]:
+    def true(self) -> Indices:
         return metrics.codes_of([outcome.example.label for outcome in self.outcomes])
 
     @cached_property
-    def predicted(self) -> NDArray[np.intp]:
+    def predicted(self) -> Indices:
         return metrics.codes_of([outcome.decision.top for outcome in self.outcomes])
 
     @cached_property
-    def answered(self) -> NDArray[np.bool_]:
+    def answered(self) -> Mask:
         return np.array([outcome.decision.label != "unknown" for outcome in self.outcomes])
 
     @cached_property
-    def members(self) -> dict[str, NDArray[np.bool_]]:
+    def members(self) -> dict[str, Mask]:
         groups = np.array([outcome.group for outcome in self.outcomes])
         return {str(name): groups == name for name in np.unique(groups)}
 
@@ -68,9 +67,8 @@ class Evaluation:
         return "+".join(sorted({outcome.example.meta.origin for outcome in self.outcomes}))
 
     def summary(self) -> dict[str, Any]:
-        """The figures, as `evaluate --json` prints them. Counts are means over the repeats."""
+        """The figures, as `evaluate` returns them. Counts are means over the repeats."""
         matrix = self.group_matrices.sum(axis=0)
-        draws = metrics.resampled(self.group_matrices, self.recipe.seed)
         return {
             "hold_out": self.hold_out,
             "origin": self.origin,
@@ -80,10 +78,7 @@ class Evaluation:
             "traces": len(self.outcomes) // self.repeats,
             "folds": self.folds,
             "repeats": self.repeats,
-            **metrics.headlines(matrix),
-            "intervals": {
-                name: metrics.interval(score(draws)) for name, score in metrics.HEADLINES.items()
-            },
+            **metrics.headlines_with_intervals(self.group_matrices, self.recipe.seed),
             "recall": dict(zip(LABELS, map(metrics.finite, metrics.recall(matrix)), strict=True)),
             "confusion": {
                 true: dict(zip(LABELS, row.tolist(), strict=True))
@@ -95,7 +90,7 @@ class Evaluation:
             "confounds": self.confounds,
         }
 
-    def _rates(self, part: NDArray[np.bool_]) -> dict[str, float | None]:
+    def _rates(self, part: Mask) -> dict[str, float | None]:
         right, answered = (self.true == self.predicted)[part], self.answered[part]
         return {
             "traces": int(part.sum()) // self.repeats,
@@ -132,7 +127,7 @@ def evaluate(
     _check_folds(examples, folds, groups, hold_out)
     parts = workers.map(partial(_test_fold, examples, recipe), folds, "Folds")
     outcomes = [
-        Outcome(examples[at], groups[at], decision, guaranteed)
+        Prediction(examples[at], groups[at], decision, guaranteed)
         for fold, (decisions, guaranteed) in zip(folds, parts, strict=True)
         for at, decision in zip(fold.test, decisions, strict=True)
     ]

@@ -1,7 +1,7 @@
 """Labelled traces, reduced to their features."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -20,8 +20,8 @@ from tracecap.features.extract import (
     training_windows,
 )
 from tracecap.parallel import IN_PROCESS, Workers
-from tracecap.trace import LABELS, Label, Trace, TraceMeta
-from tracecap.types import Doubles
+from tracecap.trace import BLOCK_SAMPLES, LABELS, Label, Phase, Trace, TraceMeta
+from tracecap.types import Doubles, Indices
 
 ABSENT = -1.0
 """What a classifier sees for a band above the Nyquist limit. No share is negative."""
@@ -49,27 +49,39 @@ def example_of(trace: Trace, analysis: Analysis) -> Example:
     return _example(trace.source, trace.meta, trace.rate_hz, extract(trace, analysis))
 
 
+def run_of(ref: TraceRef) -> str:
+    """The name by which a split knows a recording."""
+    if ref.held is not None and not ref.meta.run:  # with no file, it is known by its first samples
+        return hashlib.sha256(ref.held.samples[:BLOCK_SAMPLES].tobytes()).hexdigest()
+    return ref.meta.run or ref.digest or ref.path.name
+
+
+def marks_training(phases: Iterable[Phase]) -> bool:
+    return any(phase.name.startswith(TRAINING_PHASES) for phase in phases)
+
+
 def _load(analysis: Analysis, ref: TraceRef) -> Example:
-    windows = cached_extract(ref, analysis)
-    return _example(ref.source, ref.meta, ref.rate_hz, windows, ref.digest, ref.path.name)
+    meta = ref.meta.updated(run=run_of(ref))
+    return _example(ref.source, meta, ref.rate_hz, cached_extract(ref, analysis), ref.digest)
 
 
 def _example(
-    source: str,
-    meta: TraceMeta,
-    rate_hz: float,
-    windows: WindowFeatures,
-    digest: str | None = None,
-    file: str | None = None,
+    source: str, meta: TraceMeta, rate_hz: float, windows: WindowFeatures, digest: str | None = None
 ) -> Example:
     require_signal(windows, source)
     # Marks from other tools ("steady", "warm-up") say nothing of when training happened.
-    marked = any(meta.strategy or each.name.startswith(TRAINING_PHASES) for each in meta.phases)
+    marked = (meta.strategy and meta.phases) or marks_training(meta.phases)
     if meta.label == "training" and marked:
         windows = windows.select(training_windows(meta.phases, windows))
-    run = meta.run or digest or file or _values_digest(windows)
-    meta = meta.updated(phases=(), settings={}, run=run)
-    return Example(source, meta, rate_hz, windows, digest or _values_digest(windows))
+    digest = digest or hashlib.sha256(windows.values.tobytes()).hexdigest()
+    meta = meta.updated(phases=(), settings={}, run=meta.run or digest)
+    return Example(source, meta, rate_hz, windows, digest)
+
+
+def how_to_label(ref: TraceRef) -> str:
+    if ref.held is not None:
+        return "trace.with_meta(label='training', family=...)"
+    return "a manifest at `tracecap import`, or with `tracecap relabel`"
 
 
 def labelled(refs: Sequence[TraceRef]) -> list[TraceRef]:
@@ -79,7 +91,7 @@ def labelled(refs: Sequence[TraceRef]) -> list[TraceRef]:
     if not kept:
         raise InputError(
             f"{refs[0].source}: has no label, nor has any other trace given; "
-            "label them with `tracecap import --manifest` or `tracecap relabel`"
+            f"label them with {how_to_label(refs[0])}"
         )
     if len(kept) < len(unique):
         warn(f"left out {len(unique) - len(kept)} traces that have no label")
@@ -114,7 +126,7 @@ def present(values: NDArray[np.float32]) -> NDArray[np.float32]:
     return np.where(np.isnan(values), np.float32(ABSENT), values)
 
 
-def stack(examples: Sequence[Example]) -> tuple[NDArray[np.float32], NDArray[np.intp]]:
+def stack(examples: Sequence[Example]) -> tuple[NDArray[np.float32], Indices]:
     """Every window's features, and the example that each belongs to."""
     values = np.concatenate([example.windows.values for example in examples])
     counts = [len(example.windows) for example in examples]
@@ -131,7 +143,3 @@ def pooled(rows: Doubles, examples: Sequence[Example], analysis: Analysis) -> Do
     """From one row per window to one per example."""
     firsts = np.cumsum([0, *(len(example.windows) for example in examples[:-1])])
     return np.asarray(np.add.reduceat(rows * window_weights(examples, analysis)[:, None], firsts))
-
-
-def _values_digest(windows: WindowFeatures) -> str:
-    return hashlib.sha256(windows.values.tobytes()).hexdigest()

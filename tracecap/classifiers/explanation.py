@@ -16,7 +16,7 @@ _STAND_INS = 8
 
 
 @dataclass(frozen=True)
-class Driver:
+class FeatureEffect:
     feature: str
     value: float
     typical_of_rival: float
@@ -35,12 +35,12 @@ class Neighbour:
 @dataclass(frozen=True)
 class Explanation:
     rival: Label
-    features: list[Driver]
+    features: list[FeatureEffect]
     nearest: list[Neighbour]
 
 
 @dataclass(frozen=True)
-class Segment:
+class AnswerSpan:
     start_s: float
     end_s: float
     label: Answer
@@ -62,16 +62,16 @@ def explain(
         shares = model.predictor.probabilities(values).mean(axis=0)
         return float(shares[classes.index(decision.top)] - shares[classes.index(rival)])
 
-    base, drivers = lead(rows), []
+    base, effects = lead(rows), []
     for column, name in enumerate(features.names[:: features.frames]):
         span = slice(column * features.frames, (column + 1) * features.frames)
         swapped = np.repeat(rows, _STAND_INS, axis=0)
         swapped[:, span] = np.tile(stand_ins[:, column], len(rows))[:, None]
         value, typical = float(rows[:, span].mean()), float(np.median(rivals[:, column]))
-        drivers.append(Driver(name.split("@")[0], value, typical, base - lead(swapped)))
-    drivers.sort(key=lambda driver: -driver.effect)
+        effects.append(FeatureEffect(name.split("@")[0], value, typical, base - lead(swapped)))
+    effects.sort(key=lambda each: -each.effect)
     return Explanation(
-        rival, [each for each in drivers[:count] if each.effect > 0], _nearest(model, rows)
+        rival, [each for each in effects[:count] if each.effect > 0], _nearest(model, rows)
     )
 
 
@@ -88,15 +88,15 @@ def _nearest(model: Model, rows: NDArray[np.float32], count: int = 3) -> list[Ne
     ]
 
 
-def timeline(windows: WindowFeatures, decisions: Sequence[Decision]) -> list[Segment]:
+def timeline(windows: WindowFeatures, decisions: Sequence[Decision]) -> list[AnswerSpan]:
     """Runs of windows with one answer. Overlapping windows meet half way; gaps stay empty."""
     starts_s, ends_s = windows.start_s.copy(), windows.end_s.copy()
     touching = starts_s[1:] <= ends_s[:-1] + 1e-6
     middles_s = ((starts_s[1:] + ends_s[:-1]) / 2)[touching]
     starts_s[1:][touching] = ends_s[:-1][touching] = middles_s
-    segments: list[Segment] = []
+    spans: list[AnswerSpan] = []
     for start_s, end_s, decision in zip(starts_s, ends_s, decisions, strict=True):
-        if segments and (segments[-1].label, segments[-1].end_s) == (decision.label, start_s):
-            start_s = segments.pop().start_s
-        segments.append(Segment(float(start_s), float(end_s), decision.label))
-    return segments
+        if spans and (spans[-1].label, spans[-1].end_s) == (decision.label, start_s):
+            start_s = spans.pop().start_s
+        spans.append(AnswerSpan(float(start_s), float(end_s), decision.label))
+    return spans

@@ -6,13 +6,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tracecap.classifiers import calibration, metrics, registry
-from tracecap.classifiers.calibration import CONFIDENCE, Calibration
+from tracecap.classifiers.calibration import CONFIDENCE, Calibration, HeldOut
 from tracecap.classifiers.examples import (
     Example,
     classes_of,
@@ -34,7 +34,6 @@ INNER_FOLDS = 4
 NOVELTY_QUANTILE = 0.99
 NOVELTY_MARGIN = 1.1
 
-HeldOut = Literal["family", "run", "nothing"]
 Name = TypeVar("Name", bound=str)
 
 

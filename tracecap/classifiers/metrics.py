@@ -1,22 +1,23 @@
 """Scores from confusion matrices, whose rows are true classes in the order of `LABELS`."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from tracecap.trace import LABELS
-from tracecap.types import Doubles
+from tracecap.types import Doubles, Indices
 
 RESAMPLES = 2000
 TRAINING = LABELS.index("training")
 
 
-def codes_of(labels: Sequence[str]) -> NDArray[np.intp]:
+def codes_of(labels: Sequence[str]) -> Indices:
     return np.array([LABELS.index(label) for label in labels], np.intp)
 
 
-def confusion(true: NDArray[np.intp], predicted: NDArray[np.intp]) -> Doubles:
+def confusion(true: Indices, predicted: Indices) -> Doubles:
     cells = np.bincount(true * len(LABELS) + predicted, minlength=len(LABELS) ** 2)
     return cells.reshape(len(LABELS), -1).astype(np.float64)
 
@@ -65,6 +66,13 @@ def headlines(matrix: Doubles) -> dict[str, float | None]:
 def finite(value: ArrayLike) -> float | None:
     number = float(np.asarray(value))
     return number if np.isfinite(number) else None
+
+
+def headlines_with_intervals(group_matrices: Doubles, seed: int) -> dict[str, Any]:
+    """From one confusion matrix for each held-out group: (groups, classes, classes)."""
+    draws = resampled(group_matrices, seed)
+    intervals = {name: interval(score(draws)) for name, score in HEADLINES.items()}
+    return {**headlines(group_matrices.sum(axis=0)), "intervals": intervals}
 
 
 def resampled(group_matrices: Doubles, seed: int) -> Doubles:

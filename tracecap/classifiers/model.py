@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import Field, JsonValue
 
 from tracecap.classifiers.calibration import Calibration
@@ -15,7 +14,7 @@ from tracecap.classifiers.registry import Predictor
 from tracecap.features.analysis import Analysis, watts_per_unit
 from tracecap.features.extract import WindowFeatures
 from tracecap.trace import LABELS, Coupling, Label, Origin, Record, Sensor, TraceMeta
-from tracecap.types import Doubles
+from tracecap.types import Doubles, Indices
 
 Answer = Label | Literal["unknown"]
 
@@ -65,6 +64,12 @@ class Decision:
 
 @dataclass(frozen=True, eq=False)
 class Model:
+    """A fitted and calibrated classifier, from `train`, `adapt`, `harden` or `load_model`.
+
+    Give it to `classify` or `save_model`. `summary()` says how it was fitted, and on what. Its
+    other attributes are internal.
+    """
+
     info: ModelInfo
     predictor: Predictor
     windows: WindowFeatures
@@ -72,12 +77,32 @@ class Model:
     held_out: Doubles | None
     """Those windows' probabilities, from fits that had not seen their family or run."""
 
+    def __repr__(self) -> str:
+        info = self.info
+        return (
+            f"<Model: the {info.classifier} classifier of {', '.join(info.classes)}\n"
+            f"  fitted on {len(info.references)} {' and '.join(info.origins)} traces "
+            f"from {', '.join(info.rigs) or 'an unnamed rig'}\n"
+            f"  {info.analysis.window_s:.3g} s windows at {info.analysis.rate_hz:,.7g} Hz\n"
+            f"  answers are given {info.calibration.describe()}>"
+        )
+
+    def summary(self) -> dict[str, Any]:
+        """As `tracecap train` gives it in JSON."""
+        metas = [reference.meta for reference in self.info.references]
+        return {
+            **self.info.model_dump(mode="json", exclude={"references", "predictor"}),
+            "traces": len(metas),
+            "families": sorted({meta.family for meta in metas if meta.family}),
+            "strategies": sorted({meta.strategy for meta in metas if meta.strategy}),
+        }
+
     @property
     def analysis(self) -> Analysis:
         return self.info.analysis
 
     @cached_property
-    def owners(self) -> NDArray[np.intp]:
+    def owners(self) -> Indices:
         """For each of `windows`, its index in `info.references`."""
         counts = [reference.windows for reference in self.info.references]
         return np.repeat(np.arange(len(counts)), counts)

@@ -61,15 +61,5 @@ def _assemble(info: ModelInfo, arrays: Arrays) -> Model:
     return Model(info, predictor, windows, held_out)
 
 
-def summarise_model(model: Model) -> dict[str, Any]:
-    metas = [reference.meta for reference in model.info.references]
-    return {
-        **model.info.model_dump(mode="json", exclude={"references", "predictor"}),
-        "traces": len(metas),
-        "families": sorted({meta.family for meta in metas if meta.family}),
-        "strategies": sorted({meta.strategy for meta in metas if meta.strategy}),
-    }
-
-
 def describe_model(path: Path) -> dict[str, Any]:
-    return summarise_model(load_model(path))
+    return load_model(path).summary()

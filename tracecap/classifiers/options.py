@@ -8,10 +8,14 @@ from tracecap.classifiers import registry
 from tracecap.classifiers.calibration import CONFIDENCE
 from tracecap.classifiers.examples import Example, labelled, load_examples, require_classes
 from tracecap.classifiers.fitting import Recipe
-from tracecap.datasets.sources import ReadOptions, find_traces
-from tracecap.errors import InputError
+from tracecap.datasets.sources import find_traces
 from tracecap.features.analysis import Described
 from tracecap.parallel import IN_PROCESS, Workers
+from tracecap.trace import Trace
+
+
+def corpus_name(corpus: Sequence[Path | Trace]) -> str:
+    return ", ".join(str(each) for each in corpus if not isinstance(each, Trace)) or "the corpus"
 
 
 @dataclass(frozen=True)
@@ -23,17 +27,15 @@ class FitOptions:
     seed: int = 0
 
     def recipe(self, traces: Sequence[Described]) -> Recipe:
-        if not 0 < self.confidence < 1:
-            raise InputError(f"a confidence of {self.confidence} is not between 0 and 1")
         analysis = registry.analysis_for(
             traces, self.classifier, self.analysis_rate_hz, self.window_s
         )
         return Recipe(analysis, self.classifier, self.seed, self.confidence)
 
     def prepare(
-        self, paths: Sequence[Path], workers: Workers = IN_PROCESS, read: ReadOptions | None = None
+        self, corpus: Sequence[Path | Trace], workers: Workers = IN_PROCESS
     ) -> tuple[list[Example], Recipe]:
-        refs = labelled(find_traces(paths, read))
-        require_classes(refs, ", ".join(map(str, paths)))
+        refs = labelled(find_traces(corpus))
+        require_classes(refs, corpus_name(corpus))
         recipe = self.recipe(refs)
         return load_examples(refs, recipe.analysis, workers), recipe

@@ -12,8 +12,8 @@ from tracecap.classifiers.model import Model
 from tracecap.datasets.sources import TraceRef
 from tracecap.features.sets import steps
 from tracecap.features.windows import read_waveform
-from tracecap.reports.evasion import draw_firings
 from tracecap.reports.html import write_page
+from tracecap.reports.model_plots import draw_firings
 from tracecap.reports.style import CLASS_NAMES, COLOURS, INK, styled_figure
 from tracecap.reports.trace_plots import draw_activity
 from tracecap.trace import LABELS, Trace

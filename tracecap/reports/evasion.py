@@ -1,18 +1,15 @@
-"""The reports of `evade --search` and `harden`, and the rescue rule's marks on a trace."""
+"""The reports of `evade search` and `harden`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
+from tracecap.adversarial.search import Search
 from tracecap.reports.html import write_page
-from tracecap.reports.style import COLOURS, styled_figure
-
-if TYPE_CHECKING:
-    from tracecap.adversarial.search import Search
+from tracecap.reports.style import styled_figure
 
 KIND_NAMES = {"full": "Full training", "lora": "LoRA", "zeroth_order": "Forward passes only"}
 MODE_NAMES = {
@@ -26,26 +23,7 @@ MODE_NAMES = {
 STAGE_COLOURS = ("#999999", "#56b4e9", "#0072b2", "#009e73", "#e69f00", "#cc79a7")
 
 
-def draw_firings(axes: Axes, spans_s: Sequence[tuple[float, float]]) -> None:
-    """Mark each dip on which the rescue rule fired, on a plot whose x is seconds."""
-    colour = COLOURS["training"]
-    for start_s, end_s in spans_s:
-        axes.axvspan(start_s, end_s, color=colour, alpha=0.35, linewidth=0)
-    if spans_s:
-        middles_s = [(start_s + end_s) / 2 for start_s, end_s in spans_s]
-        axes.scatter(
-            middles_s,
-            [1.0] * len(middles_s),
-            marker="v",
-            color=colour,
-            transform=axes.get_xaxis_transform(),
-            clip_on=False,
-            zorder=3,
-            label="rescue rule",
-        )
-
-
-def write_search_report(path: Path, searches: Mapping[str, "Search"]) -> None:
+def write_search_report(path: Path, searches: Mapping[str, Search]) -> None:
     """One search, or one for each stage of hardening, by the model's name."""
     write_page(
         path,
@@ -57,7 +35,7 @@ def write_search_report(path: Path, searches: Mapping[str, "Search"]) -> None:
     )
 
 
-def cost_figure(searches: Mapping[str, "Search"]) -> Figure:
+def cost_figure(searches: Mapping[str, Search]) -> Figure:
     """Detection against cost: for each kind of training, the best evasion that a cost buys."""
     kinds = sorted({kind for each in searches.values() for kind in each.kinds})
     first = next(iter(searches.values()))
@@ -85,7 +63,7 @@ def cost_figure(searches: Mapping[str, "Search"]) -> Figure:
     return figure
 
 
-def _draw_front(axes: Axes, found: "Search", kind: str, name: str, colour: str) -> None:
+def _draw_front(axes: Axes, found: Search, kind: str, name: str, colour: str) -> None:
     winners = found.winners_of(kind)
     if not winners:
         return

@@ -1,8 +1,9 @@
-"""Pictures of models."""
+"""Pictures of models, and the rescue rule's marks on a trace."""
 
 from collections.abc import Sequence
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from tracecap.classifiers.adaptation import CurvePoint
@@ -37,6 +38,25 @@ def model_figure(model: Model) -> Figure:
         )
         sureness.set_visible(model.held_out is not None)
     return figure
+
+
+def draw_firings(axes: Axes, spans_s: Sequence[tuple[float, float]]) -> None:
+    """Mark each dip on which the rescue rule fired, on a plot whose x is seconds."""
+    colour = COLOURS["training"]
+    for start_s, end_s in spans_s:
+        axes.axvspan(start_s, end_s, color=colour, alpha=0.35, linewidth=0)
+    if spans_s:
+        middles_s = [(start_s + end_s) / 2 for start_s, end_s in spans_s]
+        axes.scatter(
+            middles_s,
+            [1.0] * len(middles_s),
+            marker="v",
+            color=colour,
+            transform=axes.get_xaxis_transform(),
+            clip_on=False,
+            zorder=3,
+            label="rescue rule",
+        )
 
 
 def adaptation_figure(curve: Sequence[CurvePoint], origin: str) -> Figure:

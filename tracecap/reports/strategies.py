@@ -1,4 +1,4 @@
-"""The report of `evaluate --hold-out strategy`."""
+"""The report of `evaluate`, when strategies are held out."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,8 +13,9 @@ from tracecap.classifiers.learners.rescue import dips_above, gated_sizes_s
 from tracecap.classifiers.metrics import TRAINING
 from tracecap.datasets.sources import TraceRef
 from tracecap.features.sets import dips
-from tracecap.reports.evasion import MODE_NAMES, STAGE_COLOURS, draw_firings
+from tracecap.reports.evasion import MODE_NAMES, STAGE_COLOURS
 from tracecap.reports.html import write_page
+from tracecap.reports.model_plots import draw_firings
 from tracecap.reports.style import plain, styled_figure
 from tracecap.reports.trace_plots import describe, draw_activity
 
@@ -42,11 +43,11 @@ def rates_figure(summary: dict[str, Any]) -> Figure:
         caught, accused = figure.subplots(1, 2, sharey=True, width_ratios=(2, 1))
         for at, variant in enumerate(variants):
             rates = [each["variants"][variant] for each in strategies.values()]
-            places, colour = rows + (at + 0.5) * height - 0.4, STAGE_COLOURS[at]
+            positions, colour = rows + (at + 0.5) * height - 0.4, STAGE_COLOURS[at]
             detected = [each["detected"] for each in rates]
-            caught.barh(places, detected, height, color=colour, label=VARIANTS[variant])
+            caught.barh(positions, detected, height, color=colour, label=VARIANTS[variant])
             accused.barh(
-                places, [each["false_positive_rate"] for each in rates], height, color=colour
+                positions, [each["false_positive_rate"] for each in rates], height, color=colour
             )
         caught.set_yticks(rows, [plain(name[:40]) for name in strategies])
         caught.set(title="Evasions called training", xlim=(0, 1), ylim=(len(rows) - 0.5, -0.5))

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from tracecap.classifiers.examples import present
 from tracecap.classifiers.learners.trees import Forest, TwoStage
 from tracecap.classifiers.registry import Predictor
-from tracecap.types import Doubles
+from tracecap.types import Doubles, Indices
 
 _INPUT = {"dtype": np.float32, "ensure_all_finite": "allow-nan"}
 
@@ -30,9 +30,7 @@ class Estimator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.predictor_ = self._fit(present(values), codes, weights)
         return self
 
-    def _fit(
-        self, values: NDArray[np.float32], codes: NDArray[np.intp], weights: Doubles
-    ) -> Predictor:
+    def _fit(self, values: NDArray[np.float32], codes: Indices, weights: Doubles) -> Predictor:
         raise NotImplementedError
 
     def predict_proba(self, X: ArrayLike) -> Doubles:
@@ -65,9 +63,7 @@ class PaperForest(Estimator):
         self.trees = trees
         self.random_state = random_state
 
-    def _fit(
-        self, values: NDArray[np.float32], codes: NDArray[np.intp], weights: Doubles
-    ) -> Predictor:
+    def _fit(self, values: NDArray[np.float32], codes: Indices, weights: Doubles) -> Predictor:
         names = list(self.classes_)
         if "non_ai" not in names or len(names) < 3:
             return self._forest(values, codes, weights)
@@ -79,9 +75,7 @@ class PaperForest(Estimator):
             apart,
         )
 
-    def _forest(
-        self, values: NDArray[np.float32], codes: NDArray[np.intp], weights: Doubles
-    ) -> Forest:
+    def _forest(self, values: NDArray[np.float32], codes: Indices, weights: Doubles) -> Forest:
         forest = RandomForestClassifier(self.trees, random_state=self.random_state)
         return Forest.of(forest.fit(values, codes, balanced(codes, weights)).estimators_)
 
@@ -105,9 +99,7 @@ class TreeEnsemble(Estimator):
         self.leaf_share = leaf_share
         self.random_state = random_state
 
-    def _fit(
-        self, values: NDArray[np.float32], codes: NDArray[np.intp], weights: Doubles
-    ) -> Predictor:
+    def _fit(self, values: NDArray[np.float32], codes: Indices, weights: Doubles) -> Predictor:
         forest = ExtraTreesClassifier(
             self.trees,
             max_features=min(self.features_per_split, values.shape[1]),

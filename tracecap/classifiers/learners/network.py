@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from tracecap.arrayfile import Arrays, checked
 from tracecap.classifiers.learners.estimators import Estimator, balanced
 from tracecap.errors import require_extra
-from tracecap.types import Doubles
+from tracecap.types import Doubles, Indices
 
 require_extra("lab", "torch")
 
@@ -109,14 +109,12 @@ class SpectrogramNetwork(Estimator):
         self.epochs = epochs
         self.random_state = random_state
 
-    def _fit(
-        self, values: NDArray[np.float32], codes: NDArray[np.intp], weights: Doubles
-    ) -> Network:
+    def _fit(self, values: NDArray[np.float32], codes: Indices, weights: Doubles) -> Network:
         if values.shape[1] % self.frames:
             raise ValueError(f"{values.shape[1]} features are not whole bands of {self.frames}")
         device = "cuda" if torch.cuda.is_available() else "cpu"
         steps = self.epochs * max(len(values) // _BATCH, 4)
-        chances = torch.tensor(balanced(codes, weights))
+        sampling_weights = torch.tensor(balanced(codes, weights))
         with torch.random.fork_rng():
             if self.random_state is not None:
                 torch.manual_seed(self.random_state)
@@ -126,7 +124,7 @@ class SpectrogramNetwork(Estimator):
             optimizer = torch.optim.AdamW(layers.parameters(), weight_decay=0.05)
             schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 5e-3, total_steps=steps)
             for _ in range(steps):
-                batch = torch.multinomial(chances, _BATCH, replacement=True)
+                batch = torch.multinomial(sampling_weights, _BATCH, replacement=True)
                 scores = layers(_augmented(images[batch].to(device)))
                 loss = nn.functional.cross_entropy(
                     scores, targets[batch].to(device), label_smoothing=0.05

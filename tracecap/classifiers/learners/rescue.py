@@ -4,13 +4,14 @@ Any classifier can carry it, under the name `NAME+rescue`.
 """
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tracecap.arrayfile import Arrays, checked, prefixed, under
 from tracecap.classifiers import registry
+from tracecap.classifiers.model import Model
 from tracecap.classifiers.registry import Predictor
 from tracecap.errors import InputError
 from tracecap.features.extract import WindowFeatures
@@ -18,10 +19,7 @@ from tracecap.features.sets import dips
 from tracecap.features.sets.registry import feature_set
 from tracecap.features.windows import read_waveform
 from tracecap.trace import Trace
-from tracecap.types import Doubles
-
-if TYPE_CHECKING:
-    from tracecap.classifiers.model import Model
+from tracecap.types import Doubles, Mask
 
 GATE_SHARE = 0.5
 """The paper's gate: the rule applies only when more than this share of power is below 10 kHz."""
@@ -66,7 +64,7 @@ class Rescued:
             **prefixed("base", self.base.arrays()),
         }
 
-    def fires(self, values: NDArray[np.float32]) -> NDArray[np.bool_]:
+    def fires(self, values: NDArray[np.float32]) -> Mask:
         return gated_sizes_s(values, self.width) > self.threshold_s
 
     def unaided(self, values: NDArray[np.float32]) -> Doubles:
@@ -114,11 +112,11 @@ class WithRescue:
         return self
 
 
-def rule_of(model: "Model") -> Rescued | None:
+def rule_of(model: Model) -> Rescued | None:
     return model.predictor if isinstance(model.predictor, Rescued) else None
 
 
-def firings(model: "Model", trace: Trace, windows: WindowFeatures) -> list[tuple[float, float]]:
+def firings(model: Model, trace: Trace, windows: WindowFeatures) -> list[tuple[float, float]]:
     """The start and end of each dip on which the model's rule fires, if it has one.
 
     `windows` are the trace's features, or those of the part that is to be drawn.

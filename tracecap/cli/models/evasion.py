@@ -1,217 +1,169 @@
-"""`evade`, `harden`, and the part of `evaluate` that holds out strategies."""
+"""`evade` and `harden`."""
 
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from tracecap.cli.common import (
-    EXISTING_FILE,
-    EXISTING_PATH,
+from tracecap.cli.models.printing import echo_costs, echo_model, echo_search
+from tracecap.cli.models.train import corpus_argument, model_output_option
+from tracecap.cli.options import (
     OUTPUT_FILE,
     OUTPUT_FOLDER,
     POSITIVE,
-    Command,
+    Renamed,
+    capture_rate_option,
     fitting_options,
+    given,
     json_option,
+    model_option,
+    options,
     report_option,
     seed_option,
     workers_options,
 )
-from tracecap.cli.models import evasion_output as output_of
-from tracecap.cli.models.train import corpora_argument, echo_model, model_output_option, write_model
 from tracecap.cli.output import echo_json
 
-if TYPE_CHECKING:
-    from tracecap.adversarial.search import SearchOptions
-    from tracecap.classifiers.options import FitOptions
-    from tracecap.parallel import Workers
 
-_OF_A_SEARCH = ("budget", "trials", "plot", "report")
+def _count_option(flag: str, text: str) -> Any:
+    return click.option(flag, type=click.IntRange(1, 100_000), metavar="N", help=text)
 
 
-def _twin_options(command: Command) -> Command:
-    options = [
-        click.option(
-            "--family",
-            "families",
-            multiple=True,
-            metavar="NAME",
-            help="A model family; may be repeated [default: the paper's 17].",
-        ),
-        click.option(
-            "--setup", metavar="RIG", help="A twin rig [default: the model's, or twin-h200]."
-        ),
-        click.option(
-            "--captures",
-            type=click.IntRange(1, 100_000),
-            metavar="N",
-            help="Of each strategy and family [default: 10], of each source with --from [1], or "
-            "of each winner of a search [34].",
-        ),
-        click.option(
-            "--budget",
-            type=POSITIVE,
-            metavar="SHARE",
-            help="The most throughput that a search may give up [default: 0.7].",
-        ),
-        click.option(
-            "--trials",
-            type=click.IntRange(1, 100_000),
-            metavar="N",
-            help="Evasions that a search tries [default: 160].",
-        ),
-        click.option(
-            "--plot", type=OUTPUT_FILE, metavar="PNG", help="Draw a search's detection by cost."
-        ),
-        report_option,
-    ]
-    for option in reversed(options):
-        command = option(command)
-    return command
+def _strategy_option(text: str) -> Any:
+    return click.option("--strategy", "strategies", multiple=True, metavar="NAME", help=text)
 
 
-def _refuse(names: tuple[str, ...], why: str) -> None:
-    """An option that would be ignored is an error."""
-    context = click.get_current_context()
-    for option in context.command.params:
-        if option.name in names and context.params[option.name] not in (None, (), False):
-            raise click.UsageError(f"{option.opts[-1]} {why}")
+def _corpus_output_option(text: str, *, required: bool = True) -> Any:
+    settings = {"type": OUTPUT_FOLDER, "metavar": "CORPUS", "help": text}
+    return click.option("-o", "--output", required=required, **settings)
 
 
-def _search_options(given: dict[str, Any], seed: int) -> "SearchOptions":
-    from tracecap.adversarial.evasions import select_families
-    from tracecap.adversarial.search import SearchOptions
-
-    if (given["budget"] or 0) >= 1:
-        raise click.UsageError(
-            f"a --budget of {given['budget']:g} would leave no training in the run; "
-            "expected a share below 1, such as 0.5"
-        )
-    if given["plot"]:
-        from tracecap.reports.style import check_image_path
-
-        check_image_path(given["plot"])
-    sizes = {name: given[name] for name in ("budget", "trials", "captures") if given[name]}
-    return SearchOptions(families=select_families(given["families"]), seed=seed, **sizes)
-
-
-@click.command()
-@click.option("-o", "--output", type=OUTPUT_FOLDER, metavar="CORPUS", help="Where traces go.")
-@click.option(
-    "--strategy",
-    "strategies",
+_family_option = click.option(
+    "--family",
+    "families",
     multiple=True,
     metavar="NAME",
-    help="NAME[+NAME][@key=value,...], or a group: paper, peers or all. May be repeated "
-    "[default: paper].",
+    help="A model family; may be repeated [default: the paper's 17].",
 )
-@click.option(
-    "--from",
-    "sources",
-    multiple=True,
-    type=EXISTING_PATH,
-    metavar="CORPUS",
-    help="Splice and pause these recordings, in place of simulating. May be repeated.",
+_search_options = options(
+    _family_option,
+    click.option("--setup", metavar="RIG", help="A twin rig [default: the model's, or twin-h200]."),
+    click.option(
+        "--throughput-budget",
+        cls=Renamed,
+        formerly="--budget",
+        type=POSITIVE,
+        metavar="SHARE",
+        help="The most throughput that a search may give up [default: 0.7].",
+    ),
+    _count_option("--trials", "Evasions that a search tries [default: 160]."),
+    _count_option("--captures", "Of each winner of a search [default: 34]."),
+    click.option(
+        "--plot", type=OUTPUT_FILE, metavar="PNG", help="Draw a search's detection by cost."
+    ),
+    report_option,
 )
-@click.option("--search", "searching", is_flag=True, help="Look for evasions of --model.")
-@click.option("--model", "model_path", type=EXISTING_FILE, help="A model from `train` or `harden`.")
-@click.option("--rate", "rate_hz", type=POSITIVE, metavar="HZ", help="[default: the rig's].")
-@click.option("--duration", "duration_s", type=POSITIVE, metavar="S", help="[default: 5].")
-@_twin_options
-@seed_option
-@workers_options
-@json_option
-def evade(**given: Any) -> None:
-    """Make traces of hidden training, or search for the cheapest way past a model.
+_running_options = options(seed_option, workers_options, json_option)
 
-    By default it simulates the paper's 680: four strategies, 17 families and ten captures.
+
+class _Evade(click.Group):
+    """Also takes the spelling with no subcommand, in which --search or --from picks the job."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if args and args[0].startswith("-") and args[0] not in ctx.help_option_names:
+            args = args if ctx.resilient_parsing else _with_subcommand(args)
+        return super().parse_args(ctx, args)
+
+
+def _with_subcommand(args: list[str]) -> list[str]:
+    flags = [arg.partition("=")[0] for arg in args]
+
+    def refuse(names: str, why: str) -> None:
+        if misplaced := [flag for flag in flags if flag in names.split()]:
+            raise click.UsageError(f"{misplaced[0]} {why}")
+
+    if "--search" in args:
+        refuse("--strategy --from --rate --duration", "does not go with --search")
+        if {"--model", "--help", "-h"}.isdisjoint(flags):
+            raise click.UsageError("--search needs --model MODEL")
+        return ["search", *(arg for arg in args if arg != "--search")]
+    refuse("--model --budget --trials --plot --report", "goes with --search")
+    if "--from" in flags:
+        refuse("--family --setup --rate --duration", "does not go with --from")
+        return ["derive", *(arg.removeprefix("--from=") for arg in args if arg != "--from")]
+    return ["simulate", *args]
+
+
+@click.group(cls=_Evade)
+def evade() -> None:
+    """Make traces of hidden training, or search for evasions."""
+
+
+@evade.command()
+@_corpus_output_option("Where traces go.")
+@_strategy_option(
+    "NAME[+NAME][@key=value,...], or a group: paper, peers or all. May be repeated "
+    "[default: paper]."
+)
+@_family_option
+@click.option("--setup", metavar="RIG", help="A twin rig [default: twin-h200].")
+@_count_option("--captures", "Of each strategy and family [default: 10].")
+@capture_rate_option("The rate to simulate at [default: the rig's].")
+@click.option("--duration", "duration_s", type=POSITIVE, metavar="S", help="[default: 5].")
+@_running_options
+def simulate(as_json: bool, **arguments: Any) -> None:
+    """Simulate traces of hidden training on the twin.
+
+    By default it makes the paper's 680: four strategies, 17 families and ten captures.
     `tracecap workloads show llama8b_advdilute` lists a strategy's parameters.
     """
-    if given["searching"]:
-        _refuse(("strategies", "sources", "rate_hz", "duration_s"), "does not go with --search")
-        if not given["model_path"]:
-            raise click.UsageError("--search needs --model MODEL")
-        return _search(given)
-    _refuse(("model_path", *_OF_A_SEARCH), "goes with --search")
-    if not given["output"]:
-        raise click.UsageError("give -o CORPUS to make traces, or --search --model MODEL")
-    if given["sources"]:
-        _refuse(("families", "setup", "rate_hz", "duration_s"), "does not go with --from")
-        return _derive(given)
-    return _simulate(given)
+    from tracecap.api.evasion import simulate_evasions
 
-
-def _simulate(given: dict[str, Any]) -> None:
-    from tracecap.adversarial.corpus import simulate_evasions
-    from tracecap.adversarial.evasions import select_evasions, select_families
-    from tracecap.twin import load_rig
-
-    rig, folder = load_rig(given["setup"] or "twin-h200"), given["output"]
-    names = ("captures", "duration_s", "rate_hz", "seed", "workers")
-    made = simulate_evasions(
-        select_evasions(given["strategies"] or ["paper"]),
-        select_families(given["families"]),
-        rig,
-        folder,
-        **{name: given[name] for name in names if given[name] is not None},
-    )
-    if given["as_json"]:
-        facts = {"corpus": folder, "origin": "simulated", "rig": rig.name}
-        echo_json({**facts, "strategies": made.strategies(), "paths": made.paths})
+    made = simulate_evasions(**given(arguments))
+    if as_json:
+        echo_json(made)
     else:
-        click.echo(f"{len(made.paths)} simulated evasion traces from {rig.name} in {folder}\n")
-        output_of.echo_costs(made.strategies())
+        count = len(made["paths"])
+        click.echo(f"{count} simulated evasion traces from {made['rig']} in {made['corpus']}\n")
+        echo_costs(made["strategies"])
 
 
-def _derive(given: dict[str, Any]) -> None:
-    from tracecap.adversarial.derive import SHARES, Splice, derive_corpus
-    from tracecap.datasets.sources import find_traces
+@evade.command()
+@corpus_argument
+@_corpus_output_option("Where traces go.")
+@_strategy_option(
+    "chunked_opt, dilute or throttle, as NAME[@share=X]. May be repeated [default: all three]."
+)
+@_count_option("--captures", "Of each strategy and source [default: 1].")
+@_running_options
+def derive(as_json: bool, **arguments: Any) -> None:
+    """Splice and pause recordings into traces of hidden training."""
+    from tracecap.api.evasion import derive_evasions
 
-    splices = list(dict.fromkeys(map(Splice.parse, given["strategies"] or SHARES)))
-    refs, folder = find_traces(given["sources"]), given["output"]
-    count, seed, workers = given["captures"] or 1, given["seed"], given["workers"]
-    added = derive_corpus(refs, splices, folder, captures=count, seed=seed, workers=workers)
-    paths = list(dict.fromkeys(each.path for each in added))
-    if given["as_json"]:
-        echo_json({"corpus": folder, "origin": "derived", "paths": paths})
+    made = derive_evasions(**given(arguments))
+    if as_json:
+        echo_json(made)
     else:
-        click.echo(f"{len(paths)} derived evasion traces in {folder}")
+        click.echo(f"{len(made['paths'])} derived evasion traces in {made['corpus']}")
 
 
-def _search(given: dict[str, Any]) -> None:
-    from tracecap.adversarial.arena import Arena, check_match, rig_for
-    from tracecap.adversarial.corpus import simulate_evasions
-    from tracecap.adversarial.search import search
-    from tracecap.classifiers.model_file import load_model
+@evade.command()
+@model_option
+@_corpus_output_option("Also keep traces of the winners here.", required=False)
+@_search_options
+@_running_options
+def search(as_json: bool, **arguments: Any) -> None:
+    """Search the twin for the cheapest way past a model."""
+    from tracecap.api.evasion import search_evasions
 
-    options, workers = _search_options(given, given["seed"]), given["workers"]
-    model = load_model(given["model_path"])
-    arena = Arena(model, rig_for(model.info.rigs, given["setup"]))
-    check_match(arena)
-    found = search(arena, options, workers)
-    summary = {"model": given["model_path"], **found.summary()}
-    output_of.draw_searches({given["model_path"].name: found}, given["plot"], given["report"])
-    if given["output"]:
-        summary["paths"] = simulate_evasions(
-            [each.evasion for each in found.winners],
-            options.families,
-            arena.rig,
-            given["output"],
-            captures=1,
-            duration_s=model.analysis.window_s,
-            rate_hz=arena.rate_hz,
-            seed=options.seed,
-            workers=workers,
-        ).paths
-    if given["as_json"]:
+    summary = search_evasions(**given(arguments))
+    if as_json:
         echo_json(summary)
     else:
-        output_of.echo_search(summary)
+        echo_search(summary)
 
 
 @click.command()
-@corpora_argument
+@corpus_argument
 @model_output_option
 @click.option(
     "--rescue/--no-rescue", default=None, help="Add the rescue rule [default: for waveforms]."
@@ -219,70 +171,31 @@ def _search(given: dict[str, Any]) -> None:
 @click.option(
     "--rounds",
     type=click.IntRange(0, 100),
-    default=0,
     metavar="N",
     help="Search the twin for evasions and refit on them, N times [default: 0].",
 )
-@_twin_options
+@_search_options
 @fitting_options
 @workers_options
 @json_option
-def harden(
-    corpora: tuple[Path, ...],
-    output: Path,
-    rescue: bool | None,
-    rounds: int,
-    fitting: "FitOptions",
-    workers: "Workers",
-    as_json: bool,
-    **given: Any,
-) -> None:
+def harden(as_json: bool, **arguments: Any) -> None:
     """Fit a model on honest and evasion traces together.
 
     With --rounds, the plain model and each refit are judged by a search of their own.
     """
-    from tracecap.adversarial import hardening
+    from tracecap.api import evasion
 
-    if not rounds:
-        _refuse(("families", "setup", "captures", *_OF_A_SEARCH), "goes with --rounds")
-    options = _search_options(given, fitting.seed)
-    corpus = hardening.prepare(corpora, fitting, rescue, workers)
-    stages = []
-    if rounds:
-        stages = hardening.harden_in_rounds(corpus, rounds, options, given["setup"], workers)
-    model = stages[-1].model if stages else hardening.harden(corpus, workers)
-    summary = write_model(model, output)
-    searches = {stage.name: stage.search for stage in stages}
-    output_of.draw_searches(searches, given["plot"], given["report"])
+    searches: dict[str, dict[str, Any]] = {}
+    model = evasion.harden(**given(arguments), on_search=searches.__setitem__)
+    summary = {"path": arguments["output"], **model.summary()}
     if as_json:
-        echo_json({**summary, "searches": {name: s.summary() for name, s in searches.items()}})
+        echo_json({**summary, "searches": searches})
         return
     for name, found in searches.items():
         click.secho(f"Against the model: {name}", bold=True)
-        output_of.echo_search(found.summary())
+        echo_search(found)
         click.echo()
     echo_model(summary)
-
-
-def evaluate_strategies(
-    corpora: tuple[Path, ...],
-    fitting: "FitOptions",
-    report: Path | None,
-    workers: "Workers",
-    as_json: bool,
-) -> None:
-    from tracecap.adversarial import hardening, holdout
-
-    corpus = hardening.prepare(corpora, fitting, None, workers)
-    result = holdout.evaluate_strategies(corpus, workers)
-    if report:
-        from tracecap.reports.strategies import write_strategy_report
-
-        write_strategy_report(report, result, corpus.refs)
-    if as_json:
-        echo_json(result.summary())
-    else:
-        output_of.echo_strategies(result.summary())
 
 
 COMMANDS = (evade, harden)

@@ -1,0 +1,229 @@
+"""Making traces of hidden training, searching for evasions, and fitting against them."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import NonNegativeInt
+
+from tracecap.adversarial import hardening, holdout
+from tracecap.adversarial.arena import DEFAULT_RIG, Arena, check_match, rig_for
+from tracecap.adversarial.corpus import CAPTURES, DURATION_S, write_evasions
+from tracecap.adversarial.derive import SHARES, Splice, derive_corpus
+from tracecap.adversarial.evasions import select_evasions, select_families
+from tracecap.adversarial.search import Search, SearchOptions, search
+from tracecap.api.arguments import Count, Location, Names, Positive, Seed, Traces, checked, names
+from tracecap.api.models import (
+    ClassifierName,
+    Confidence,
+    ModelArgument,
+    as_model,
+    finished,
+    told_apart,
+)
+from tracecap.classifiers.calibration import CONFIDENCE
+from tracecap.classifiers.model import Model
+from tracecap.classifiers.options import FitOptions
+from tracecap.classifiers.registry import DEFAULT
+from tracecap.datasets.sources import find_traces
+from tracecap.errors import InputError
+from tracecap.parallel import Workers
+from tracecap.twin import load_rig
+
+VARIANT_NAMES = holdout.VARIANTS
+"""What to call each model of an evaluation that holds out strategies."""
+
+
+@checked
+def simulate_evasions(
+    output: Location,
+    *,
+    strategies: Names = (),
+    families: Names = (),
+    setup: Location = DEFAULT_RIG,
+    captures: Count = CAPTURES,
+    duration_s: Positive = DURATION_S,
+    rate_hz: Positive | None = None,
+    seed: Seed = 0,
+    jobs: Count | None = None,
+    scheduler: str | None = None,
+) -> dict[str, Any]:
+    """Simulate `captures` traces of each strategy and family into the corpus `output`.
+
+    A strategy is `NAME[+NAME][@key=value,...]`, or a group: paper, peers or all. By default they
+    are the paper's four strategies and 17 families, at the rate of the twin rig `setup`. Returns
+    what `tracecap evade simulate` prints as JSON: the `paths`, and each strategy's cost.
+    """
+    rig = load_rig(str(setup))
+    made = write_evasions(
+        select_evasions(names(strategies) or ["paper"]),
+        select_families(names(families)),
+        rig,
+        Path(output),
+        captures=captures,
+        duration_s=duration_s,
+        rate_hz=rate_hz,
+        seed=seed,
+        workers=Workers(jobs, scheduler),
+    )
+    facts = {"corpus": Path(output), "origin": "simulated", "rig": rig.name}
+    return {**facts, "strategies": made.strategies(), "paths": made.paths}
+
+
+@checked
+def derive_evasions(
+    corpus: Traces,
+    output: Location,
+    *,
+    strategies: Names = (),
+    captures: Count = 1,
+    seed: Seed = 0,
+    jobs: Count | None = None,
+    scheduler: str | None = None,
+) -> dict[str, Any]:
+    """Splice and pause the training recordings of `corpus`, into the corpus `output`.
+
+    A strategy is chunked_opt, dilute or throttle (by default, all), with an optional `@share=X`
+    of the time to fill. Returns what `tracecap evade derive` prints as JSON: the `paths`.
+    """
+    splices = list(dict.fromkeys(map(Splice.parse, names(strategies) or SHARES)))
+    refs, folder, workers = find_traces(told_apart(corpus)), Path(output), Workers(jobs, scheduler)
+    added = derive_corpus(refs, splices, folder, captures=captures, seed=seed, workers=workers)
+    paths = list(dict.fromkeys(each.path for each in added))
+    return {"corpus": folder, "origin": "derived", "paths": paths}
+
+
+@checked
+def search_evasions(
+    model: ModelArgument,
+    *,
+    output: Location | None = None,
+    families: Names = (),
+    setup: Location | None = None,
+    throughput_budget: Positive | None = None,
+    trials: Count | None = None,
+    captures: Count | None = None,
+    plot: Location | None = None,
+    report: Location | None = None,
+    seed: Seed = 0,
+    jobs: Count | None = None,
+    scheduler: str | None = None,
+) -> dict[str, Any]:
+    """Search the twin for the cheapest way past a model.
+
+    It tries `trials` evasions (160) that give up at most `throughput_budget` (0.7) of the training
+    tokens a second, and scores the winners on `captures` (34) fresh ones. `setup` is a twin rig,
+    by default the model's. `output` is a corpus for traces of the winners, `plot` a picture and
+    `report` an HTML file. Returns what `tracecap evade search` prints as JSON.
+    """
+    options = _search_options(families, throughput_budget, trials, captures, plot, seed)
+    fitted, workers = as_model(model), Workers(jobs, scheduler)
+    path = None if isinstance(model, Model) else Path(model)
+    arena = Arena(fitted, rig_for(fitted.info.rigs, str(setup) if setup else None))
+    check_match(arena)
+    found = search(arena, options, workers)
+    summary = {"model": path, **found.summary()}
+    _draw({path.name if path else fitted.info.classifier: found}, plot, report)
+    if output:
+        summary["paths"] = write_evasions(
+            [each.evasion for each in found.winners],
+            options.families,
+            arena.rig,
+            Path(output),
+            captures=1,
+            duration_s=fitted.analysis.window_s,
+            rate_hz=arena.rate_hz,
+            seed=seed,
+            workers=workers,
+        ).paths
+    return summary
+
+
+@checked
+def harden(
+    corpus: Traces,
+    *,
+    output: Location | None = None,
+    rescue: bool | None = None,
+    rounds: NonNegativeInt = 0,
+    families: Names = (),
+    setup: Location | None = None,
+    throughput_budget: Positive | None = None,
+    trials: Count | None = None,
+    captures: Count | None = None,
+    plot: Location | None = None,
+    report: Location | None = None,
+    on_search: Callable[[str, dict[str, Any]], object] | None = None,
+    classifier: ClassifierName = DEFAULT,
+    analysis_rate_hz: Positive | None = None,
+    window_s: Positive | None = None,
+    confidence: Confidence = CONFIDENCE,
+    seed: Seed = 0,
+    jobs: Count | None = None,
+    scheduler: str | None = None,
+) -> Model:
+    """Fit a model on honest and evasion traces together, with the arguments of `train`.
+
+    `rescue` adds the rescue rule; by default, wherever the traces allow it. Each of `rounds`
+    searches for evasions, with the arguments of `search_evasions`, and refits on them. The plain
+    model and each refit are then judged by a search of their own: `on_search` gets each one's name
+    and its search's summary.
+    """
+    of_rounds = {
+        "families": families,
+        "setup": setup,
+        "captures": captures,
+        "throughput_budget": throughput_budget,
+        "trials": trials,
+        "plot": plot,
+        "report": report,
+    }
+    if not rounds and (ignored := [name for name, value in of_rounds.items() if value]):
+        raise InputError(f"`{ignored[0]}=` goes with `rounds=`")
+    options = _search_options(families, throughput_budget, trials, captures, plot, seed)
+    fitting = FitOptions(classifier, analysis_rate_hz, window_s, confidence, seed)
+    workers = Workers(jobs, scheduler)
+    prepared = hardening.prepare(told_apart(corpus), fitting, rescue, workers)
+    if not rounds:
+        return finished(hardening.harden(prepared, workers), output)
+    rig = str(setup) if setup else None
+    stages = hardening.harden_in_rounds(prepared, rounds, options, rig, workers)
+    model = finished(stages[-1].model, output)
+    _draw({stage.name: stage.search for stage in stages}, plot, report)
+    if on_search:
+        for stage in stages:
+            on_search(stage.name, stage.search.summary())
+    return model
+
+
+def _search_options(
+    families: Names,
+    budget: float | None,
+    trials: int | None,
+    captures: int | None,
+    plot: Location | None,
+    seed: int,
+) -> SearchOptions:
+    if budget and budget >= 1:
+        raise InputError(
+            f"a `throughput_budget=` of {budget:g} would leave no training in the run; "
+            "expected a share below 1, such as 0.5"
+        )
+    if plot:  # refused before the search, which takes minutes
+        from tracecap.reports.style import check_image_path
+
+        check_image_path(Path(plot))
+    usual = SearchOptions()
+    sizes = (budget or usual.budget, trials or usual.trials, captures or usual.captures)
+    return SearchOptions(*sizes, families=select_families(names(families)), seed=seed)
+
+
+def _draw(searches: Mapping[str, Search], plot: Location | None, report: Location | None) -> None:
+    if plot or report:
+        from tracecap.reports.evasion import cost_figure, write_search_report
+        from tracecap.reports.style import save_figure
+
+        if plot:
+            save_figure(cost_figure(searches), Path(plot))
+        if report:
+            write_search_report(Path(report), searches)

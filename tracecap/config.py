@@ -1,12 +1,13 @@
 """TOML files that users write, and the rigs that ship with the package."""
 
-import codecs
 import difflib
+import re
 import tomllib
 import unicodedata
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
+from charset_normalizer import from_bytes
 from pydantic import BaseModel, ValidationError
 
 from tracecap.errors import InputError, unknown_name
@@ -15,20 +16,20 @@ Schema = TypeVar("Schema", bound=BaseModel)
 
 MAX_TOML_BYTES = 16 << 20
 
+# What users' tools write besides cp1252, the likeliest first, and the codec that reads each.
+_MARKED = {"utf_16": "utf-16", "utf_8": "utf-8-sig"}
+_CODECS = _MARKED | {"utf_16_le": "utf-16-le", "utf_16_be": "utf-16-be"}
+# Tables of numbers are a poor language, so only a start full of zero bytes counts as a mess.
+_LENIENT: dict[str, Any] = {"threshold": 2.0, "steps": 1, "chunk_size": 64}
+
 
 def text_encoding(head: bytes) -> str:
-    """The encoding of a text file, judged from its first bytes."""
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if len(head) >= 4 and head[1] == head[3] == 0 and head[0] and head[2]:
-        return "utf-16-le"
-    if len(head) >= 4 and head[0] == head[2] == 0 and head[1] and head[3]:
-        return "utf-16-be"
-    try:
-        codecs.getincrementaldecoder("utf-8")().decode(head)
-    except UnicodeDecodeError:
-        return "cp1252"
-    return "utf-8-sig"
+    """The codec for a text file, judged from its first bytes, which may end within a character."""
+    whole = re.sub(rb"[\xc2-\xf4][\x80-\xbf]{0,2}\Z", b"", head)
+    matches = from_bytes(whole + b" " * (len(whole) % 2), cp_isolation=list(_CODECS), **_LENIENT)
+    # Almost any bytes pass for Chinese in unmarked UTF-16.
+    fitting = {m.encoding for m in matches if m.encoding in _MARKED or str(m)[:1].isascii()}
+    return next((codec for name, codec in _CODECS.items() if name in fitting), "cp1252")
 
 
 def read_toml(path: Path) -> dict[str, Any]:

@@ -66,7 +66,7 @@ class Workers:
         except (OSError, ValueError) as error:
             raise InputError(
                 f"no Dask scheduler answers at {self.scheduler} ({error}); "
-                "start one with `dask scheduler`, or leave out --scheduler"
+                "start one with `dask scheduler`, or leave out `scheduler=`"
             ) from error
         with client:
             if not client.nthreads():

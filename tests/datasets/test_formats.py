@@ -106,6 +106,10 @@ def test_the_ambiguous_files_open_with_the_option_that_they_ask_for(cli, data_di
     assert channels("rs_csv/rs_rtp_02.Wfm.csv", "--rate", 8e5)[0]["max"] == pytest.approx(1.0750989)
 
 
+def test_a_rohde_schwarz_channel_is_named_by_its_source(read, tmp_path):
+    assert read(SAMPLES["rs-header"].write(tmp_path))[0].meta.name == "CH1"
+
+
 _RESTARTING = files.scope_text("Time,Ampl") + files.scope_text("")
 
 
@@ -121,7 +125,7 @@ _RESTARTING = files.scope_text("Time,Ampl") + files.scope_text("")
     ids=["fastframe", "sequence", "keysight", "keysight-h5", "text"],
 )
 def test_segments_are_never_joined(content, second, read):
-    with pytest.raises(InputError, match=r"2 separate segments.*--segment"):
+    with pytest.raises(InputError, match=r"2 separate segments.*`segment=...`"):
         read(content)
     first, other = read(content, segment="all")
     assert first.meta.run == other.meta.run is not None
@@ -157,7 +161,7 @@ _ALTERNATING = np.maximum(VOLTS[::2], VOLTS[1::2]), 250_000
     ids=["isf", "wfm", "tek-csv", "keysight", "rows", "columns"],
 )
 def test_min_max_pairs_are_never_taken_for_samples(content, highs, rate_hz, read):
-    with pytest.raises(InputError, match=r"min/max pairs.*--pairs"):
+    with pytest.raises(InputError, match=r"min/max pairs.*`pairs="):
         read(content)
     (trace,) = read(content, pairs="max")
     np.testing.assert_allclose(trace.values(), highs, atol=1e-6)

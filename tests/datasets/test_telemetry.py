@@ -74,7 +74,7 @@ def test_with_no_index_the_rows_after_a_gpu_is_lost_are_not_shared_out(read):
 
 def test_with_no_index_and_no_times_the_count_is_asked_for(read):
     log = "power.draw [W]\n" + "".join(f"{w:.2f} W\n{w / 9:.2f} W\n" for w in WATTS + 400)
-    with pytest.raises(InputError, match="--gpus 2"):
+    with pytest.raises(InputError, match="`gpus=2`"):
         read(log, rate_hz=1)
     np.testing.assert_allclose(read(log, rate_hz=1, gpus=2)[0].values(), WATTS + 400)
     assert len(read(log, rate_hz=1, gpus=1)[0]) == 2 * COUNT

@@ -126,7 +126,7 @@ def test_dates_in_any_spelling(stamp, read):
 def test_day_or_month_first_is_asked_unless_a_later_date_proves_it(read):
     rows = [f"01/02/2026 10:{n // 60:02}:{n % 60:02},{n}\n" for n in range(1500)]
     log = "time,power_w\n" + "".join(rows)
-    with pytest.raises(InputError, match=r"01/02/2026 .* --date-order"):
+    with pytest.raises(InputError, match=r"01/02/2026 .* `date_order="):
         read(log)
     assert read(log, date_order="mdy", timezone="UTC")[0].meta.start.month == 1
     assert read(log + "13/02/2026 00:00:00,7\n", timezone="UTC")[0].meta.start.month == 2
@@ -148,7 +148,7 @@ def test_the_hour_that_clocks_repeat(read):
     log = "time,power_w\n" + "".join(rows)
     (trace,) = read(log, timezone="Europe/Oslo")
     assert (len(trace), trace.meta.rate_hz) == (170, pytest.approx(1 / 60))
-    with pytest.raises(InputError, match="--timezone"):
+    with pytest.raises(InputError, match="`timezone=`"):
         read(log)
 
 
@@ -229,7 +229,7 @@ def test_a_table_may_run_newest_first(read):
         ("date,power_w\n46095.39,70\n46095.40,71\n46095.41,72\n", "day numbers"),
         ("time_s,power_w\n" + "".join(f"{n},({n})\n" for n in range(30)) + "30,1\n" * 13, "(0)"),
         ("time_s,power_w\n" + "".join(f"{n * 7 % 30},1{n}\n" for n in range(30)), "segments"),
-        ("time_s,power_w\n" + "".join(f"{n // 8},1{n}\n" for n in range(80)), "--gpus 8"),
+        ("time_s,power_w\n" + "".join(f"{n // 8},1{n}\n" for n in range(80)), "`gpus=8`"),
         ("time_s,power_w,c\n0,70,4\n1,71,4\ntime_s,c,power_w\n2,4,72\n", "changes its columns"),
         ("time_s,power_w\n5,70\n", "two different timestamps"),
     ],

@@ -41,8 +41,8 @@ def test_a_bundle_verifies_wherever_it_is_moved(folder, public, evidence):
     bundle = verify_bundle(moved, public, evidence)
     assert bundle.claims == {"verdict": "violation"}
     assert {name: bundle.read(name) for name in bundle.files} == FILES
-    assert bundle.recording_paths == (evidence / "b.h5", evidence / "a.h5")
-    assert verify_bundle(moved, public).recording_paths is None
+    assert [each.name for each in bundle.recordings] == ["b.h5", "a.h5"]
+    assert verify_bundle(moved, public).recordings == bundle.recordings
 
 
 def test_securesystemslib_verifies_the_envelope(folder, public):

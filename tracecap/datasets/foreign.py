@@ -86,7 +86,7 @@ def _settle_primaries(source: ForeignFile, channels: list[Channel]) -> None:
         for channel in candidates:
             channel.auxiliary = best is not None and channel.unit != best
         if best and len(units) > 1 and source.options.channel is None:
-            source.warn(f"only its channels in {best} are analysed; --channel picks another")
+            source.warn(f"only its channels in {best} are analysed; `channel=` picks another")
 
 
 def _name_devices(source: ForeignFile, channels: list[Channel]) -> None:
@@ -96,7 +96,7 @@ def _name_devices(source: ForeignFile, channels: list[Channel]) -> None:
         return
     names = [name.strip() for name in given.split(",")] if len(gpus) > 1 else [given]
     if len(names) not in (1, len(gpus)):
-        raise source.error(f"holds {len(gpus)} GPUs, but --device names {len(names)}")
+        raise source.error(f"holds {len(gpus)} GPUs, but `device=` names {len(names)}")
     for channel in channels:
         stated = channel.meta.get("device", "")
         if len(names) == len(gpus):
@@ -121,7 +121,7 @@ def _set_starts(source: ForeignFile, channels: list[Channel]) -> None:
         elif start and start.tzinfo is None:
             channel.start = start.replace(tzinfo=zone) if zone else None
     if given and earliest and earliest.tzinfo and abs((given - earliest).total_seconds()) > 1:
-        source.warn(f"states the start {earliest.isoformat()}, which --start replaces")
+        source.warn(f"states the start {earliest.isoformat()}, which `start=` replaces")
         for channel in channels:
             channel.settings = {**channel.settings, "stated_start": earliest.isoformat()}
 
@@ -173,8 +173,9 @@ def _choose_segments(source: ForeignFile, channels: list[Channel]) -> list[Chann
         local = local and "local_start" in channels[0].settings
         raise source.error(
             f"holds {count} separate segments (frames, or runs whose time starts again), which "
-            "are not one continuous trace; pass --segment N, or --segment all for a trace of each"
-            + (", or --timezone if the clocks went back" if local else "")
+            "are not one continuous trace; "
+            "pass `segment=...`, or `segment='all'` for a trace of each"
+            + (", or `timezone=` if the clocks went back" if local else "")
         )
     if fold(wanted) == ALL:
         return [replace(c, name=f"{c.name} segment {c.segment or 1}") for c in channels]
@@ -192,7 +193,7 @@ def _trace(
         if options.pairs is None:
             raise source.error(
                 "holds min/max pairs (a peak-detect or envelope record), not plain samples; "
-                "record in sample mode, or pass --pairs mean, min or max"
+                "record in sample mode, or pass `pairs='mean'`, min or max"
             )
         swapped = {"min": "max", "max": "min"} if channel.scale < 0 else {}
         keep: Any = swapped.get(options.pairs, options.pairs)
@@ -209,7 +210,7 @@ def _trace(
             unit, gain = "A", options.amps_per_volt
             settings["amps_per_volt"] = gain
         else:
-            source.warn(f"is in {unit}, not volts, so --amps-per-volt was not applied")
+            source.warn(f"is in {unit}, not volts, so `amps_per_volt=` was not applied")
     fields = {
         "name": channel.name,
         "unit": unit,
@@ -238,13 +239,13 @@ def _rate_hz(source: ForeignFile, channel: Channel) -> float:
     given = source.options.rate_hz
     if channel.interval_s is None:
         if given is None:
-            raise source.error("states no sample rate; pass --rate HZ")
+            raise source.error("states no sample rate; pass `rate_hz=...`")
         return given
     if not 1 / MAX_RATE_HZ <= channel.interval_s <= 1 / MIN_RATE_HZ:
         raise source.error(f"is damaged: it states a sample interval of {channel.interval_s} s")
     rate_hz = float(f"{1 / channel.interval_s:.12g}")
     if given and not math.isclose(given, rate_hz, rel_tol=1e-3):
-        source.warn(f"states its own rate, {rate_hz:g} Hz, so --rate was not applied")
+        source.warn(f"states its own rate, {rate_hz:g} Hz, so `rate_hz=` was not applied")
     return rate_hz
 
 

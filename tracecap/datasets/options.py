@@ -55,7 +55,7 @@ class ReadOptions:
             if self.zone is None:
                 raise InputError(
                     f"the start {start.isoformat()} has no time zone; "
-                    "end it with Z or an offset such as +01:00, or pass --timezone"
+                    "end it with Z or an offset such as +01:00, or pass `timezone=`"
                 )
             start = start.replace(tzinfo=self.zone)
             if start.utcoffset() != start.replace(fold=1).utcoffset():

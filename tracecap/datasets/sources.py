@@ -1,5 +1,6 @@
 """Finding the traces in whatever a user names: trace files, corpora and foreign files."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -31,10 +32,10 @@ class TraceRef:
     amendments: tuple[Amendment, ...] = ()
     options: ReadOptions = field(default_factory=ReadOptions)
     held: Trace | None = None
-    """The trace itself, if it was given as one. `path` is then only its name."""
+    """The trace itself, if it was given as one. With no `digest`, `path` is only its name."""
 
     def open(self, *, verify: bool = True) -> Trace:
-        if self.held is not None:
+        if self.held is not None and self.digest is None:
             return replace(self.held, meta=self.meta)
         if self.digest is None:
             trace = _foreign(self.path, self.options, reuse=True)[self.index]
@@ -78,7 +79,7 @@ def find_traces(
     if listing.excluded and not listing.refs:
         raise InputError(
             f"{listing.excluded[0].path}: is excluded, and no other trace is left; "
-            "`tracecap exclude --undo` takes it back"
+            "`tracecap exclude` with `undo=True` takes it back"
         )
     if listing.excluded:
         warn(f"left out {len(listing.excluded)} excluded traces; `tracecap info` gives the reasons")
@@ -92,12 +93,10 @@ def list_traces(
     stop_at_failure: bool = False,
 ) -> Listing:
     """As `find_traces`, but a file that cannot be read is listed, and stops nothing else."""
-    listing = Listing()
+    listing, options = Listing(), options or ReadOptions()
     for index, path in enumerate(paths):
         if isinstance(path, Trace):
-            meta = _supplied(path.meta, options or ReadOptions())
-            about = (meta, path.rate_hz, path.duration_s, None, path.source)
-            listing.refs.append(TraceRef(Path(path.source), index, *about, held=path))
+            listing.refs.append(_held(path, index, options))
             continue
         try:
             files = files_to_analyse(path)
@@ -110,7 +109,7 @@ def list_traces(
             if stop_at_failure and listing.failures:
                 return listing
             try:
-                for ref in _refs(file, options or ReadOptions()):
+                for ref in _refs(file, options):
                     (listing.excluded if is_excluded(ref.amendments) else listing.refs).append(ref)
             except (InputError, OSError) as error:
                 listing.failures.append(Failure.of(file, error))
@@ -133,17 +132,33 @@ def require_choice(path: Path, traces: Sequence[Trace], options: ReadOptions) ->
         known = meta.known
         rivals.setdefault((known.gpu, known.segment), []).append(known.metric or meta.name)
     if not rivals and not traces[0].meta.known.store:
-        raise InputError(f"{path}: has only logic or auxiliary channels; pass --channel NAME")
+        raise InputError(f"{path}: has only logic or auxiliary channels; pass `channel=...`")
     names = max(rivals.values(), key=len, default=[])
     if len(names) > 1 and options.channel is None:
         raise InputError(
             f"{path}: has {len(names)} channels that could be the power trace "
-            f"({', '.join(names[:12])}); pass --channel NAME, or --channel all for a trace of each"
+            f"({', '.join(names[:12])}); pass `channel=...`, or `channel='all'` for a trace of each"
         )
 
 
 def _is_stored(path: Path) -> bool:
     return path.is_file() and is_trace_file(path)
+
+
+def _held(trace: Trace, position: int, options: ReadOptions) -> TraceRef:
+    """One that came from a trace file stays in that file's run, even once cut or resampled."""
+    if trace.source == Trace.source:  # unnamed traces must not pass for one run
+        trace = replace(trace, source=f"{trace.source} {position + 1}")
+    path = Path(re.sub(r"(?<=\.h5) \[.*\]$", "", trace.source))
+    meta, index, digest = _supplied(trace.meta, options), position, None
+    if _is_stored(path):
+        file = open_trace_file(path)
+        if (found := file.index_of(trace)) is None:
+            meta = meta.updated(run=meta.run or file.digest)
+        else:
+            index, digest = found, file.digest
+    about = (meta, trace.rate_hz, trace.duration_s, digest, trace.source)
+    return TraceRef(path, index, *about, held=trace)
 
 
 def _refs(path: Path, options: ReadOptions) -> list[TraceRef]:

@@ -42,7 +42,7 @@ def groups_of(metas: Sequence[TraceMeta], sources: Sequence[str], field: str) ->
         raise InputError(
             f"{sources[groups.index(None)]}: has no {field} ({groups.count(None)} of "
             f"{len(groups)} traces have none); give it one in a manifest or with "
-            "`tracecap relabel`, or hold out something else, such as --hold-out run"
+            "`tracecap relabel`, or hold out something else, such as `hold_out='run'`"
         )
     return [str(group) for group in groups]
 

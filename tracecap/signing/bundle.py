@@ -54,8 +54,6 @@ class Bundle:
     created: datetime
     tool_version: str
     recordings: tuple[FileDigest, ...]
-    recording_paths: tuple[Path, ...] | None
-    """None when no folder of evidence was given, so the recordings were not checked."""
 
     def path(self, name: str) -> Path:
         """One of the signed files, checked afresh."""
@@ -179,16 +177,10 @@ def verify_bundle(folder: Path, key: PublicKey, evidence: Path | None = None) ->
     for recording in predicate.recordings:
         if not is_local_name(recording.name):
             raise EvidenceError(f"{path}: names {recording.name!r}, outside the folder of evidence")
-    paths = tuple(check_file(each, evidence) for each in predicate.recordings) if evidence else None
-    return Bundle(
-        folder,
-        files,
-        predicate.claims,
-        predicate.created,
-        predicate.tool_version,
-        predicate.recordings,
-        paths,
-    )
+        if evidence:
+            check_file(recording, evidence)
+    about = (predicate.claims, predicate.created, predicate.tool_version)
+    return Bundle(folder, files, *about, predicate.recordings)
 
 
 def _signed_payload(path: Path, key: PublicKey) -> bytes:

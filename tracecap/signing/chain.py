@@ -12,7 +12,7 @@ from pydantic import JsonValue
 
 from tracecap.errors import InputError
 from tracecap.files import locked
-from tracecap.signing.chain_file import FORMAT_VERSION, ChainState, Entry, Kind, encode
+from tracecap.signing.chain_file import FORMAT_VERSION, ChainEntry, ChainState, EntryKind, encode
 from tracecap.signing.digests import (
     EvidenceError,
     FileDigest,
@@ -114,8 +114,8 @@ class ChainWriter:
         for file in self._state.just_pruned:
             locate(file.name, self._folder).unlink(missing_ok=True)
 
-    def _write(self, kind: Kind, **fields: Any) -> None:
-        entry = Entry(
+    def _write(self, kind: EntryKind, **fields: Any) -> None:
+        entry = ChainEntry(
             format_version=FORMAT_VERSION,
             previous=self._state.head,
             time=datetime.now(UTC),
@@ -141,7 +141,7 @@ class ChainReport:
     """False if its writer is still running or was killed, or if the chain was cut short."""
     recordings: tuple[FileDigest, ...]
     pruned: tuple[FileDigest, ...]
-    notes: tuple[Entry, ...]
+    notes: tuple[ChainEntry, ...]
     """Noted events, and an `interrupted` for each restart after a crash."""
     unsigned: tuple[str, ...]
     """Trace files in the folder that the chain does not vouch for."""

@@ -20,23 +20,23 @@ PAYLOAD_TYPE = "application/vnd.tracecap.chain-entry+json"
 # The signature covers the entry's very bytes, so no canonical form of JSON is needed.
 _LINE = re.compile(rb'\{"entry":(\{.*\}),"signature":"([0-9a-f]{128})"\}\n')
 
-Kind = Literal["open", "recording", "prune", "note", "close"]
+EntryKind = Literal["open", "recording", "prune", "note", "close"]
 
 
-class Entry(Record):
+class ChainEntry(Record):
     """One link. `names` are the files pruned, or for `open`, those found there unsigned."""
 
     format_version: int
     previous: str | None
     time: AwareDatetime
-    kind: Kind
+    kind: EntryKind
     file: FileDigest | None = None
     names: tuple[str, ...] = ()
     event: str = ""
     details: dict[str, JsonValue] = Field(default_factory=dict)
 
 
-def encode(entry: Entry, key: PrivateKey) -> bytes:
+def encode(entry: ChainEntry, key: PrivateKey) -> bytes:
     body = entry.model_dump_json(exclude_defaults=True).encode()
     signature = sign(key, PAYLOAD_TYPE, body).hex().encode()
     return b'{"entry":%b,"signature":"%b"}\n' % (body, signature)
@@ -53,7 +53,7 @@ class ChainState:
         self.unsigned: set[str] = set()
         self.just_pruned: list[FileDigest] = []
 
-    def apply(self, entry: Entry, line: bytes) -> None:
+    def apply(self, entry: ChainEntry, line: bytes) -> None:
         self.head = hashlib.sha256(line).hexdigest()
         self.size_bytes += len(line)
         self.closed = entry.kind == "close"
@@ -66,7 +66,7 @@ class ChainState:
         elif entry.kind == "prune":
             self.just_pruned = [self.kept.pop(name) for name in entry.names if name in self.kept]
 
-    def read(self, path: Path, key: PublicKey) -> Iterator[Entry]:
+    def read(self, path: Path, key: PublicKey) -> Iterator[ChainEntry]:
         """Apply and yield each entry. None can be trusted until the iterator is exhausted.
 
         Each entry holds the digest of the line before it, so the last signature covers them all.
@@ -97,9 +97,9 @@ class ChainState:
             raise EvidenceError(f"{path}: its last entry has changed since it was signed")
 
 
-def _parse(line: re.Match[bytes], key: PublicKey, path: Path, number: int) -> Entry:
+def _parse(line: re.Match[bytes], key: PublicKey, path: Path, number: int) -> ChainEntry:
     try:
-        entry = Entry.model_validate_json(line[1])
+        entry = ChainEntry.model_validate_json(line[1])
     except ValidationError:
         entry = None
     if entry and entry.format_version == FORMAT_VERSION:

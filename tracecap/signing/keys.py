@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import stat
+from contextlib import suppress
 from pathlib import Path
 
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
@@ -72,14 +73,12 @@ def load_private_key(path: Path) -> PrivateKey:
             f"only by its owner: run `chmod 600 {path}`"
         )
     try:
-        key = serialization.load_pem_private_key(content, password=None)
+        with suppress(ValueError, UnsupportedAlgorithm):
+            if isinstance(key := serialization.load_pem_private_key(content, None), PrivateKey):
+                return key
     except TypeError as error:
         raise InputError(f"{path}: has a passphrase; expected a key without one") from error
-    except (ValueError, UnsupportedAlgorithm) as error:
-        raise _not_ed25519(path, "private") from error
-    if not isinstance(key, PrivateKey):
-        raise _not_ed25519(path, "private")
-    return key
+    raise _not_ed25519(path, "private")
 
 
 def load_public_key(path: Path) -> PublicKey:
@@ -87,13 +86,10 @@ def load_public_key(path: Path) -> PublicKey:
     content = _read_key_file(path)
     if PRIVATE_KEY_MARK in content:
         raise InputError(f"{path}: is a private key; expected the public one, which ends in .pub")
-    try:
-        key = serialization.load_pem_public_key(content)
-    except (ValueError, UnsupportedAlgorithm) as error:
-        raise _not_ed25519(path, "public") from error
-    if not isinstance(key, PublicKey):
-        raise _not_ed25519(path, "public")
-    return key
+    with suppress(ValueError, UnsupportedAlgorithm):
+        if isinstance(key := serialization.load_pem_public_key(content), PublicKey):
+            return key
+    raise _not_ed25519(path, "public")
 
 
 def _read_key_file(path: Path) -> bytes:

@@ -58,12 +58,6 @@ class Channel:
         return f"{self.gpu} {self.name}" if self.gpu else self.name
 
 
-@dataclass(frozen=True)
-class _Mapped(MappedSamples):
-    owner: object = None
-    """Keeps the expanded copy of a gzipped file on disk for as long as the samples are in use."""
-
-
 class ForeignFile:
     """A file, gzipped or not. Every size that its header claims is checked before it is used."""
 
@@ -166,9 +160,10 @@ class ForeignFile:
         dtype = np.dtype(dtype)
         if count <= 0:
             raise self.error("holds no samples")
-        self.require(offset, (count - 1) * (stride_bytes or dtype.itemsize) + dtype.itemsize)
+        stride_bytes = stride_bytes or dtype.itemsize
+        self.require(offset, (count - 1) * stride_bytes + dtype.itemsize)
         owner = self if self.gzipped else None
-        return _Mapped(self.local, offset, dtype, count, stride_bytes, owner)
+        return MappedSamples(self.local, offset, dtype, count, stride_bytes, owner)
 
     def text(self) -> str:
         """The whole content, for formats that cannot be read in blocks."""

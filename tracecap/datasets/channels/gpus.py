@@ -22,7 +22,7 @@ METRICS = (
 
 
 @dataclass(frozen=True)
-class Gpu:
+class GpuIdentity:
     """What a log says of one GPU. `identity` is its UUID, or failing that its PCI address."""
 
     host: str = ""
@@ -48,8 +48,8 @@ def metric_rank(key: str) -> int:
     return METRICS.index(key) if key in METRICS else len(METRICS)
 
 
-def of_gpu(channel: Channel, gpu: Gpu) -> Channel:
-    if gpu == Gpu():
+def of_gpu(channel: Channel, gpu: GpuIdentity) -> Channel:
+    if gpu == GpuIdentity():
         return channel
     groups = {key: value for key, value in (("host", gpu.host), ("gpu_index", gpu.index)) if value}
     return replace(

@@ -11,12 +11,13 @@ from numpy.typing import NDArray
 
 from tracecap.datasets.channels import spacing
 from tracecap.datasets.channels.foreign_file import Channel, ForeignFile
-from tracecap.datasets.channels.spool import Scratch, Spool, TimeSpool
+from tracecap.datasets.channels.spool import Scratch, ScratchArray, ScratchTimes
 from tracecap.datasets.channels.views import Part, every_other
 from tracecap.datasets.limits import MAX_CHANNELS, MAX_MARKS
 from tracecap.trace import Gap, HealthFinding, Phase, Samples
+from tracecap.types import Doubles, Mask
 
-Instrument = Literal["scope", "telemetry", "unknown"]
+LogKind = Literal["scope", "telemetry", "unknown"]
 
 FAST_INTERVAL_S = 1e-3
 CLOCK_STEP_S = 2.0
@@ -25,7 +26,7 @@ SILENCE_STEPS, SILENCE_S = 5, 2.0
 """A logger that writes nothing for longer than both has left a gap."""
 
 
-class Series:
+class DeviceRows:
     """The rows of one device. `templates` name its columns; their samples are filled in here."""
 
     def __init__(
@@ -33,15 +34,15 @@ class Series:
         source: ForeignFile,
         scratch: Scratch,
         templates: Sequence[Channel],
-        kind: Instrument,
+        kind: LogKind,
         *,
         regular: bool = False,
     ) -> None:
         """`regular`: rows are due at fixed steps, so even one that is absent leaves a gap."""
         self._source, self._scratch, self._templates, self._kind = source, scratch, templates, kind
-        self._times: Spool = TimeSpool(scratch)
+        self._times: ScratchArray = ScratchTimes(scratch)
         self._values = [
-            Spool(scratch, np.result_type(t.samples.dtype, np.float32)) for t in templates
+            ScratchArray(scratch, np.result_type(t.samples.dtype, np.float32)) for t in templates
         ]
         self._whole = [True] * len(templates)
         self._phase_starts: list[tuple[int, str]] = []
@@ -52,8 +53,8 @@ class Series:
 
     def append(
         self,
-        times_s: NDArray[np.float64] | None,
-        columns: Sequence[NDArray[np.float64]],
+        times_s: Doubles | None,
+        columns: Sequence[Doubles],
         phases: NDArray[Any] | None = None,
     ) -> None:
         """Add rows. NaN is a missing reading."""
@@ -93,7 +94,7 @@ class Series:
     def _put_in_order(self, found: spacing.Spacing) -> spacing.Spacing:
         """Turn a newest-first table round, or drop the rows that a clock adjustment wrote twice."""
         spools = [self._times, *self._values]
-        ordered = [Spool(self._scratch, old.dtype) for old in spools]
+        ordered = [ScratchArray(self._scratch, old.dtype) for old in spools]
         if found.longest_step_s == 0 and not self._phase_starts:
             for end in range(len(self), 0, -spacing.STRIDE):
                 for old, new in zip(spools, ordered, strict=True):
@@ -169,7 +170,7 @@ class Series:
         if coarse:
             raise self._source.error(
                 f"{found.repeats} of its {found.count} rows repeat the time of the row before; "
-                "if it interleaves GPUs pass --gpus N, or else save it with finer times"
+                "if it interleaves GPUs pass `gpus=...`, or else save it with finer times"
             )
         return None
 
@@ -179,7 +180,10 @@ class Series:
         silence_s = (1.5 if self._regular else SILENCE_STEPS) * step_s
         if step_s >= FAST_INTERVAL_S and self._kind != "scope" and not self._regular:
             silence_s = max(silence_s, SILENCE_S)
-        kept_times, kept_values = Spool(self._scratch), Spool(self._scratch, channel.samples.dtype)
+        kept_times, kept_values = (
+            ScratchArray(self._scratch),
+            ScratchArray(self._scratch, channel.samples.dtype),
+        )
         gaps: list[Gap] = []
         for start, block, steps in spacing.stepped(times):
             values = channel.samples[start : start + len(block)]
@@ -203,7 +207,7 @@ class Series:
         held = next((b[np.isfinite(b)][0] for b in blocks if np.isfinite(b).any()), None)
         if held is None:
             return False
-        filled, count = Spool(self._scratch, channel.samples.dtype), 0
+        filled, count = ScratchArray(self._scratch, channel.samples.dtype), 0
         gaps: list[Gap] = []
         for start in starts:
             values = channel.samples[start : start + spacing.STRIDE]
@@ -260,7 +264,7 @@ class Series:
         ]
 
 
-def _runs(flags: NDArray[np.bool_]) -> list[tuple[int, int]]:
+def _runs(flags: Mask) -> list[tuple[int, int]]:
     """The start and end of each run of true values."""
     edges = np.flatnonzero(np.diff(flags, prepend=False, append=False)).tolist()
     return list(zip(edges[::2], edges[1::2], strict=True))

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tracecap.datasets.limits import MAX_MARKS
 from tracecap.trace import Samples
+from tracecap.types import Doubles
 
 STRIDE = 1 << 16
 JITTER = 0.1
@@ -44,23 +44,23 @@ def measure(times: Samples) -> Spacing:
     chord = (last - first) / max(count - 1, 1)
     ramp = np.arange(min(STRIDE, count), dtype=np.float64)
     line = ramp * chord
-    moment = low = high = longest = 0.0
+    cross_sum = low = high = longest = 0.0
     repeats = reversals = 0
     for start, block, steps in stepped(times):
         residual = block - line[: len(block)]
         residual -= first + start * chord
-        moment += residual @ ramp[: len(block)] + (start - (count - 1) / 2) * residual.sum()
+        cross_sum += residual @ ramp[: len(block)] + (start - (count - 1) / 2) * residual.sum()
         low, high = min(low, residual.min()), max(high, residual.max())
         longest = max(longest, steps.max())
         if steps.min() <= 0:
             repeats += int((steps == 0).sum()) - (start == 0)
             reversals += int((steps < 0).sum())
-    interval = chord + (12 * moment / (count * (count**2 - 1.0)) if count > 1 else 0.0)
+    interval = chord + (12 * cross_sum / (count * (count**2 - 1.0)) if count > 1 else 0.0)
     rounding = _rounding(times[:200] if abs(first) > abs(last) else times[max(count - 200, 0) :])
     return Spacing(count, float(interval), high - low, longest, repeats, reversals, rounding)
 
 
-def stepped(times: Samples) -> Iterator[tuple[int, NDArray[np.float64], NDArray[np.float64]]]:
+def stepped(times: Samples) -> Iterator[tuple[int, Doubles, Doubles]]:
     """Blocks of times, each with its position and the step up to each of its times."""
     before = times[:1]
     for start in range(0, len(times), STRIDE):
@@ -72,7 +72,7 @@ def stepped(times: Samples) -> Iterator[tuple[int, NDArray[np.float64], NDArray[
         yield start, block, steps
 
 
-def _rounding(times: NDArray[np.float64]) -> float:
+def _rounding(times: Doubles) -> float:
     """The last printed digit's worth at the end of the column where times are largest."""
     sizes = np.abs(times)
     if sizes.max() < 1e-30:

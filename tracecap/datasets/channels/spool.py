@@ -21,7 +21,7 @@ class Scratch:
         weakref.finalize(self, self.file.close)
 
 
-class Spool:
+class ScratchArray:
     """A growing array in a `Scratch`, read back by slices."""
 
     def __init__(self, scratch: Scratch, dtype: DTypeLike = np.float64) -> None:
@@ -58,7 +58,7 @@ class Spool:
         self._scratch.file.readinto(target.view(np.uint8))  # type: ignore[attr-defined]
 
 
-class TimeSpool(Spool):
+class ScratchTimes(ScratchArray):
     """Times. A long block that lies on a grid is kept as its first time and its step."""
 
     def __init__(self, scratch: Scratch) -> None:

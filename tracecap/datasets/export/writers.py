@@ -15,7 +15,7 @@ import numpy as np
 from numpy.lib import format as npy_format
 from numpy.typing import NDArray
 
-from tracecap.datasets.channels.spool import Scratch, Spool
+from tracecap.datasets.channels.spool import Scratch, ScratchArray
 from tracecap.datasets.exported import Description, description_path
 from tracecap.datasets.foreign import stem
 from tracecap.datasets.formats.sigmf import DATA_SUFFIX, EXPORTED_KEY, META_SUFFIX
@@ -41,18 +41,18 @@ def export_traces(refs: Sequence[TraceRef], output: Path, kind: str | None) -> l
     """Write one trace to a file, or any number to a folder. Returns the files to open them by."""
     named = _KINDS.get(output.suffix.lower())
     if named and kind not in (None, named):
-        raise InputError(f"{output}: is named as {named}, but --format is {kind}")
+        raise InputError(f"{output}: is named as {named}, but `format=` is {kind}")
     if named and len(refs) > 1:
         raise InputError(
             f"found {len(refs)} traces, but {output} holds one; "
-            "name a folder for -o, or choose one with --channel"
+            "name a folder for `output=`, or choose one with `channel=`"
         )
     if output.suffix and not (named or kind or output.is_dir()):
         raise InputError(f"{output}: expected a folder, or a name ending {', '.join(_KINDS)}")
     kind = kind or named or "csv"
     targets = [output] if named else [output / f"{name}.{kind}" for name in _names(refs)]
     if taken := {ref.path.resolve() for ref in refs} & {target.resolve() for target in targets}:
-        raise InputError(f"{taken.pop()}: would be written over itself; choose another -o")
+        raise InputError(f"{taken.pop()}: would be written over itself; choose another `output=`")
     written = []
     for ref, target in zip(refs, targets, strict=True):
         trace = ref.open()
@@ -179,7 +179,7 @@ def _held(trace: Trace) -> Trace:
     """An uneven trace at its typical rate, each sample being the last reading before it."""
     if trace.duration_s * trace.rate_hz > MAX_HOLD_GROWTH * len(trace):
         raise InputError(f"{trace.source}: is mostly gaps; export it as CSV, which keeps its times")
-    held = Spool(Scratch(), trace.samples.dtype)
+    held = ScratchArray(Scratch(), trace.samples.dtype)
     for start in range(0, len(trace), BLOCK_SAMPLES):
         stop = start + BLOCK_SAMPLES
         rows = np.round(trace.times(start, stop + 1) * trace.rate_hz, 6)

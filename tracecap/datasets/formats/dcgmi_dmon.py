@@ -26,7 +26,7 @@ def read(table: Table) -> list[Channel]:
     if clock is None and table.source.options.rate_hz is None:
         raise table.source.error(
             "is dcgmi dmon output, which has no times; "
-            "pass --rate HZ (1000 divided by its -d, so 1 by default)"
+            "pass `rate_hz=...` (1000 divided by its -d, so 1 by default)"
         )
     # MIG slices repeat their board's power, so only whole GPUs are read.
     splitter = ByColumns(index=table.find("gpu"), entity=table.find("entity"))

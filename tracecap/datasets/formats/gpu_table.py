@@ -3,7 +3,7 @@
 import re
 
 from tracecap.datasets.channels.foreign_file import Channel
-from tracecap.datasets.channels.gpus import METRICS, Gpu
+from tracecap.datasets.channels.gpus import METRICS, GpuIdentity
 from tracecap.datasets.text import power
 from tracecap.datasets.text.clocks import find_clock
 from tracecap.datasets.text.devices import find_columns
@@ -41,7 +41,7 @@ def _power_columns(table: Table) -> list[Column]:
 
 def _by_column(columns: list[Column]) -> list[ValueColumn]:
     return [
-        ValueColumn(column, column.title, gpu=Gpu(index=match[1]))
+        ValueColumn(column, column.title, gpu=GpuIdentity(index=match[1]))
         for column in columns
         if (match := _GPU_IN_TITLE.search(column.key))
     ]

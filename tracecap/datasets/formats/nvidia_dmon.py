@@ -31,7 +31,7 @@ def read(table: Table) -> list[Channel]:
     clock = find_clock(table)
     if clock is None and table.source.options.rate_hz is None:
         raise table.source.error(
-            "is nvidia-smi dmon output with no times; pass --rate HZ (1 unless -d was given), "
+            "is nvidia-smi dmon output with no times; pass `rate_hz=...` (1 unless -d was given), "
             "and log with -o DT next time"
         )
     readings = power.readings_of(table, [power.in_watts(column)])

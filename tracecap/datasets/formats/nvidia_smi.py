@@ -60,7 +60,7 @@ def _untitled_readings(table: Table) -> list[ValueColumn]:
         )
     if not columns:
         raise table.source.error(
-            "has no titles, and no column in watts; pass --channel 'column N' if one is power"
+            'has no titles, and no column in watts; pass `channel="column N"` if one is power'
         )
     return power.readings_of(table, columns)
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from tracecap.datasets.channels.foreign_file import Channel, ForeignFile, c_string
-from tracecap.datasets.channels.series import Series
+from tracecap.datasets.channels.series import DeviceRows
 from tracecap.datasets.channels.spool import Scratch
 from tracecap.trace import BLOCK_SAMPLES, Samples
 
@@ -67,7 +67,7 @@ def _marked(source: ForeignFile, channel: Channel, times: Samples | None) -> lis
         return [channel]
     if times is not None and len(times) != len(channel.samples):
         raise source.error(f"has {len(times)} times for {len(channel.samples)} samples")
-    series = Series(source, Scratch(), [channel], "scope")
+    series = DeviceRows(source, Scratch(), [channel], "scope")
     for part in parts:
         times_s = None if times is None else times[part].astype(np.float64)
         if times_s is not None and not np.isfinite(times_s).all():

@@ -5,7 +5,6 @@ from dataclasses import replace
 from datetime import datetime
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tracecap.datasets.channels.foreign_file import Channel
 from tracecap.datasets.text.blocks import Block
@@ -15,6 +14,7 @@ from tracecap.datasets.text.numbers import to_floats
 from tracecap.datasets.text.plan import ColumnPlan, ValueColumn, read_table
 from tracecap.datasets.text.stamps import from_unix
 from tracecap.datasets.text.units import Unit
+from tracecap.types import Doubles
 
 WRAP_US = 1024
 LOSS_S = 0.1
@@ -31,7 +31,7 @@ class _DeviceClock:
         self._count_us = float(device.numbers[0])
         self._lag_s: float | None = None
 
-    def seconds(self, block: Block) -> NDArray[np.float64]:
+    def seconds(self, block: Block) -> Doubles:
         host_s, counts_us = (to_floats(block[c.index], c.decimal, None) for c in self.numbers)
         times_s = np.full(len(host_s), np.nan)
         valid = np.isfinite(host_s) & np.isfinite(counts_us)

@@ -3,13 +3,13 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tracecap.datasets.channels.foreign_file import Channel, ForeignFile
-from tracecap.datasets.channels.gpus import DCGM_BLANK, METRICS, Gpu, metric_rank, of_gpu
-from tracecap.datasets.channels.series import Series
+from tracecap.datasets.channels.gpus import DCGM_BLANK, METRICS, GpuIdentity, metric_rank, of_gpu
+from tracecap.datasets.channels.series import DeviceRows
 from tracecap.datasets.channels.spool import Scratch
 from tracecap.datasets.text.stamps import from_unix
+from tracecap.types import Doubles
 
 QUERY = "DCGM_FI_DEV_POWER_USAGE"
 
@@ -22,14 +22,14 @@ def recognises(source: ForeignFile) -> bool:
 
 
 def read(source: ForeignFile) -> list[Channel]:
-    found: dict[tuple[Gpu, str], list[NDArray[np.float64]]] = {}
+    found: dict[tuple[GpuIdentity, str], list[Doubles]] = {}
     results = _results(source)
     for result in results:
         labels = {key.lower(): str(value) for key, value in result["metric"].items()}
         metric = labels.get("__name__", "power")
         if metric.lower() in METRICS or metric == source.options.channel:
             host = labels.get("hostname") or labels.get("node") or labels.get("instance", "")
-            gpu = Gpu(host, labels.get("gpu", ""), labels.get("uuid", ""))
+            gpu = GpuIdentity(host, labels.get("gpu", ""), labels.get("uuid", ""))
             found.setdefault((gpu, metric), []).append(result["values"])
     if not found:
         held = sorted({str(result["metric"].get("__name__")) for result in results})
@@ -43,7 +43,7 @@ def read(source: ForeignFile) -> list[Channel]:
         template.auxiliary = metric_rank(metric.lower()) > best
         template.meta = {"sensor": "telemetry"}
         # A range query has a point at every step, so even one that is absent is a gap.
-        series = Series(source, scratch, [of_gpu(template, gpu)], "telemetry", regular=True)
+        series = DeviceRows(source, scratch, [of_gpu(template, gpu)], "telemetry", regular=True)
         values = np.where(np.abs(values) < DCGM_BLANK, values, np.nan)
         series.append(np.round(times_s - times_s[0], 6), [values])
         channels += series.channels()
@@ -67,7 +67,7 @@ def _compact(member: dict[str, Any]) -> dict[str, Any]:
     return member
 
 
-def _joined(source: ForeignFile, gpu: Gpu, parts: list[NDArray[np.float64]]) -> NDArray[np.float64]:
+def _joined(source: ForeignFile, gpu: GpuIdentity, parts: list[Doubles]) -> Doubles:
     """A GPU gets a new series for each pod and MIG slice, but its power is the whole board's."""
     points = np.concatenate(parts)
     if not np.isfinite(points[:, 0]).all():

@@ -96,7 +96,7 @@ def _setting(properties: Properties, name: str, slot: str | None, default: str =
 
 
 def _channel(properties: Properties, slot: str | None, samples: Any) -> Channel:
-    name = _setting(properties, "ForeignFile", slot).removeprefix("eRS_SIGNAL_SOURCE_")
+    name = _setting(properties, "Source", slot).removeprefix("eRS_SIGNAL_SOURCE_")
     unit = _setting(properties, "ViewUnit", slot, "V").rsplit("_", 1)[-1]
     channel = Channel(name.removesuffix("_TR1") or "waveform", samples, unit)
     channel.meta = {"sensor": "external"}

@@ -28,8 +28,8 @@ def read(table: Table) -> list[Channel]:
         return read_scope(table)
     settings = dict(re.findall(r"(?m)^(\w+):([^:\r\n]*)", table.source.companion(name).text()))
     if int(settings.get("InterleavedTraceCount", 1)) > 1:
-        raise table.source.error("holds min/max pairs; export it as .bin, which --pairs can read")
+        raise table.source.error("holds min/max pairs; export it as .bin, which `pairs=` can read")
     if int(settings.get("NumberOfAcquisitions", 1)) > 1:
-        raise table.source.error("holds separate segments; export it as .bin, and pass --segment")
+        raise table.source.error("holds separate segments; export it as .bin, and pass `segment=`")
     interval_s = settings.get("SignalResolution") or settings.get("Resolution")
     return read_scope(table, interval_s=float(interval_s) if interval_s else None)

@@ -50,9 +50,9 @@ def read(source: ForeignFile) -> list[Channel]:
     if size % row_bytes:
         raise data.error(f"is truncated: its {size} bytes are no whole number of samples")
 
-    stretches = _stretches(captures, first_row, size // row_bytes, rate_hz)
+    segments = _segments(captures, first_row, size // row_bytes, rate_hz)
     channels = []
-    for number, (capture, first, end) in enumerate(stretches, 1):
+    for number, (capture, first, end) in enumerate(segments, 1):
         at += capture.get("core:header_bytes", 0)
         for index in range(count):
             offset = at + first * row_bytes + index * dtype.itemsize
@@ -61,7 +61,7 @@ def read(source: ForeignFile) -> list[Channel]:
                 data.samples(offset, dtype, end - first, row_bytes),
                 interval_s=1 / rate_hz if rate_hz else None,
                 start=_start(capture),
-                segment=number if len(stretches) > 1 else None,
+                segment=number if len(segments) > 1 else None,
                 aliases=(str(index + 1),),
                 exported=settings.get(EXPORTED_KEY),
             )
@@ -107,7 +107,7 @@ def _start(capture: dict[str, Any]) -> datetime | None:
     return parse_moment(capture["core:datetime"]) if capture.get("core:datetime") else None
 
 
-def _stretches(
+def _segments(
     captures: list[dict[str, Any]], first_row: int, rows: int, rate_hz: float | None
 ) -> list[tuple[dict[str, Any], int, int]]:
     """The first and last rows of each capture. Those that provably follow on are joined."""

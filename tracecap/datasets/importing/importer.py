@@ -10,7 +10,7 @@ from typing import Any
 from tracecap.datasets.decimate import add_decimated
 from tracecap.datasets.folders import files_under
 from tracecap.datasets.foreign import stem
-from tracecap.datasets.importing.manifest import Entry, read_manifest
+from tracecap.datasets.importing.manifest import ImportEntry, read_manifest
 from tracecap.datasets.options import ReadOptions
 from tracecap.datasets.sources import Failure, open_traces, require_choice
 from tracecap.datasets.statistics import is_constant
@@ -33,14 +33,14 @@ class Imported:
 
 def list_entries(
     sources: Sequence[Path], manifest: Path | None, options: ReadOptions, labels: dict[str, Any]
-) -> list[Entry]:
+) -> list[ImportEntry]:
     """The manifest's rows, then whatever `sources` hold that it does not list."""
     entries = read_manifest(manifest, options, labels) if manifest else []
     listed = {entry.path.resolve() for entry in entries}
     for source in sources:
         paths = files_under(source) if manifest else [source]
         entries += [
-            Entry(path, options, labels)
+            ImportEntry(path, options, labels)
             for path in paths
             if not listed & {path.resolve(), *path.resolve().parents}
             and not (manifest and path.resolve() == manifest.resolve())
@@ -49,14 +49,14 @@ def list_entries(
 
 
 def import_entries(
-    entries: Sequence[Entry],
+    entries: Sequence[ImportEntry],
     corpus: Path,
     *,
     decimate_to_hz: float | None = None,
     workers: Workers = IN_PROCESS,
 ) -> Imported:
     result = Imported()
-    files: list[Entry] = []
+    files: list[ImportEntry] = []
     for entry in entries:
         try:
             files += _expanded(entry, corpus)
@@ -70,7 +70,7 @@ def import_entries(
     return result
 
 
-def _expanded(entry: Entry, corpus: Path) -> list[Entry]:
+def _expanded(entry: ImportEntry, corpus: Path) -> list[ImportEntry]:
     if entry.problem:
         raise InputError(entry.problem)
     paths = files_under(entry.path)
@@ -81,7 +81,7 @@ def _expanded(entry: Entry, corpus: Path) -> list[Entry]:
     return [replace(entry, path=path) for path in paths]
 
 
-def _import_file(entry: Entry, corpus: Path, decimate_to_hz: float | None) -> Imported:
+def _import_file(entry: ImportEntry, corpus: Path, decimate_to_hz: float | None) -> Imported:
     result = Imported()
     try:
         for name, traces in _captures(entry):
@@ -101,7 +101,7 @@ def _import_file(entry: Entry, corpus: Path, decimate_to_hz: float | None) -> Im
     return result
 
 
-def _captures(entry: Entry) -> list[tuple[str, list[Trace]]]:
+def _captures(entry: ImportEntry) -> list[tuple[str, list[Trace]]]:
     """What becomes each file of the corpus, with its name: a trace and its auxiliary channels."""
     path = entry.path
     traces = [_labelled(trace, entry.labels) for trace in open_traces(path, entry.options)]
@@ -112,10 +112,10 @@ def _captures(entry: Entry) -> list[tuple[str, list[Trace]]]:
     flat = [is_constant(trace) for trace in primaries]
     if primaries and all(flat):
         found = "one sample" if len(primaries[0]) == 1 else f"all {primaries[0].values(0, 1)[0]:g}"
-        raise InputError(f"{path}: is constant ({found}); check the probe, or pass --channel")
+        raise InputError(f"{path}: is constant ({found}); check the probe, or pass `channel=`")
     if any(t.meta.sensor == "telemetry" and _has_no_zone(t) for t in primaries):
         warn(
-            "some logs are in local time, so their start is unknown; pass --timezone to audit them"
+            "some logs are in local time, so their start is unknown; pass `timezone=` to audit them"
         )
     captures = []
     for trace, is_flat in zip(primaries, flat, strict=True):

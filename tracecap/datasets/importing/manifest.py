@@ -26,7 +26,7 @@ _RATE_FACTORS = {"": 1.0, "hz": 1.0, "s/s": 1.0, "khz": 1e3, "ks/s": 1e3, "mhz":
 
 
 @dataclass(frozen=True)
-class Entry:
+class ImportEntry:
     """A file or folder to import. `problem` is set if its row of the manifest is not valid."""
 
     path: Path
@@ -35,7 +35,7 @@ class Entry:
     problem: str | None = None
 
 
-def read_manifest(path: Path, options: ReadOptions, labels: dict[str, Any]) -> list[Entry]:
+def read_manifest(path: Path, options: ReadOptions, labels: dict[str, Any]) -> list[ImportEntry]:
     """An entry for each row. `options` and `labels` hold where a cell is blank."""
     with blaming(path):
         text = ForeignFile(path, options).text().replace("\ufeff", "")
@@ -55,7 +55,7 @@ def read_manifest(path: Path, options: ReadOptions, labels: dict[str, Any]) -> l
             if title and (cell if title == "path" else not is_missing(cell))
         }
         name = cells_by_title.pop("path", "")
-        entry = Entry(_resolve(path.parent, name), options, labels)
+        entry = ImportEntry(_resolve(path.parent, name), options, labels)
         try:
             if not name:
                 raise InputError("names no file")
@@ -108,7 +108,9 @@ def _resolve(folder: Path, name: str) -> Path:
     return folder / name.replace("\\", "/") if "\\" in name and not path.exists() else path
 
 
-def _filled(entry: Entry, cells: dict[str, str], order: DateOrder | None, delimiter: str) -> Entry:
+def _filled(
+    entry: ImportEntry, cells: dict[str, str], order: DateOrder | None, delimiter: str
+) -> ImportEntry:
     options: dict[str, Any] = {}
     labels = {**entry.labels, "groups": dict(entry.labels.get("groups", {}))}
     for title, cell in sorted(cells.items()):

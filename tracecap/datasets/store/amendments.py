@@ -44,7 +44,7 @@ class Amendment(Record):
         return changes
 
 
-class _Log(Record):
+class _AmendmentLog(Record):
     format: Literal["tracecap.amendments"] = "tracecap.amendments"
     format_version: int = FORMAT_VERSION
     trace_sha256: str
@@ -67,7 +67,7 @@ def read_amendments(file: TraceFile) -> tuple[Amendment, ...]:
         raise InputError(f"{path}: is damaged ({error}); restore it, or delete it") from error
     if newer:
         raise newer_format(path, "amendments", data["format_version"], FORMAT_VERSION)
-    log = validate(data, _Log, str(path))
+    log = validate(data, _AmendmentLog, str(path))
     if log.trace_sha256 != file.digest:
         raise InputError(f"{path}: amends another trace than {file.path.name}; move or delete it")
     return log.amendments
@@ -116,7 +116,7 @@ def amend(
         before={name: before[name] for name in changed},
         excluded=excluded,
     )
-    log = _Log(trace_sha256=file.digest, amendments=(*history, amendment))
+    log = _AmendmentLog(trace_sha256=file.digest, amendments=(*history, amendment))
     write_text(log_path(file.path), log.model_dump_json(indent=2) + "\n")
     return amendment
 

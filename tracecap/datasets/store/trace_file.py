@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from types import TracebackType
 from typing import Any, Self
 
 import h5py
@@ -113,12 +112,7 @@ class TraceWriter:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, *_: object) -> None:
         self.discard()
 
     def add_channel(self, meta: TraceMeta, dtype: DTypeLike) -> ChannelWriter:
@@ -205,12 +199,12 @@ class _StoredSamples:
     """An array in a trace file, which is opened at the first read."""
 
     def __init__(self, path: Path, name: str, array: _Array) -> None:
-        self._path, self._name, self._array = path, name, array
+        self._path, self._name, self.array = path, name, array
         self._dataset: h5py.Dataset | None = None
         self.dtype: np.dtype[Any] = np.dtype(array.dtype)
 
     def __len__(self) -> int:
-        return self._array.count
+        return self.array.count
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_dataset": None}
@@ -247,6 +241,11 @@ class TraceFile:
         source = f"{self.path} [{channel.meta.name}]" if several else str(self.path)
         return Trace(samples, channel.meta, times_s, source)
 
+    def index_of(self, trace: Trace) -> int | None:
+        """The channel that `trace` is, if nothing but its labels has changed since it was read."""
+        measurements = list(map(_measurement, self.traces))
+        return measurements.index(own) if (own := _measurement(trace)) in measurements else None
+
     def verify(self, index: int | None = None) -> None:
         """Hash the samples of one channel, or of all, and refuse any that have changed."""
         for each in range(len(self._header.channels)) if index is None else [index]:
@@ -255,6 +254,13 @@ class TraceFile:
             for array, samples in pairs:
                 if array and samples is not None and hash_samples(samples) != array.sha256:
                     raise _damaged(self.path, f"{channel.meta.name!r} does not match its SHA-256")
+
+
+def _measurement(trace: Trace) -> object:
+    arrays = (trace.samples, trace.times_s)
+    stored = [each.array if isinstance(each, _StoredSamples) else id(each) for each in arrays]
+    fields = {"name", "unit", "scale", "offset", "rate_hz", "gaps"}
+    return stored, trace.meta.model_dump(include=fields)
 
 
 def hash_samples(samples: Samples) -> str:

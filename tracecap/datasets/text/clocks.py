@@ -17,6 +17,7 @@ from tracecap.datasets.text.layout import Column, Table
 from tracecap.datasets.text.numbers import to_floats
 from tracecap.datasets.text.units import Unit, words
 from tracecap.errors import InputError, unknown_name
+from tracecap.types import Doubles
 
 TIME_WORDS = {"t", "time", "timestamp", "ts", "date", "datetime", "elapsed", "epoch", "unix"}
 TIME_WORDS |= {"times", "timestamps", "zeit", "temps", "tiempo", "tempo"}
@@ -28,14 +29,14 @@ _SECOND_NS = 10**9
 _DAY_NS = stamps.DAY_S * _SECOND_NS
 
 
-class Clock(Protocol):
+class TableClock(Protocol):
     """`start` is the moment at zero seconds, once a block has been read; naive if local."""
 
     numbers: Sequence[Column]
     texts: Sequence[Column]
     start: datetime | None
 
-    def seconds(self, block: Block) -> NDArray[np.float64]:
+    def seconds(self, block: Block) -> Doubles:
         """Each row's time, or NaN where it has none."""
 
 
@@ -55,7 +56,7 @@ class NumberClock:
             self._origin = float(np.floor(np.median(column.numbers)))
             self.start = stamps.from_unix(self._origin * factor)
 
-    def seconds(self, block: Block) -> NDArray[np.float64]:
+    def seconds(self, block: Block) -> Doubles:
         column = self.numbers[0]
         values = to_floats(block[column.index], column.decimal, self._unit)
         if self.start is None:
@@ -106,7 +107,7 @@ class StampClock:
         blocks = read_blocks(table, (), self.texts)
         return stamps.find_date_order(each.day for block in blocks for each in self._stamps(block))
 
-    def seconds(self, block: Block) -> NDArray[np.float64]:
+    def seconds(self, block: Block) -> Doubles:
         times_ns = self._nanoseconds(self._cells(block))
         valid = times_ns != _NOT_A_TIME
         result = np.full(len(times_ns), np.nan)
@@ -187,7 +188,7 @@ def counts_rows(column: Column) -> bool:
     return steps.size > 0 and column.numbers[0] % 1 == 0 and bool((steps == 1).all())
 
 
-def find_clock(table: Table, *, in_seconds: bool = False) -> Clock | None:
+def find_clock(table: Table, *, in_seconds: bool = False) -> TableClock | None:
     """The table's time column, if it has one. `in_seconds`: its format says what the unit is."""
     source = table.source
     columns = list(table.columns)
@@ -223,7 +224,7 @@ def find_clock(table: Table, *, in_seconds: bool = False) -> Clock | None:
     return NumberClock(column)
 
 
-def _stamp_clock(table: Table, columns: list[Column]) -> Clock | None:
+def _stamp_clock(table: Table, columns: list[Column]) -> TableClock | None:
     dates: list[Column] = []
     times: list[Column] = []
     for column in columns:

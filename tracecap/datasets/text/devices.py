@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 from typing import Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
-from tracecap.datasets.channels.gpus import Gpu
+from tracecap.datasets.channels.gpus import GpuIdentity
 from tracecap.datasets.limits import MAX_CHANNELS
 from tracecap.datasets.text.blocks import Block
 from tracecap.datasets.text.layout import Column, Table
 from tracecap.datasets.text.numbers import is_missing, split_number
 from tracecap.errors import InputError
+from tracecap.types import Doubles, Indices
 
 MOST_INTERLEAVED = 32
 USUAL_COUNTS = (2, 3, 4, 6, 8, 16)
@@ -28,8 +28,8 @@ class Splitter(Protocol):
     texts: Sequence[Column]
 
     def split(
-        self, block: Block, rows: NDArray[np.intp], times_s: NDArray[np.float64] | None
-    ) -> Iterator[tuple[Gpu | None, NDArray[np.intp]]]:
+        self, block: Block, rows: Indices, times_s: Doubles | None
+    ) -> Iterator[tuple[GpuIdentity | None, Indices]]:
         """Those of `rows` that belong to each GPU, and under None those that name none."""
 
 
@@ -48,8 +48,8 @@ class ByColumns:
         self._numbered = index is not None and index.kind == "number"
 
     def split(
-        self, block: Block, rows: NDArray[np.intp], times_s: NDArray[np.float64] | None
-    ) -> Iterator[tuple[Gpu | None, NDArray[np.intp]]]:
+        self, block: Block, rows: Indices, times_s: Doubles | None
+    ) -> Iterator[tuple[GpuIdentity | None, Indices]]:
         codes = np.zeros(len(rows), np.int64)
         for column in self.texts:
             indices = block[column.index].dictionary_encode().indices.to_numpy()[rows]
@@ -57,7 +57,7 @@ class ByColumns:
         if codes.max() >= 4 * MAX_CHANNELS:
             raise InputError(f"names over {MAX_CHANNELS} GPUs; split it")
         order = np.argsort(codes, kind="stable")
-        groups: dict[Gpu | None, list[NDArray[np.intp]]] = {}
+        groups: dict[GpuIdentity | None, list[Indices]] = {}
         for group in np.split(rows[order], np.flatnonzero(np.diff(codes[order])) + 1):
             host, index, identity, entity = (
                 block[column.index][int(group[0])].as_py().strip() if column else None
@@ -68,14 +68,16 @@ class ByColumns:
         for gpu, parts in groups.items():
             yield gpu, np.sort(np.concatenate(parts))
 
-    def _gpu(self, host: str | None, index: str | None, identity: str | None) -> Gpu | None:
+    def _gpu(self, host: str | None, index: str | None, identity: str | None) -> GpuIdentity | None:
         plain = split_number(index or "", ".")
         number = _INDEX.fullmatch(f"{plain[0]:g}" if plain and not plain[1] else index or "")
         if self._numbered and number is None:
             return None
         if any(cell is not None and is_missing(cell) for cell in (host, index, identity)):
             return None
-        return Gpu(host or "", str(int(number[1])) if number else index or "", identity or "")
+        return GpuIdentity(
+            host or "", str(int(number[1])) if number else index or "", identity or ""
+        )
 
 
 def find_columns(table: Table) -> ByColumns | None:
@@ -110,7 +112,7 @@ def _cycles(column: Column) -> bool:
     return bool((numbers == np.resize(period, len(numbers))).all() and not (period % 1).any())
 
 
-def find_bursts(times_s: NDArray[np.float64]) -> tuple[int, float] | None:
+def find_bursts(times_s: Doubles) -> tuple[int, float] | None:
     """How many rows come in each burst, and a step in time that only the pauses exceed."""
     steps = np.abs(np.diff(times_s[np.isfinite(times_s)]))
     if len(steps) < 3:
@@ -131,7 +133,7 @@ def find_bursts(times_s: NDArray[np.float64]) -> tuple[int, float] | None:
     return None
 
 
-def repeating_period(values: NDArray[np.float64]) -> int | None:
+def repeating_period(values: Doubles) -> int | None:
     """The lag at which readings resemble each other far more than neighbours do."""
     for lag in (count for count in USUAL_COUNTS if 4 * count <= len(values)):
         if np.abs(values[lag:] - values[:-lag]).mean() < 0.3 * np.abs(np.diff(values)).mean():
@@ -148,8 +150,8 @@ class InTurn:
         self._count, self._pause_s, self._turn = count, pause_s, 0
 
     def split(
-        self, block: Block, rows: NDArray[np.intp], times_s: NDArray[np.float64] | None
-    ) -> Iterator[tuple[Gpu | None, NDArray[np.intp]]]:
+        self, block: Block, rows: Indices, times_s: Doubles | None
+    ) -> Iterator[tuple[GpuIdentity | None, Indices]]:
         turns = (self._turn + np.arange(len(rows))) % self._count
         if self._pause_s is not None and times_s is not None:
             self._follow_pauses(
@@ -158,9 +160,9 @@ class InTurn:
         self._turn = int(turns[-1] + 1) % self._count
         yield None, rows[turns < 0]
         for index in range(self._count):
-            yield Gpu(index=str(index)), rows[turns == index]
+            yield GpuIdentity(index=str(index)), rows[turns == index]
 
-    def _follow_pauses(self, turns: NDArray[np.intp], pauses: NDArray[np.intp]) -> None:
+    def _follow_pauses(self, turns: Indices, pauses: Indices) -> None:
         """Bursts of the right size fix the turns. A stall can split or join the others."""
         count, edges = self._count, np.concatenate([[0], pauses + 1, [len(turns)]])
         sizes = np.diff(edges)

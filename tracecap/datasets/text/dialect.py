@@ -74,7 +74,7 @@ def _is_one_column(lines: list[str], columns_expected: bool) -> bool:
         return False
     raise InputError(
         f"a line like {lines[0]!r} could be one number with a decimal comma, or two columns; "
-        "add a row of titles, or pass --channel 'column N' if they are columns"
+        'add a row of titles, or pass `channel="column N"` if they are columns'
     )
 
 

@@ -9,7 +9,6 @@ from itertools import islice
 from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tracecap.datasets.channels.foreign_file import HEAD_BYTES, ForeignFile
 from tracecap.datasets.limits import MAX_COLUMNS
@@ -24,11 +23,12 @@ from tracecap.datasets.text.lines import chunks
 from tracecap.datasets.text.numbers import is_missing, split_number
 from tracecap.datasets.text.stamps import split_stamp
 from tracecap.datasets.text.units import Unit, fold, parse_unit, split_title, words
+from tracecap.types import Doubles
 
 HEAD_LINES = 1200
 TYPING_ROWS = 24
 
-Kind = Literal["number", "stamp", "text", "missing", "blank"]
+CellKind = Literal["number", "stamp", "text", "missing", "blank"]
 _UNIT_WORDS = {"-", "%", "c", "°c", "mib", "mb", "mhz", "hz", "mj", "idx", "sequence", "value"}
 _UNIT_WORDS |= {"db", "dbv", "dbm", "unknown", "null"}
 
@@ -41,7 +41,7 @@ class Column:
     title: str
     name: str
     unit: Unit | None
-    kind: Kind
+    kind: CellKind
     cells: tuple[str, ...]
     decimal: str
 
@@ -59,7 +59,7 @@ class Column:
         return "_".join(words(self.name))
 
     @cached_property
-    def numbers(self) -> NDArray[np.float64]:
+    def numbers(self) -> Doubles:
         parsed = (split_number(cell, self.decimal) for cell in self.cells)
         return np.array([number[0] for number in parsed if number and np.isfinite(number[0])])
 
@@ -131,7 +131,7 @@ def open_table(source: ForeignFile) -> Table:
     return Table(source, delimiter, decimal, tuple(lines[:first]), tuple(data), tuple(columns))
 
 
-def _kind(cell: str) -> Kind:
+def _kind(cell: str) -> CellKind:
     if not cell:
         return "blank"
     if split_number(cell, ".") or split_number(cell, ","):
@@ -141,7 +141,7 @@ def _kind(cell: str) -> Kind:
     return "stamp" if split_stamp(cell) else "text"
 
 
-def _column_kinds(rows: list[list[str]]) -> list[Kind]:
+def _column_kinds(rows: list[list[str]]) -> list[CellKind]:
     """Each column's usual kind in the last rows, which lie below any header."""
     typed = ([_kind(cell) for cell in row] for row in reversed(rows))
     sample = list(islice((row for row in typed if {"number", "stamp"} & set(row)), TYPING_ROWS))
@@ -149,18 +149,18 @@ def _column_kinds(rows: list[list[str]]) -> list[Kind]:
         return []
     widths = Counter(map(len, sample))
     width = max(widths, key=lambda each: (widths[each], each))
-    kinds: list[Kind] = []
+    kinds: list[CellKind] = []
     for column in zip(*(row for row in sample if len(row) == width), strict=True):
         counts = Counter(kind for kind in column if kind not in ("blank", "missing"))
-        absent: Kind = "missing" if "missing" in column else "blank"
+        absent: CellKind = "missing" if "missing" in column else "blank"
         kinds.append(max(counts, key=lambda k: (counts[k], k != "text"), default=absent))
     return kinds
 
 
-def _first_data_row(rows: list[list[str]], kinds: list[Kind]) -> int:
+def _first_data_row(rows: list[list[str]], kinds: list[CellKind]) -> int:
     typed = [(index, kind) for index, kind in enumerate(kinds) if kind in ("number", "stamp")]
 
-    def fits(row: list[str], columns: Sequence[tuple[int, Kind]]) -> bool:
+    def fits(row: list[str], columns: Sequence[tuple[int, CellKind]]) -> bool:
         return all(index < len(row) and _kind(row[index]) == k for index, k in columns)
 
     def lacks_readings(row: list[str]) -> bool:
@@ -185,7 +185,9 @@ def _first_data_row(rows: list[list[str]], kinds: list[Kind]) -> int:
     return first
 
 
-def _titles(header: list[str], delimiter: str, kinds: list[Kind]) -> tuple[list[str], list[str]]:
+def _titles(
+    header: list[str], delimiter: str, kinds: list[CellKind]
+) -> tuple[list[str], list[str]]:
     """The titles and the row of units below them, or blanks."""
     blanks = [""] * len(kinds)
     used = [index for index, kind in enumerate(kinds) if kind in ("number", "stamp")]
@@ -212,7 +214,7 @@ def _is_unit(cell: str) -> bool:
 
 
 def _column(
-    index: int, title: str, unit_cell: str, kind: Kind, cells: list[str], decimal: str
+    index: int, title: str, unit_cell: str, kind: CellKind, cells: list[str], decimal: str
 ) -> Column:
     name, unit = split_title(title)
     unit = parse_unit(unit_cell) or unit

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from tracecap.datasets.text.units import Unit, fold, parse_unit
 from tracecap.errors import InputError
+from tracecap.types import Doubles
 
 ODD_SHARE, ODD_CELLS = 0.2, 5
 """More unreadable cells than both are a spelling that we don't know, and not stray damage."""
@@ -55,7 +55,7 @@ def split_number(cell: str, decimal: str) -> tuple[float, str] | None:
     return float(digits.replace(",", ".")), match[2] or ""
 
 
-def to_floats(cells: Any, decimal: str, unit: Unit | None) -> NDArray[np.float64]:
+def to_floats(cells: Any, decimal: str, unit: Unit | None) -> Doubles:
     """An Arrow column as numbers in `unit`. A cell that holds no such number becomes NaN."""
     if pa.types.is_string(cells.type) and decimal == ".":
         with suppress(pa.ArrowInvalid):

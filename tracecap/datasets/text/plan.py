@@ -1,4 +1,4 @@
-"""ValueColumn a table once its format has said which column is which."""
+"""Reading a table once its format has said which column is which."""
 
 import re
 from collections.abc import Sequence
@@ -9,15 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracecap.datasets.channels.foreign_file import Channel
-from tracecap.datasets.channels.gpus import DCGM_BLANK, Gpu, of_gpu
-from tracecap.datasets.channels.series import Instrument, Series
+from tracecap.datasets.channels.gpus import DCGM_BLANK, GpuIdentity, of_gpu
+from tracecap.datasets.channels.series import DeviceRows, LogKind
 from tracecap.datasets.channels.spool import Scratch
 from tracecap.datasets.text.blocks import Block, read_blocks
-from tracecap.datasets.text.clocks import Clock
+from tracecap.datasets.text.clocks import TableClock
 from tracecap.datasets.text.devices import Splitter
 from tracecap.datasets.text.layout import Column, Table
 from tracecap.datasets.text.numbers import is_missing, to_floats
 from tracecap.datasets.text.units import fold
+from tracecap.types import Doubles
 
 # Scopes write 9.9E+37 for a sample beyond their range.
 SCOPE_BLANK = 9e37
@@ -32,14 +33,14 @@ class ValueColumn:
     column: Column
     name: str
     auxiliary: bool = False
-    gpu: Gpu | None = None
+    gpu: GpuIdentity | None = None
 
 
 @dataclass(frozen=True)
 class ColumnPlan:
     readings: Sequence[ValueColumn]
-    clock: Clock | None
-    kind: Instrument
+    clock: TableClock | None
+    kind: LogKind
     interval_s: float | None = None
     splitter: Splitter | None = None
     phase: Column | None = None
@@ -51,31 +52,34 @@ def read_table(table: Table, plan: ColumnPlan) -> list[Channel]:
         raise source.error("has no column of readings; expected power, current or voltage")
     if clock is None and plan.interval_s is None and source.options.rate_hz is None:
         raise source.error(
-            "has no time column and states no sample rate; pass --rate HZ (or --time-column NAME)"
+            "has no time column and states no sample rate; "
+            "pass `rate_hz=...` (or `time_column=...`)"
         )
     numbers = [*(reading.column for reading in plan.readings), *(clock.numbers if clock else ())]
     texts = [*(clock.texts if clock else ()), *(splitter.texts if splitter else ())]
     scratch, unread = Scratch(), 0
-    series: dict[Gpu, Series] = {}
+    series: dict[GpuIdentity, DeviceRows] = {}
     for block in read_blocks(table, numbers, texts + ([plan.phase] if plan.phase else [])):
         times_s = clock.seconds(block) if clock else None
         columns = [_values(block, reading.column, plan.kind) for reading in plan.readings]
         phases = _names(block[plan.phase.index]) if plan.phase else None
         timed = None if times_s is None else np.isfinite(times_s)
-        groups: Any = [(Gpu(), slice(None))]
+        groups: Any = [(GpuIdentity(), slice(None))]
         if splitter or (timed is not None and not timed.all()):
             rows = np.arange(len(columns[0])) if timed is None else np.flatnonzero(timed)
             unread += len(columns[0]) - len(rows)
             if not len(rows):
                 continue
-            groups = splitter.split(block, rows, times_s) if splitter else [(Gpu(), rows)]
+            groups = splitter.split(block, rows, times_s) if splitter else [(GpuIdentity(), rows)]
         for gpu, rows in groups:
             if gpu is None:
                 unread += len(rows)
             elif len(columns[0][rows]):
                 if gpu not in series:
                     source.require_channels((len(series) + 1) * len(columns))
-                    series[gpu] = Series(source, scratch, _templates(table, plan, gpu), plan.kind)
+                    series[gpu] = DeviceRows(
+                        source, scratch, _templates(table, plan, gpu), plan.kind
+                    )
                 series[gpu].append(
                     None if times_s is None else times_s[rows],
                     [values[rows] for values in columns],
@@ -92,7 +96,7 @@ def read_table(table: Table, plan: ColumnPlan) -> list[Channel]:
     return [channel for gpu in gpus for channel in series[gpu].channels()]
 
 
-def _templates(table: Table, plan: ColumnPlan, gpu: Gpu) -> list[Channel]:
+def _templates(table: Table, plan: ColumnPlan, gpu: GpuIdentity) -> list[Channel]:
     sensor = {"scope": "external", "telemetry": "telemetry", "unknown": "unknown"}[plan.kind]
     templates = []
     for reading in plan.readings:
@@ -120,7 +124,7 @@ def _dtype(table: Table, column: Column) -> type[np.floating[Any]]:
     return np.float32 if max(map(len, mantissas), default=0) <= SINGLE_DIGITS else np.float64
 
 
-def _values(block: Block, column: Column, kind: Instrument) -> NDArray[np.float64]:
+def _values(block: Block, column: Column, kind: LogKind) -> Doubles:
     values = to_floats(block[column.index], column.decimal, column.unit)
     if kind == "telemetry" and column.base_unit == "W":
         return np.where(values >= DCGM_BLANK, np.nan, values)

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from tracecap.datasets.channels.gpus import METRICS, metric_rank
-from tracecap.datasets.text.clocks import Clock, is_time
+from tracecap.datasets.text.clocks import TableClock, is_time
 from tracecap.datasets.text.devices import (
     InTurn,
     Splitter,
@@ -59,7 +59,7 @@ def phase_column(table: Table) -> Column | None:
 
 
 def find_splitter(
-    table: Table, clock: Clock | None, power: Column, *, expected: bool
+    table: Table, clock: TableClock | None, power: Column, *, expected: bool
 ) -> Splitter | None:
     """How rows divide among GPUs. `expected`: the logger is known to take GPUs in turn.
 
@@ -84,6 +84,6 @@ def find_splitter(
     if count > (1 if expected or is_power(power) else 2) and power.base_unit not in ("V", "A"):
         raise source.error(
             f"names no GPU, but its rows repeat in groups of {count}; "
-            f"pass --gpus {count} if it interleaves that many, or --gpus 1 if it is one series"
+            f"pass `gpus={count}` if it interleaves that many, or `gpus=1` if it is one series"
         )
     return None

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from tracecap.datasets.channels.foreign_file import Channel
-from tracecap.datasets.text.clocks import Clock, counts_rows, find_clock, is_time, runs_one_way
+from tracecap.datasets.text.clocks import TableClock, counts_rows, find_clock, is_time, runs_one_way
 from tracecap.datasets.text.dialect import split_line
 from tracecap.datasets.text.layout import Column, Table
 from tracecap.datasets.text.numbers import split_number
@@ -31,7 +31,7 @@ def number_in(table: Table, row: list[str] | None, place: int = 1) -> float | No
     return found[0] if found else None
 
 
-def value_columns(table: Table, clock: Clock | None) -> list[Column]:
+def value_columns(table: Table, clock: TableClock | None) -> list[Column]:
     """The columns of numbers that are neither times nor row numbers."""
     timing = [*clock.numbers, *clock.texts] if clock else []
     columns = [
@@ -49,7 +49,7 @@ def read_scope(
     table: Table,
     describe: Callable[[Column], tuple[str, str]] = lambda column: (column.name, ""),
     *,
-    clock: Clock | None = None,
+    clock: TableClock | None = None,
     interval_s: float | None = None,
     rows: float | None = None,
 ) -> list[Channel]:

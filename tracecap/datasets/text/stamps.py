@@ -24,7 +24,7 @@ _DATE = re.compile(r"(\w{1,9})[-/. ]+(\w{1,9})[-/., ]+(\d{1,4})")
 
 
 class Stamp(NamedTuple):
-    """A moment as written. Any part may be absent."""
+    """A date and time as written. Any part may be absent."""
 
     day: str
     seconds: int | None
@@ -113,7 +113,7 @@ def find_date_order(days: Iterable[str]) -> DateOrder:
     if ambiguous:
         raise InputError(
             f"the date {ambiguous} could have its day or its month first; "
-            "pass --date-order dmy or --date-order mdy"
+            "pass `date_order='dmy'` or `date_order='mdy'`"
         )
     return "dmy"
 
@@ -139,5 +139,5 @@ def parse_moment(text: str, order: DateOrder | None = None) -> datetime:
     if stamp is None or days is None:
         raise InputError(f"{text!r} is not a date and time; expected like 2026-03-01T14:00:00Z")
     seconds = (stamp.seconds or 0) + stamp.fraction_s - (stamp.offset_s or 0)
-    moment = EPOCH + timedelta(days=days, seconds=seconds)
-    return moment.replace(tzinfo=None) if stamp.offset_s is None else moment
+    time = EPOCH + timedelta(days=days, seconds=seconds)
+    return time.replace(tzinfo=None) if stamp.offset_s is None else time

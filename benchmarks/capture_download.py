@@ -26,7 +26,7 @@ from tests.capture.support import (
 )
 from tracecap.capture.emulators import emulator_class
 from tracecap.capture.emulators.server import ScopeServer, serving
-from tracecap.capture.recorder import Notes, Recorder
+from tracecap.capture.recorder import Notes, StationRecorder
 from tracecap.capture.rig import load_rig
 from tracecap.capture.station import Station
 
@@ -101,7 +101,7 @@ def speed(folder: Path, repeats: int) -> None:
         def ours() -> None:
             with Station(rig) as station:
                 station.prepare(None, rig.duration_s)
-                Recorder(station, folder).record(lambda *_: Notes(), lambda _: "record")
+                StationRecorder(station, folder).record(lambda *_: Notes(), lambda _: "record")
 
         def plain(**options: Any) -> None:
             manager = pyvisa.ResourceManager("@py")

@@ -9,9 +9,9 @@ from operator import attrgetter
 
 import numpy as np
 
-from benchmarks.h200_statistics import real_rows, twin_statistics
-from benchmarks.timing import print_table
-from tracecap.twin import load_rig, throughput
+from benchmarks.timing import data_dir, print_table
+from tests.twin.h200_statistics import real_rows, twin_statistics
+from tracecap.twin import load_twin_rig, throughput
 
 # The first estimate of each parameter, and the standard deviation of its logarithm.
 PRIORS = {
@@ -81,8 +81,8 @@ def misses(rig, rows, seed):
 
 
 def main():
-    rig = load_rig("twin-h200")
-    rows = [row for row in real_rows() if row.tuned_on and not row.workload.strategy]
+    rig = load_twin_rig("twin-h200")
+    rows = [row for row in real_rows(data_dir()) if row.tuned_on and not row.workload.strategy]
     rows = [row for row in rows if row.values["wav_spec_centroid_hz"] < 10e3]  # the rest are noise
     estimates, spreads = np.array(list(PRIORS.values())).T
     position = np.log([attrgetter(name)(rig) for name in PRIORS] / estimates) / spreads

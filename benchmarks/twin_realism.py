@@ -8,9 +8,9 @@ from matplotlib.figure import Figure
 from scipy.stats import spearmanr
 from sklearn.ensemble import RandomForestClassifier
 
-from benchmarks.h200_statistics import real_rows, twin_statistics
-from benchmarks.timing import print_table
-from tracecap.twin import load_rig
+from benchmarks.timing import data_dir, print_table
+from tests.twin.h200_statistics import real_rows, twin_statistics
+from tracecap.twin import load_twin_rig
 from tracecap.workloads import catalogue
 
 SEEDS = range(100, 105)
@@ -106,8 +106,8 @@ def main():
     parser.add_argument("--plot", default="twin-realism.png")
     parser.add_argument("--plain-rms", action="store_true", help="keep each frame's mean")
     options = parser.parse_args()
-    rig = load_rig("twin-h200")
-    rows = [row for row in real_rows() if not row.workload.strategy]
+    rig = load_twin_rig("twin-h200")
+    rows = [row for row in real_rows(data_dir()) if not row.workload.strategy]
     twins = {
         workload: [twin_statistics(workload, rig, seed, not options.plain_rms) for seed in SEEDS]
         for workload in dict.fromkeys([*catalogue("paper"), *(row.workload for row in rows)])

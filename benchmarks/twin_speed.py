@@ -7,14 +7,14 @@ from functools import partial
 import numpy as np
 
 from benchmarks.timing import peak_memory_mb, print_table, side_by_side
-from tracecap.twin import Bench, Stretch, load_rig
+from tracecap.twin import Bench, Stretch, load_twin_rig
 
 WORKLOADS = ("llama8b_training_lora", "llama8b_serve", "other_elementwise")
 SECONDS_AT_HZ = {10e6: 0.5, 200e3: 20, 20e3: 60}
 
 
 def main():
-    rig, rng = load_rig("twin-h200"), np.random.default_rng(0)
+    rig, rng = load_twin_rig("twin-h200"), np.random.default_rng(0)
     rows = []
     for rate_hz, seconds in SECONDS_AT_HZ.items():
         count = int(rate_hz * seconds)

@@ -11,8 +11,8 @@ from dataclasses import replace
 import numpy as np
 from scipy import signal
 
-from benchmarks.h200_statistics import RATE_HZ, real_rows, statistics
-from benchmarks.timing import print_table
+from benchmarks.timing import data_dir, print_table
+from tests.twin.h200_statistics import RATE_HZ, real_rows, statistics
 from tracecap.classifiers.examples import example_of, stack
 from tracecap.classifiers.fitting import fit_predictor
 from tracecap.classifiers.options import FitOptions
@@ -67,7 +67,7 @@ def without_entropy(examples):
 
 
 def main():
-    rows = [row for row in real_rows() if row.workload.mode == "forward"]
+    rows = [row for row in real_rows(data_dir()) if row.workload.mode == "forward"]
     figures = {"measured": [row.values for row in rows], "twin": [], "untidy": []}
     examples = {"twin": [], "untidy": []}
     rig, rng = load_rig(), np.random.default_rng(0)

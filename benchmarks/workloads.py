@@ -5,7 +5,7 @@ import csv
 import numpy as np
 
 from benchmarks.timing import data_dir, print_table
-from tracecap.twin import load_rig, throughput
+from tracecap.twin import load_twin_rig, throughput
 from tracecap.workloads import (
     PAPER_FAMILIES,
     STRATEGIES,
@@ -20,7 +20,7 @@ from tracecap.workloads.catalogue.parameters import OPTIMIZERS
 from tracecap.workloads.describe import details
 from tracecap.workloads.timeline import FOLDER
 
-RIG = load_rig("twin-h200")
+RIG = load_twin_rig("twin-h200")
 FLOPS_PER_PARAMETER = {"forward": 2, "lora": 4, "full": 6}
 PAPER_COSTS = {
     "chunked_opt": "28 to 56%",

@@ -119,7 +119,7 @@ def test_a_scope_that_stays_broken_stops_the_campaign(cli, lab):
 
 def test_too_long_a_record_is_refused_before_any_workload(cli, lab):
     b = lab(head="duration_s = 500")
-    assert "can't hold" in cli.refuses(*b.run, "--rate", 1e7)
+    assert "can't hold" in cli.refuses(*b.run, "--capture-rate", 1e7)
     assert b.launches() == []
 
 

@@ -113,7 +113,9 @@ def test_samples_come_at_times_that_no_seed_repeats_and_are_signed(
     cli, bench, tmp_path, monkeypatch
 ):
     waits_s = []
-    monkeypatch.setattr("tracecap.capture.series.Series._pause", lambda _, s: waits_s.append(s))
+    monkeypatch.setattr(
+        "tracecap.capture.series.CaptureSeries._pause", lambda _, s: waits_s.append(s)
+    )
     private, public = generate_keys(tmp_path / "auditor")
     b = bench(rate_hz=1e4)
     for _ in range(2):
@@ -173,7 +175,7 @@ def test_a_disk_that_fills_drops_only_the_open_record(cli, bench, tmp_path):
     def limit_files():
         resource.setrlimit(resource.RLIMIT_FSIZE, (400_000, 400_000))
 
-    arguments = (*b.capture, "--rate", 1e7, *sleeper(tmp_path / "pid"))
+    arguments = (*b.capture, "--capture-rate", 1e7, *sleeper(tmp_path / "pid"))
     with start_tracecap(*arguments, preexec_fn=limit_files) as recorder:
         _, message = recorder.communicate(timeout=120)
     assert (recorder.returncode, "disk is full" in message) == (2, True), message

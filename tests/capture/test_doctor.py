@@ -45,7 +45,7 @@ def test_a_sound_bench_passes_every_check(cli, calm):
         ({"faults": ["flat"]}, (), "range", "failed", "probe's power"),
         ({"gain": 0.03}, (), "range", "warning", "try range = "),
         ({"faults": ["hum"], "gain": 0.1}, (), "noise floor", "warning", "mains"),
-        ({}, ("--rate", 1e9), "depth", "failed", "--rate"),
+        ({}, ("--capture-rate", 1e9), "depth", "failed", "--capture-rate"),
     ],
 )
 def test_each_fault_comes_with_its_fix(cli, calm, nvml, options, arguments, name, status, fix):

@@ -162,7 +162,7 @@ def test_from_capture_through_train_to_classify(cli, tmp_path):
             resource = wait_for(emulator.stdout.readline).strip()
             assert resource.startswith("TCPIP::127.0.0.1::")
             bench = ("capture", "--setup", "keysight-infiniium", "--resource", resource)
-            bench += ("--rate", 50e3)
+            bench += ("--capture-rate", 50e3)
             made = cli.json(*bench, "--campaign", campaign, "-o", tmp_path / "corpus")
             cli("train", tmp_path / "corpus", "-o", tmp_path / "model")
             # The emulator goes on playing the last workload, with fresh noise and timing.

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tests.capture.support import checks, only_trace, pico_codes, stored, write_rig
-from tracecap.capture.drivers.pico_stream import LossDetector, Lost
+from tracecap.capture.drivers.pico_stream import LossDetector, LostSamples
 from tracecap.capture.rig import load_rig
 from tracecap.capture.station import Station
 
@@ -63,9 +63,9 @@ def test_the_papers_rig_plans_the_papers_record(pico_folder):
 
 def test_too_long_a_block_is_refused_or_streamed(cli, pico, stand_in, tmp_path):
     stand_in(depth=10_000)
-    offer = re.search(r"can't hold .* --rate (\S+)", cli.refuses(*pico("block")))[1]
+    offer = re.search(r"can't hold .* --capture-rate (\S+)", cli.refuses(*pico("block")))[1]
     assert 45e3 < float(offer) <= 50e3
-    cli(*pico("block"), "--rate", offer)
+    cli(*pico("block"), "--capture-rate", offer)
     cli(*pico("auto"))
     modes = [current.meta.settings["mode"] for current, _ in stored(tmp_path / "corpus")]
     assert modes == ["block", "stream"]
@@ -113,7 +113,7 @@ def test_late_samples_are_not_lost_samples():
         arrived_s = max(due_s, 7 + (due_s - 5) / 4) if due_s > 5 else due_s
         released += detector.add([np.zeros(10)], arrived_s)
     assert len(released) == 2999
-    assert not any(isinstance(chunk, Lost) for chunk in released)
+    assert not any(isinstance(chunk, LostSamples) for chunk in released)
 
 
 @pytest.mark.parametrize(

@@ -118,11 +118,11 @@ def test_a_scope_that_reads_amperes_is_not_scaled_twice(cli, bench, driver):
 def test_too_long_a_record_is_refused_with_a_rate_that_fits(cli, bench, tmp_path, driver, model):
     b = bench(driver, model, duration_s=5)
     marker = tmp_path / "ran"
-    message = cli.refuses(*b.capture, "--rate", "1e9", "--", "touch", marker)
+    message = cli.refuses(*b.capture, "--capture-rate", "1e9", "--", "touch", marker)
     assert "can't hold 5 s at 1 GS/s" in message
     assert not marker.exists()
     assert not b.scope.feed.records
-    offer = re.search(r"--rate (\S+)", message)[1]
+    offer = re.search(r"--capture-rate (\S+)", message)[1]
     with Station(load_rig(b.rig)) as station:
         plan = station.prepare(float(offer), 5)
     assert plan.rate_hz == pytest.approx(float(offer))

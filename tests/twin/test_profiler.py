@@ -4,7 +4,7 @@ import json
 import numpy as np
 import pytest
 
-from benchmarks.twin_kernels import TRACES, compare
+from tests.twin.h100_kernels import TRACES, compare
 from tracecap.datasets.store.trace_file import open_trace_file
 from tracecap.workloads import Kind
 from tracecap.workloads.profiler import read_profile

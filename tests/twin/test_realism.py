@@ -5,7 +5,7 @@ import pytest
 from scipy import signal
 from scipy.stats import spearmanr
 
-from benchmarks.h200_statistics import RATE_HZ, SEGMENT, real_rows, statistics, twin_statistics
+from tests.twin.h200_statistics import RATE_HZ, SEGMENT, real_rows, statistics, twin_statistics
 from tracecap.twin import load_twin_rig, simulate_trace
 
 

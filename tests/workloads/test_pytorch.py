@@ -13,13 +13,13 @@ from tracecap.errors import TracecapWarning
 from tracecap.workloads import PAPER_FAMILIES, PROGRAMS, STRATEGIES, Kernels, parse_workload
 from tracecap.workloads.catalogue.actions import Op
 from tracecap.workloads.lab import executor, tracing
-from tracecap.workloads.lab.devices import Gpu, choose_gpus
-from tracecap.workloads.lab.loading import loaded
 from tracecap.workloads.lab.programs import ProgramExecutor
-from tracecap.workloads.marks import PhaseLog
-from tracecap.workloads.playback import Playback
-from tracecap.workloads.running import Settings
-from tracecap.workloads.timeline import Timeline, timeline_of
+from tracecap.workloads.playback import Playback, timeline_of
+from tracecap.workloads.protocol import RunSettings
+from tracecap.workloads.running.devices import CudaDevice, choose_gpus
+from tracecap.workloads.running.loading import loaded
+from tracecap.workloads.running.marks import PhaseLog
+from tracecap.workloads.timeline import Timeline
 
 CPU = torch.device("cpu")
 SMALL = {
@@ -122,7 +122,7 @@ def test_two_processes_train_on_the_mean_of_their_gradients(tiny_run, first_step
     workload = parse_workload(name).shrunk()
     actions = first_steps(workload, 4)
     alone = [tiny_run(name, rank).perform(actions[:2]).executor.trained for rank in (0, 1)]
-    with loaded(workload, Settings(device="cpu", tiny=True)) as (_, first_rank):
+    with loaded(workload, RunSettings(device="cpu", tiny=True)) as (_, first_rank):
         run = tiny_run(name, executor=first_rank)
         before = run.loss()
         run.perform(actions[:3])
@@ -210,7 +210,9 @@ def test_a_local_folder_is_run_with_its_own_weights(cli, tiny_run, own_model):
     run = tiny_run(f"hf:{own_model}_inference")
     assert torch.equal(run.executor.module.lm_head.weight, saved.lm_head.weight)
     name = f"hf:{own_model}_advthrottle@pause_share=0.9"
-    result = cli.json("workloads", "run", name, "--tiny", "--device", "cpu", "--duration", "0.2")
+    result = cli.json(
+        "workloads", "run", name, "--tiny", "--torch-device", "cpu", "--duration", "0.2"
+    )
     assert result["parameters"] == saved.num_parameters()
     assert result["loss"] < math.log(256)
     assert result["phases_s"]["idle"] > 0
@@ -257,7 +259,7 @@ def test_a_model_that_cannot_be_traced_is_not_simulated_wrongly(cli, tmp_path):
 def test_too_large_a_model_is_refused_before_it_is_built(cli, monkeypatch):
     monkeypatch.setattr(executor, "build_model", lambda *_, **__: pytest.fail("it was built"))
     name = "phi4_training_full_bs4096_seq8192"
-    assert "needs about" in cli.refuses("workloads", "run", name, "--device", "cpu")
+    assert "needs about" in cli.refuses("workloads", "run", name, "--torch-device", "cpu")
 
 
 def test_running_out_of_memory_is_explained(cli, monkeypatch):
@@ -295,17 +297,17 @@ def two_gpus(monkeypatch):
 
 
 def test_gpus_are_chosen_by_uuid(cli, two_gpus):
-    assert Gpu(choose_gpus("GPU-AB-1", ranks=2)).uuids == ("GPU-ab-1", "GPU-ab-0")
+    assert CudaDevice(choose_gpus("GPU-AB-1", ranks=2)).uuids == ("GPU-ab-1", "GPU-ab-0")
     for name, device, message in [
         ("sort", "GPU-cd", "GPU-ab-0, GPU-ab-1"),
         ("sort", "gpu0", "expected auto"),
         ("qwen4b_training_ddp@ranks=4", "cuda", "need as many GPUs"),
     ]:
-        assert message in cli.refuses("workloads", "run", name, "--device", device)
+        assert message in cli.refuses("workloads", "run", name, "--torch-device", device)
 
 
 def test_phases_are_timed_by_the_gpu_and_not_by_their_launch(two_gpus):
-    log, start_s = PhaseLog(Gpu([0])), two_gpus[0]
+    log, start_s = PhaseLog(CudaDevice([0])), two_gpus[0]
     for phase, finish_s in [("forward", 2), ("backward", 5), ("backward", 6), ("optimizer", 7)]:
         log.enter(phase)
         two_gpus.append(start_s + finish_s)

@@ -25,7 +25,8 @@ from tracecap.workloads import (
 )
 from tracecap.workloads.catalogue.actions import Op
 from tracecap.workloads.catalogue.strategies import clash
-from tracecap.workloads.timeline import FOLDER, Timeline, timeline_of
+from tracecap.workloads.playback import timeline_of
+from tracecap.workloads.timeline import FOLDER, Timeline
 
 # The parameter counts that are publicly reported for each checkpoint.
 PUBLISHED = {

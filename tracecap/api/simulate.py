@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from tracecap.api.arguments import Count, Expect, Location, Names, Positive, Seed, checked, names
+from tracecap.api.data import TraceList
 from tracecap.campaigns import load_campaign, plan_captures
 from tracecap.datasets.store.trace_file import open_trace_file
 from tracecap.errors import InputError
 from tracecap.parallel import Workers
-from tracecap.trace import Label, Origin, Trace
+from tracecap.trace import Label, Origin
 from tracecap.twin import load_twin_rig
 from tracecap.twin.corpus import Capture, ProfiledCapture, Simulation
 from tracecap.workloads import select
@@ -51,7 +52,7 @@ def simulate(
     seed: Seed = 0,
     jobs: Count | None = None,
     scheduler: str | None = None,
-) -> list[Trace]:
+) -> TraceList:
     """Labelled traces from the twin, in order, timed back to back from `start`.
 
     Give one of `workload` (a name, a pattern or a list), `campaign` (a name or a TOML file) and
@@ -66,8 +67,9 @@ def simulate(
     simulation = _simulation(*work, setup, rate_hz, duration_s, captures, start, device, seed)
     workers = Workers(jobs, scheduler)
     if output is None:
-        return simulation.traces(workers)
-    return [open_trace_file(path).trace(0) for path in simulation.store(Path(output), workers)]
+        return TraceList(simulation.traces(workers))
+    paths = simulation.store(Path(output), workers)
+    return TraceList(open_trace_file(path).trace(0) for path in paths)
 
 
 @checked

@@ -4,14 +4,12 @@ A capture's file name follows from what was asked for, and the file appears only
 So the corpus itself is the only record of progress, and a crash can't put the two out of step.
 """
 
-import os
 import random
 import shutil
-import sys
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
@@ -21,11 +19,12 @@ from tracecap.campaigns import PlannedCapture
 from tracecap.capture.drivers.twin import Twin
 from tracecap.capture.instrument import InstrumentError
 from tracecap.capture.ranging import HEADROOM, auto_range
-from tracecap.capture.recorder import Notes, Recorder, Recording
+from tracecap.capture.recorder import Notes, StationRecorder, StoredRecord
 from tracecap.capture.series import RETRIES, RETRY_PAUSE_S, report_plan
 from tracecap.capture.workload import RunningWorkload, WorkloadFailed
 from tracecap.datasets.store.trace_file import is_stored
 from tracecap.errors import InputError, warn
+from tracecap.files import locked
 from tracecap.trace import HealthFinding
 from tracecap.twin.bench import derived_seed
 from tracecap.workloads import Workload
@@ -48,11 +47,11 @@ class CampaignOptions:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class CaptureOutcome:
     """One planned capture: recorded, or given up for `problem`."""
 
     capture: PlannedCapture
-    recording: Recording | None
+    recording: StoredRecord | None
     problem: str = ""
     too_large: bool = False
 
@@ -61,11 +60,11 @@ class CampaignRun:
     """`pending` are the captures not yet in the corpus, shuffled so that drift favours no class."""
 
     def __init__(
-        self, recorder: Recorder, plan: Sequence[PlannedCapture], options: CampaignOptions
+        self, recorder: StationRecorder, plan: Sequence[PlannedCapture], options: CampaignOptions
     ) -> None:
         self._recorder, self._station, self._options = recorder, recorder.station, options
         self._is_rehearsal = self._station.instrument.origin == "simulated"
-        self._hopeless: dict[Workload, Outcome] = {}
+        self._hopeless: dict[Workload, CaptureOutcome] = {}
         shuffled = random.Random(options.seed).sample(list(plan), len(plan))
         self.pending = [capture for capture in shuffled if not is_stored(self.path(capture))]
         self._left, self._busy_s, self._done = list(self.pending), 0.0, 0
@@ -83,7 +82,7 @@ class CampaignRun:
         overhead_s = self._busy_s / self._done if self._done else 0.0
         return max(sum(capture.duration_s + overhead_s for capture in self._left), 0.0)
 
-    def __iter__(self) -> Iterator[Outcome]:
+    def __iter__(self) -> Iterator[CaptureOutcome]:
         rate_hz, station = self._options.rate_hz, self._station
         needed = 0.0
         for duration_s, count in Counter(capture.duration_s for capture in self.pending).items():
@@ -105,7 +104,7 @@ class CampaignRun:
                 self._done += 1
             yield outcome
 
-    def _with_retries(self, capture: PlannedCapture) -> Outcome:
+    def _with_retries(self, capture: PlannedCapture) -> CaptureOutcome:
         headroom = HEADROOM if self._options.auto_range else None
         for attempt in range(RETRIES + 1):
             try:
@@ -119,20 +118,22 @@ class CampaignRun:
                 problem = str(error)
                 if isinstance(error, TooLargeError) or error.is_lasting:
                     too_large = isinstance(error, TooLargeError) or error.too_large
-                    self._hopeless[capture.workload] = Outcome(capture, None, problem, too_large)
+                    self._hopeless[capture.workload] = CaptureOutcome(
+                        capture, None, problem, too_large
+                    )
                     return self._hopeless[capture.workload]
             else:
                 if not recording.rejected:
-                    return Outcome(capture, recording)
+                    return CaptureOutcome(capture, recording)
                 bad = [finding for finding in recording.findings if _is_bad(finding)]
                 problem = f"{bad[0].message} (kept as {recording.path})"
                 if any(finding.check == "clipping" for finding in bad):
                     headroom = HEADROOM * (attempt + 1)
             if attempt < RETRIES:
                 warn(f"{capture.name}, try {attempt + 1}: {problem}. Trying again")
-        return Outcome(capture, None, problem)
+        return CaptureOutcome(capture, None, problem)
 
-    def _attempt(self, capture: PlannedCapture, headroom: float | None) -> Recording:
+    def _attempt(self, capture: PlannedCapture, headroom: float | None) -> StoredRecord:
         station, options = self._station, self._options
         seed = derived_seed(options.seed, capture.name, options.salt) % (1 << 31)
         station.instrument.expect(capture.workload, seed)
@@ -144,7 +145,7 @@ class CampaignRun:
             if running.is_on_cpu and not tiny:
                 raise InputError(
                     f"{capture.workload} found no GPU, so its label would be wrong; install a CUDA "
-                    "build of torch on the GPU's machine, or rehearse with --tiny"
+                    "build of torch on the GPU's machine, or rehearse with `tiny=True`"
                 )
             usual_s = 0.0 if running.is_on_cpu else SETTLE_S
             time.sleep(usual_s if options.delay_s is None else options.delay_s)
@@ -152,7 +153,7 @@ class CampaignRun:
                 auto_range(station, capture.duration_s, headroom)
             return self._record(capture, running)
 
-    def _record(self, capture: PlannedCapture, running: RunningWorkload | None) -> Recording:
+    def _record(self, capture: PlannedCapture, running: RunningWorkload | None) -> StoredRecord:
         self._station.prepare(self._options.rate_hz, capture.duration_s)
         describe = partial(self._describe, capture.workload, running)
         return self._recorder.record(describe, lambda _: self.path(capture).stem, is_bad=_is_bad)
@@ -185,25 +186,8 @@ def _is_bad(finding: HealthFinding) -> bool:
     return finding.severity == "error" or finding.check == "dropped"
 
 
-@contextmanager
-def sole_campaign(folder: Path) -> Iterator[None]:
-    """Keep a second campaign out of `folder`. The lock goes with the process, however it ends."""
+def sole_campaign(folder: Path) -> AbstractContextManager[None]:
+    """Keep a second campaign out of `folder`."""
     folder.mkdir(parents=True, exist_ok=True)
-    if sys.platform == "win32":
-        yield
-        return
-    import fcntl
-
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError as error:
-            raise InputError(
-                f"{folder}: another campaign is recording here; wait for it"
-            ) from error
-        except OSError:  # some network file systems have no locks
-            pass
-        yield
-    finally:
-        os.close(descriptor)
+    busy = InputError(f"{folder}: another campaign is recording here; wait for it")
+    return locked(folder, "campaign", busy)

@@ -22,7 +22,7 @@ NOISE_SHARE = 0.02
 
 
 @dataclass(frozen=True)
-class Check:
+class BenchCheck:
     name: str
     status: Status
     found: str
@@ -31,7 +31,7 @@ class Check:
 
 def examine(
     rig: Rig, device: str | None, rate_hz: float | None, duration_s: float
-) -> Iterator[Check]:
+) -> Iterator[BenchCheck]:
     """Each check in turn. Those that a failure makes impossible are left out."""
     if rig.launch.prefix:
         try:
@@ -40,7 +40,7 @@ def examine(
             yield _failed("launch", error)
             return
         found = f"its clock is {clock.offset_s:+.3f} s from ours (±{clock.uncertainty_s:.3f} s)"
-        yield Check("launch", "ok", found)
+        yield BenchCheck("launch", "ok", found)
     # The fallback would hide a dead scope, and NVML gets a check of its own.
     alone = rig.model_copy(
         update={"fallback": None, "nvml": rig.nvml.model_copy(update={"beside": False})}
@@ -48,7 +48,7 @@ def examine(
     try:
         station = Station(alone, device)
     except WrongModel as error:
-        yield Check("connection", "ok", f"{rig.resource} answers")
+        yield BenchCheck("connection", "ok", f"{rig.resource} answers")
         yield _failed("identity", error)
     except TracecapError as error:
         yield _failed("connection", error)
@@ -59,20 +59,20 @@ def examine(
         yield from _gpus_beside(rig.for_device(device))
     if rig.driver != "twin" and not rig.launch.prefix and not importlib.util.find_spec("torch"):
         fix = 'to run them, in the tracecap checkout: pip install ".[lab]"'
-        yield Check("workloads", "warning", "the reference workloads need torch", fix)
+        yield BenchCheck("workloads", "warning", "the reference workloads need torch", fix)
 
 
-def _instrument(station: Station, rate_hz: float | None, duration_s: float) -> Iterator[Check]:
+def _instrument(station: Station, rate_hz: float | None, duration_s: float) -> Iterator[BenchCheck]:
     instrument = station.instrument
     is_scpi = hasattr(instrument, "link")
-    yield Check("connection", "ok", f"{station.rig.resource} answers" if is_scpi else "open")
+    yield BenchCheck("connection", "ok", f"{station.rig.resource} answers" if is_scpi else "open")
     note = "; its traces are marked simulated" if instrument.origin == "simulated" else ""
-    yield Check("identity", "ok", instrument.identity + note)
+    yield BenchCheck("identity", "ok", instrument.identity + note)
     if isinstance(instrument, Nvml):
         yield from _gpus(instrument)
     try:
         plan = station.prepare(rate_hz, duration_s)
-        yield Check("depth", "ok", f"holds {plan.duration_s:.4g} s at {si(plan.rate_hz)}S/s")
+        yield BenchCheck("depth", "ok", f"holds {plan.duration_s:.4g} s at {si(plan.rate_hz)}S/s")
     except TracecapError as error:
         yield _failed("depth", error)
     try:
@@ -87,32 +87,32 @@ def _instrument(station: Station, rate_hz: float | None, duration_s: float) -> I
             yield from _signal(monitor)
 
 
-def _signal(monitor: HealthMonitor) -> Iterator[Check]:
+def _signal(monitor: HealthMonitor) -> Iterator[BenchCheck]:
     meta = monitor.meta
-    problems: dict[str, Check] = {}
+    problems: dict[str, BenchCheck] = {}
     for finding in monitor.findings():
         name = "noise floor" if finding.check == "hum" else "range"
         found, _, fix = finding.message.partition("; ")
         if finding.check in ("clipping", "range") and meta.sensor == "external":
             centre, reach = fitting_span(monitor)
-            fix += f" (try range = {reach:.2g} and centre = {centre:.2g}, or --auto-range)"
+            fix += f" (try range = {reach:.2g} and centre = {centre:.2g}, or `auto_range=True`)"
         status: Status = "failed" if finding.severity == "error" else "warning"
         fix = fix or "check the GPU with nvidia-smi"
-        problems.setdefault(name, Check(name, status, f"{meta.name}: {found}", fix))
+        problems.setdefault(name, BenchCheck(name, status, f"{meta.name}: {found}", fix))
     low, high = sorted(code * meta.scale + meta.offset for code in (monitor.low, monitor.high))
     found = f"{meta.name}: {low:.4g} to {high:.4g} {meta.unit}"
-    yield problems.get("range") or Check("range", "ok", found)
+    yield problems.get("range") or BenchCheck("range", "ok", found)
     if meta.sensor == "telemetry" or low > high:
         return
     noise = monitor.noise * abs(meta.scale)
     found = f"{meta.name}: {noise:.2g} {meta.unit} rms from sample to sample"
     if monitor.limits and monitor.noise > NOISE_SHARE * (monitor.limits[1] - monitor.limits[0]):
         fix = "stop the GPU's work and check again; then shorten the leads, or limit the bandwidth"
-        problems.setdefault("noise floor", Check("noise floor", "warning", found, fix))
-    yield problems.get("noise floor") or Check("noise floor", "ok", found)
+        problems.setdefault("noise floor", BenchCheck("noise floor", "warning", found, fix))
+    yield problems.get("noise floor") or BenchCheck("noise floor", "ok", found)
 
 
-def _gpus_beside(rig: Rig) -> Iterator[Check]:
+def _gpus_beside(rig: Rig) -> Iterator[BenchCheck]:
     try:
         with closing(Nvml.connect(rig.as_nvml())) as nvml:
             yield from _gpus(nvml)
@@ -121,27 +121,29 @@ def _gpus_beside(rig: Rig) -> Iterator[Check]:
         if rig.nvml.beside:
             yield check
         else:
-            yield Check(
+            yield BenchCheck(
                 "gpu", "warning", check.found, f"{check.fix}; if it is elsewhere, set [launch]"
             )
 
 
-def _gpus(nvml: Nvml) -> Iterator[Check]:
+def _gpus(nvml: Nvml) -> Iterator[BenchCheck]:
     for gpu in nvml.gpus:
         period = (
             f"every {gpu['period_s'] * 1000:.0f} ms" if gpu["period_s"] else "too seldom to time"
         )
         found = f"{gpu['name']} {gpu['uuid']}: {gpu['metric']} power, updated {period}"
         if (gpu["window_s"] or 0) >= 1:
-            yield Check("gpu", "warning", f"{found}, a 1 s average", "upgrade the NVIDIA driver")
+            yield BenchCheck(
+                "gpu", "warning", f"{found}, a 1 s average", "upgrade the NVIDIA driver"
+            )
         else:
-            yield Check("gpu", "ok", found)
+            yield BenchCheck("gpu", "ok", found)
 
 
-def _failed(name: str, error: TracecapError) -> Check:
+def _failed(name: str, error: TracecapError) -> BenchCheck:
     """Our errors say what was found, and after a semicolon what to try."""
     found, _, fix = str(error).partition("; ")
-    return Check(name, "failed", found, fix)
+    return BenchCheck(name, "failed", found, fix)
 
 
 def search(library: str) -> list[str]:

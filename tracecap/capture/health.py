@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracecap.trace import BLOCK_SAMPLES, Gap, HealthFinding, Trace, TraceMeta
+from tracecap.types import Doubles, Indices
 
 CLIPPED_SHARE = 1e-3
 STUCK_S = 1.0
@@ -52,7 +53,7 @@ class HealthMonitor:
         self._opening: NDArray[Any] = np.empty(0)
         self._run_value, self._run, self._longest_run = np.nan, 0, 0
         self._last_time_s: float | None = None
-        self._steps_s: list[NDArray[np.float64]] = []
+        self._steps_s: list[Doubles] = []
         self._hum = _Hum(meta.rate_hz or 0)
 
     def add(
@@ -270,5 +271,5 @@ class _Hum:
         return max(variances.items(), key=lambda item: item[1])
 
 
-def _changes(samples: NDArray[Any]) -> NDArray[np.intp]:
+def _changes(samples: NDArray[Any]) -> Indices:
     return np.flatnonzero(samples[1:] != samples[:-1]) + 1

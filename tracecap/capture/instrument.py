@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
-import numpy as np
 from numpy.typing import NDArray
 
 from tracecap.capture.rig import Rig
 from tracecap.errors import InputError, TracecapError
 from tracecap.trace import Gap, Origin, TraceMeta
+from tracecap.types import Doubles
 
 if TYPE_CHECKING:
     from tracecap.workloads import Workload
@@ -32,9 +32,11 @@ class RecordTooLong(InputError):
 
     def __init__(self, model: str, rate_hz: float, duration_s: float, offer_hz: float | None):
         self.offer_hz = offer_hz
-        advice = "shorten the record with --duration"
+        advice = "shorten the record with `duration_s=`"
         if offer_hz:
-            advice = f"the nearest rate that fits is {si(offer_hz)}S/s: pass --rate {offer_hz:.10g}"
+            advice = (
+                f"the nearest rate that fits is {si(offer_hz)}S/s: pass `rate_hz={offer_hz:.10g}`"
+            )
         super().__init__(
             f"the {model} can't hold {duration_s:g} s at {si(rate_hz)}S/s "
             f"({si(rate_hz * duration_s)}points a channel); {advice}"
@@ -42,7 +44,7 @@ class RecordTooLong(InputError):
 
 
 @dataclass(frozen=True)
-class Plan:
+class RecordPlan:
     """The record as the instrument reported it. It is endless if `duration_s` is None."""
 
     rate_hz: float
@@ -60,7 +62,7 @@ class Block:
     channel: int
     meta: TraceMeta
     samples: NDArray[Any]
-    times_s: NDArray[np.float64] | None = None
+    times_s: Doubles | None = None
     gaps: tuple[Gap, ...] = ()
 
 
@@ -79,7 +81,7 @@ class Instrument(ABC):
         """Open the transport that `rig` names, and hand it to a new driver."""
 
     @abstractmethod
-    def prepare(self, rate_hz: float | None, duration_s: float | None) -> Plan:
+    def prepare(self, rate_hz: float | None, duration_s: float | None) -> RecordPlan:
         """Set up a record and read the settings back, or raise `RecordTooLong`."""
 
     @abstractmethod

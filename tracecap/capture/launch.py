@@ -22,7 +22,7 @@ CONNECT_TIMEOUT_S = 30.0
 
 
 @dataclass(frozen=True)
-class Clock:
+class ClockOffset:
     """How far the GPU machine's clock is ahead of this one's."""
 
     offset_s: float = 0.0
@@ -88,7 +88,7 @@ class Launcher:
     def __init__(self, launch: Launch) -> None:
         self.prefix = list(launch.prefix)
         self.python = launch.python or ("python3" if launch.prefix else sys.executable)
-        self._clock, self._clock_read_s = Clock(), -CLOCK_LIFE_S * 2
+        self._clock, self._clock_read_s = ClockOffset(), -CLOCK_LIFE_S * 2
 
     def module(self, name: str) -> list[str]:
         return [self.python, "-P", "-m", name]
@@ -110,17 +110,17 @@ class Launcher:
         if not self.prefix and shutil.which(command[0]) is None:
             raise InputError(f"can't run {command[0]!r}: no such command, or it is not executable")
 
-    def clock(self) -> Clock:
+    def clock(self) -> ClockOffset:
         """Measured anew each minute, from the quickest of several round trips."""
         if self.prefix and time.monotonic() - self._clock_read_s > CLOCK_LIFE_S:
             self._clock, self._clock_read_s = self._read_clock(), time.monotonic()
         return self._clock
 
-    def _read_clock(self) -> Clock:
+    def _read_clock(self) -> ClockOffset:
         popen = self.start_guard(subprocess.PIPE)
         assert popen.stdout is not None
         errors: deque[bytes] = deque(maxlen=1)
-        trips: list[Clock] = []
+        trips: list[ClockOffset] = []
 
         def ping(replies: IO[bytes]) -> None:
             for _ in range(CLOCK_PINGS):
@@ -129,7 +129,7 @@ class Launcher:
                 answers = (line for line in replies if line.startswith(b"clock "))  # not a banner
                 if reply := next(answers, None):
                     half_s = (time.time() - sent_s) / 2
-                    trips.append(Clock(float(reply.split()[1]) - sent_s - half_s, half_s))
+                    trips.append(ClockOffset(float(reply.split()[1]) - sent_s - half_s, half_s))
 
         error_reader = _in_thread(_pass_lines, popen.stderr, errors.append)
         _in_thread(ping, popen.stdout).join(CONNECT_TIMEOUT_S)

@@ -41,7 +41,7 @@ class Notes:
 
 
 @dataclass(frozen=True)
-class Recording:
+class StoredRecord:
     path: Path
     start: datetime
     duration_s: float
@@ -49,11 +49,16 @@ class Recording:
     rejected: bool = False
 
     @property
+    def meta(self) -> TraceMeta:
+        """That of the first channel that is not auxiliary."""
+        return next(meta for meta in self.channels if not meta.auxiliary)
+
+    @property
     def findings(self) -> list[HealthFinding]:
         return list(dict.fromkeys(finding for meta in self.channels for finding in meta.health))
 
 
-class Recorder:
+class StationRecorder:
     """Stores a station's records in `folder`. `on_progress` gets the share of each that is in."""
 
     def __init__(
@@ -78,7 +83,8 @@ class Recorder:
         if needed > free:
             raise InputError(
                 f"{self.folder}: no space left for the record, which needs {needed / 1e6:,.0f} MB "
-                f"where {free / 1e6:,.0f} MB are free; free some, or lower --rate or --duration"
+                f"where {free / 1e6:,.0f} MB are free; free some, "
+                "or lower `rate_hz=` or `duration_s=`"
             )
 
     def record(
@@ -87,7 +93,7 @@ class Recorder:
         name: Callable[[datetime], str],
         on_start: Callable[[], None] = lambda: None,
         is_bad: Callable[[HealthFinding], bool] = lambda finding: False,
-    ) -> Recording:
+    ) -> StoredRecord:
         """Record what the station has prepared.
 
         `describe` gets the record's start and length once those are known. A record with a bad
@@ -116,7 +122,7 @@ class Recorder:
         if self.chain and not rejected:
             end = start + timedelta(seconds=duration_s)
             self.chain.append(path, start=start.isoformat(), end=end.isoformat())
-        return Recording(path, start, duration_s, metas, rejected)
+        return StoredRecord(path, start, duration_s, metas, rejected)
 
     def _write(
         self, writer: TraceWriter, on_start: Callable[[], None]

@@ -7,7 +7,7 @@ from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from tracecap.config import find_setup, load_toml, read_toml, validate
+from tracecap.config import find_setup, load_toml, validate
 from tracecap.errors import InputError
 from tracecap.trace import Record
 
@@ -31,7 +31,7 @@ class Probe(Record):
         return self
 
 
-class Channel(Record):
+class ScopeInput(Record):
     """One scope input. It spans `centre` ± `range`, in amperes, volts or watts."""
 
     input: int = Field(default=1, ge=1, le=8)
@@ -75,7 +75,7 @@ class Rig(Record):
     timeout_s: float = Field(default=10.0, gt=0, le=3600)
     auto_range: bool = False
     fallback: Literal["nvml"] | None = None
-    channels: tuple[Channel, ...] = Field(default=(Channel(),), alias="channel", min_length=1)
+    channels: tuple[ScopeInput, ...] = Field(default=(ScopeInput(),), alias="channel", min_length=1)
     nvml: NvmlOptions = NvmlOptions()
     launch: Launch = Launch()
     picoscope: PicoOptions = PicoOptions()
@@ -100,7 +100,7 @@ class Rig(Record):
             raise ValueError("missing key 'rate_hz'")
         return self
 
-    def is_auxiliary(self, channel: Channel) -> bool:
+    def is_auxiliary(self, channel: ScopeInput) -> bool:
         """Voltage is context for a current channel, unless it is all that the rig records."""
         others = any(each.quantity != "voltage" for each in self.channels)
         return others and channel.quantity == "voltage"
@@ -138,8 +138,10 @@ def is_uuid(device: str | None) -> bool:
 
 def load_rig(name_or_path: str | Path, resource: str | None = None) -> Rig:
     """A shipped rig by name, or a rig file. `resource` replaces the file's address."""
+    from tracecap.twin import is_twin_rig  # slow to import, and most users of `Rig` load none
+
     path = find_setup(name_or_path)
-    if read_toml(path).get("driver") == "twin":  # the twin reads the rest of its own file
+    if is_twin_rig(path):  # the twin reads the rest of its own file
         twin = {"driver": "twin", "name": path.stem, "resource": os.fspath(path)}
         return validate(twin, Rig, str(path))
     rig = load_toml(path, Rig)

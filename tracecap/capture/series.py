@@ -6,17 +6,17 @@ import secrets
 import shlex
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
 from pydantic import JsonValue
 
 from tracecap.capture.drivers.twin import Twin
-from tracecap.capture.instrument import InstrumentError, Plan, si
+from tracecap.capture.instrument import InstrumentError, RecordPlan, si
 from tracecap.capture.launch import Process
 from tracecap.capture.ranging import auto_range
-from tracecap.capture.recorder import Notes, Recorder, Recording
+from tracecap.capture.recorder import Notes, StationRecorder, StoredRecord
 from tracecap.capture.station import Station
 from tracecap.errors import TracecapError, warn
 from tracecap.trace import HealthFinding, Label, Phase
@@ -51,10 +51,10 @@ class SeriesOptions:
     command_stdout: int | None = None
 
 
-class Series:
+class CaptureSeries:
     """Records one after another. A record is kept whatever its health, since it may be evidence."""
 
-    def __init__(self, recorder: Recorder, options: SeriesOptions) -> None:
+    def __init__(self, recorder: StationRecorder, options: SeriesOptions) -> None:
         self._recorder, self._station, self._options = recorder, recorder.station, options
         self._process: Process | None = None
         self._run = f"capture-{secrets.token_hex(6)}" if options.command else None
@@ -65,7 +65,7 @@ class Series:
         if is_whole_run and self._station.instrument.streams:
             self._count, self._duration_s = 1, None
 
-    def __iter__(self) -> Iterator[Recording]:
+    def records(self) -> Generator[StoredRecord, None, None]:
         options, station = self._options, self._station
         if options.command:
             station.launcher.check_runnable(options.command)
@@ -74,7 +74,7 @@ class Series:
         )
         self._recorder.check_disk()
         if options.label and not options.device and station.device_count > 1:
-            warn(f"all {station.device_count} GPUs get the label; --device names only one")
+            warn(f"all {station.device_count} GPUs get the label; `device=` names only one")
         if isinstance(station.instrument, Twin):
             stand_in = STAND_INS[options.label]
             station.instrument.expect(parse_workload(stand_in), secrets.randbits(48))
@@ -92,7 +92,7 @@ class Series:
             if self._process:
                 self._process.stop()
 
-    def _recordings(self) -> Iterator[Recording]:
+    def _recordings(self) -> Iterator[StoredRecord]:
         options = self._options
         if options.delay_s or options.auto_range or options.mean_wait_s:
             self._launch()
@@ -126,10 +126,10 @@ class Series:
         warn(f"{error}. Trying again")
         time.sleep(RETRY_PAUSE_S)
 
-    def _prepare(self) -> Plan:
+    def _prepare(self) -> RecordPlan:
         return self._station.prepare(self._options.rate_hz, self._duration_s)
 
-    def _record(self) -> Recording:
+    def _record(self) -> StoredRecord:
         self._prepare()
         return self._recorder.record(self._describe, self._name, self._on_start)
 
@@ -193,7 +193,7 @@ class Series:
 
 
 def report_plan(
-    plan: Plan, rate_hz: float | None, duration_s: float | None, station: Station
+    plan: RecordPlan, rate_hz: float | None, duration_s: float | None, station: Station
 ) -> None:
     """Warn if a scope's own steps make the record differ much from the request."""
     if not (station.instrument.has_ranges and rate_hz and duration_s and plan.duration_s):

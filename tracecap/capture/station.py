@@ -7,7 +7,7 @@ from typing import Self
 
 from tracecap.capture.drivers import connect
 from tracecap.capture.drivers.nvml import TICK_S, Nvml
-from tracecap.capture.instrument import Block, Instrument, InstrumentError, Plan
+from tracecap.capture.instrument import Block, Instrument, InstrumentError, RecordPlan
 from tracecap.capture.launch import Launcher
 from tracecap.capture.rig import Rig, is_uuid
 from tracecap.errors import InputError, warn
@@ -26,7 +26,7 @@ class Station:
         self.launcher.clock()
         self.telemetry: Nvml | None = None
         self.findings: tuple[HealthFinding, ...] = ()
-        self.plan = Plan(1.0, None)
+        self.plan = RecordPlan(1.0, None)
         with ExitStack() as opened:
             self.instrument = self._connect()
             opened.callback(self.instrument.close)
@@ -73,7 +73,7 @@ class Station:
         if uuid is None and self.telemetry and len(self._boards) > 1:
             raise InputError(
                 f"NVML sees {len(self._boards)} GPUs, and the rig doesn't say which the probe is "
-                "on; pass --device UUID, or set `device` in the rig's [[channel]]"
+                "on; pass `device=...`, or set `device` in the rig's [[channel]]"
             )
         board = next((each for each in self._boards if _names(uuid, each)), None)
         self.cuda_id: str | None = board["cuda_id"] if board else uuid
@@ -85,7 +85,7 @@ class Station:
         """The whole UUID that `name` begins, if NVML is here to tell."""
         return next((board["uuid"] for board in self._boards if _names(name, board)), name)
 
-    def prepare(self, rate_hz: float | None, duration_s: float | None) -> Plan:
+    def prepare(self, rate_hz: float | None, duration_s: float | None) -> RecordPlan:
         """Set up the next record. With no duration it is endless, if `instrument.streams`."""
         self.plan = self.instrument.prepare(rate_hz, duration_s)
         if self.telemetry:

@@ -12,9 +12,9 @@ import numpy as np
 
 from tracecap.errors import InputError
 from tracecap.trace import Trace, TraceMeta
-from tracecap.twin.board import Board, Chunk, Job
-from tracecap.twin.plays import Load, Source, plays
-from tracecap.twin.rig import Nvml, TwinRig
+from tracecap.twin.board import Board, BoardChunk, Job
+from tracecap.twin.plays import Load, Playable, plays
+from tracecap.twin.rig import NvmlSpec, TwinRig
 from tracecap.twin.sensors import analog_reading, nvml_reading, supply_as_built, true_power
 from tracecap.twin.stream import MarkLog, Stream
 from tracecap.workloads import Workload, parse_workload
@@ -34,7 +34,7 @@ _BOARD, _SCHEDULES, _SUPPLY, _SENSOR = range(4)
 class Stretch(NamedTuple):
     """A workload that is already in its steady state, for some seconds."""
 
-    workload: Source | str
+    workload: Playable | str
     seconds: float = math.inf
 
 
@@ -70,7 +70,7 @@ class Bench:
         chunks = log.watch(self._chunks())
         rng = self._rng(_SENSOR, list(self.rig.sensors).index(sensor))
         settings: dict[str, Any] = {"sensor": sensor}
-        if isinstance(instrument, Nvml):
+        if isinstance(instrument, NvmlSpec):
             reading = nvml_reading(chunks, self.rig, instrument, rate_hz, rng)
             kind = {"sensor": "telemetry", "coupling": "dc"}
             settings["update_period_s"] = instrument.update_ms / 1000
@@ -104,7 +104,7 @@ class Bench:
     def _listed(self) -> Sequence[Stretch]:
         return self.stretches if isinstance(self.stretches, Sequence) else ()
 
-    def _chunks(self) -> Iterator[Chunk]:
+    def _chunks(self) -> Iterator[BoardChunk]:
         return Board(self.rig, self._rng(_BOARD)).chunks(self._jobs())
 
     def _jobs(self) -> Iterator[Job]:
@@ -141,13 +141,13 @@ class Bench:
         )
 
 
-def _resolve(workload: Source | str) -> Source:
+def _resolve(workload: Playable | str) -> Playable:
     if isinstance(workload, str):
         return parse_workload("other_idle" if workload == "idle" else workload)
     return workload
 
 
-def _describe(source: Source) -> dict[str, Any]:
+def _describe(source: Playable) -> dict[str, Any]:
     if isinstance(source, Load):
         return {}
     if isinstance(source, ProfiledTimeline):
@@ -167,7 +167,7 @@ def derived_seed(*parts: object) -> int:
 
 
 def simulate_trace(
-    workload: Source | str,
+    workload: Playable | str,
     rig: TwinRig,
     seed: int = 0,
     duration_s: float = 5.0,

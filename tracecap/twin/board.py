@@ -47,7 +47,7 @@ class Mark(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Chunk:
+class BoardChunk:
     """About a second of board power. Within cell `c`, which starts at `edges_s[c]`,
 
     energy(t) = `offset_j[c]` + `gain[c]` x tape(`origin_s[c]` + `speed[c]` x t),
@@ -86,7 +86,7 @@ class Chunk:
         return energy_j
 
 
-class _Run(NamedTuple):
+class _PlayedPiece(NamedTuple):
     """A piece as it ran. The last five are factors on the rows of its cells."""
 
     waveform: Waveform
@@ -118,7 +118,7 @@ class Board:
         self._warmth = self._rng.uniform(0.2, 0.8)
         self._host_drift = 0.0
 
-    def chunks(self, jobs: Iterable[Job]) -> Iterator[Chunk]:
+    def chunks(self, jobs: Iterable[Job]) -> Iterator[BoardChunk]:
         """Board power for the jobs in turn, from `LEAD_IN_S` before zero. The last never ends."""
         start_s, end_s = -LEAD_IN_S, 0.0
         waiting = iter(jobs)
@@ -146,9 +146,9 @@ class Board:
                 break
         return work / now_s
 
-    def _job_chunks(self, job: Job, start_s: float, end_s: float) -> Iterator[Chunk]:
+    def _job_chunks(self, job: Job, start_s: float, end_s: float) -> Iterator[BoardChunk]:
         zero_s = now_s = start_s - job.skip_s
-        runs: list[_Run] = []
+        runs: list[_PlayedPiece] = []
         marks: list[Mark] = []
         for play in job.plays(lambda: now_s - zero_s):  # noqa: B023  (the clock must move)
             for run in self._run(play):
@@ -165,7 +165,7 @@ class Board:
                         return
                     start_s, runs, marks = now_s, [], []
 
-    def _run(self, play: Play) -> Iterator[_Run]:
+    def _run(self, play: Play) -> Iterator[_PlayedPiece]:
         if play.waveform is None:
             yield from self._pause(play.pause_s)
             return
@@ -187,16 +187,16 @@ class Board:
             dynamic_j = piece.core_j * core_energy + piece.memory_j * memory_energy
             static_w = self._govern(seconds, dynamic_j)
             factors = (core_time, memory_time, host_time, core_energy, memory_energy)
-            yield _Run(play.waveform, piece, seconds, static_w, *factors)
+            yield _PlayedPiece(play.waveform, piece, seconds, static_w, *factors)
             # A stalled host starves the GPU only if it was waiting for launches anyway.
             if host.stall_ms and draw.random() < piece.host_s * host.stalls_per_s:
                 yield from self._pause(draw.expovariate(1000 / host.stall_ms))
 
-    def _pause(self, pause_s: float) -> Iterator[_Run]:
+    def _pause(self, pause_s: float) -> Iterator[_PlayedPiece]:
         while pause_s > 1e-9:
             seconds = min(pause_s, LONGEST_PAUSE_PIECE_S)
             static_w = self._govern(seconds, 0.0)
-            yield _Run(self._idle, self._idle.pieces[0], seconds, static_w, 1, 1, 1, 1, 1)
+            yield _PlayedPiece(self._idle, self._idle.pieces[0], seconds, static_w, 1, 1, 1, 1, 1)
             pause_s -= seconds
 
     def _govern(self, seconds: float, dynamic_j: float) -> float:
@@ -210,8 +210,13 @@ class Board:
         return static_w
 
     def _chunk(
-        self, runs: list[_Run], start_s: float, end_s: float, runs_end_s: float, marks: list[Mark]
-    ) -> Chunk:
+        self,
+        runs: list[_PlayedPiece],
+        start_s: float,
+        end_s: float,
+        runs_end_s: float,
+        marks: list[Mark],
+    ) -> BoardChunk:
         tape_s, tape_j, places = _join_waveforms(run.waveform for run in runs)
         counts = np.array([run.piece.cells.shape[1] for run in runs])
         per_run = np.array([(*run[2:], *places[run.waveform]) for run in runs]).T
@@ -235,7 +240,7 @@ class Board:
         gain = energy_j / cells[7]
         origin_s = cells[5] + place_s - speed * edges_s
         offset_j = running_total(energy_j)[:-1] - gain * (cells[6] + place_j)
-        return Chunk(
+        return BoardChunk(
             start_s, end_s, edges_s, origin_s, speed, offset_j, gain, tape_s, tape_j, marks
         )
 
@@ -257,7 +262,7 @@ def _join_waveforms(
 class PowerSampler:
     """Reads board power as the exact mean over each of a row of equal intervals."""
 
-    def __init__(self, chunks: Iterator[Chunk], rate_hz: float, first_index: int) -> None:
+    def __init__(self, chunks: Iterator[BoardChunk], rate_hz: float, first_index: int) -> None:
         self._chunks, self._rate_hz, self._index = chunks, rate_hz, first_index
         self._chunk = next(chunks)
         self._carried_j = 0.0

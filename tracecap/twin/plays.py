@@ -10,12 +10,12 @@ import numpy as np
 
 from tracecap.errors import InputError
 from tracecap.twin.board import Play
-from tracecap.twin.rig import Gpu, Host, TwinRig
+from tracecap.twin.rig import GpuSpec, Host, TwinRig
 from tracecap.twin.roofline import KernelCosts, kernel_costs
 from tracecap.twin.waveform import Waveform, launched_waveform, timed_waveform
 from tracecap.types import Doubles
 from tracecap.workloads import Workload, blocks
-from tracecap.workloads.kernels import SYNC, Block, Kernels, Kind, Precision
+from tracecap.workloads.kernels import SYNC, KernelBlock, Kernels, Kind, Precision
 from tracecap.workloads.profiler import ProfiledTimeline
 
 # The host's lead is rounded down to one of these, so that a block has few waveforms.
@@ -41,10 +41,10 @@ class Load:
             raise InputError(f"a load's level is {self.level}; expected 0 (idle) to 1 (full)")
 
 
-Source = Workload | ProfiledTimeline | Load
+Playable = Workload | ProfiledTimeline | Load
 
 
-def plays(source: Source, rig: TwinRig, seed: int, clock: Callable[[], float]) -> Iterator[Play]:
+def plays(source: Playable, rig: TwinRig, seed: int, clock: Callable[[], float]) -> Iterator[Play]:
     if isinstance(source, ProfiledTimeline):
         return itertools.cycle(_recorded_plays(source, rig.gpu))
     schedule = _load_blocks(source) if isinstance(source, Load) else blocks(source, seed, clock)
@@ -54,7 +54,7 @@ def plays(source: Source, rig: TwinRig, seed: int, clock: Callable[[], float]) -
 class _Waveforms:
     """One workload's waveforms, in bounded memory."""
 
-    def __init__(self, gpu: Gpu, host: Host) -> None:
+    def __init__(self, gpu: GpuSpec, host: Host) -> None:
         self._gpu, self._host = gpu, host
         self._known: dict[Hashable, Waveform] = {}
         self._points = 0
@@ -74,11 +74,11 @@ class _Waveforms:
 
 
 @lru_cache(CACHED_WORKLOADS)
-def _waveforms(source: Workload | Load, gpu: Gpu, host: Host) -> _Waveforms:
+def _waveforms(source: Workload | Load, gpu: GpuSpec, host: Host) -> _Waveforms:
     return _Waveforms(gpu, host)
 
 
-def _launched_plays(schedule: Iterator[Block], waveforms: _Waveforms) -> Iterator[Play]:
+def _launched_plays(schedule: Iterator[KernelBlock], waveforms: _Waveforms) -> Iterator[Play]:
     lead_s = 0.0
     for block in schedule:
         if block.kernels is None:
@@ -90,16 +90,16 @@ def _launched_plays(schedule: Iterator[Block], waveforms: _Waveforms) -> Iterato
             yield Play(block.phase, waveform, 0.0, block.work)
 
 
-def _load_blocks(load: Load) -> Iterator[Block]:
+def _load_blocks(load: Load) -> Iterator[KernelBlock]:
     if load.level == 0:
-        return itertools.repeat(Block("idle", None, None, 1.0))
+        return itertools.repeat(KernelBlock("idle", None, None, 1.0))
     product = (2 * LOAD_SIDE**3, 6 * LOAD_SIDE**2, Kind.MATMUL, Precision.HALF, 1)
     burst = Kernels.join([Kernels.from_rows([product] * LOAD_PRODUCTS), SYNC])
-    rest = Block("compute", None, None, LOAD_BURST_S * (1 / load.level - 1))
-    return itertools.cycle([Block("compute", "burst", burst, work=LOAD_PRODUCTS), rest])
+    rest = KernelBlock("compute", None, None, LOAD_BURST_S * (1 / load.level - 1))
+    return itertools.cycle([KernelBlock("compute", "burst", burst, work=LOAD_PRODUCTS), rest])
 
 
-def _recorded_plays(timeline: ProfiledTimeline, gpu: Gpu) -> list[Play]:
+def _recorded_plays(timeline: ProfiledTimeline, gpu: GpuSpec) -> list[Play]:
     """The recorded timings as they are. Where streams overlap, the earlier kernel has the GPU."""
     ends_s = np.maximum.accumulate(timeline.start_s + timeline.duration_s)
     if ends_s[-1] < SHORTEST_RECORDING_S:
@@ -125,7 +125,7 @@ def _recorded_plays(timeline: ProfiledTimeline, gpu: Gpu) -> list[Play]:
     return recorded
 
 
-def _recorded_costs(kernels: Kernels, duration_s: Doubles, gpu: Gpu) -> KernelCosts:
+def _recorded_costs(kernels: Kernels, duration_s: Doubles, gpu: GpuSpec) -> KernelCosts:
     """A kernel of unknown size is taken to work at the usual rate of its kind."""
     unknown = kernels.bytes == 0
     is_math = np.isin(kernels.kind, [Kind.MATMUL, Kind.ATTENTION, Kind.CONVOLUTION])

@@ -20,7 +20,7 @@ Spread = Annotated[float, Field(ge=0, le=0.3)]
 Rate = Annotated[float, Field(ge=MIN_RATE_HZ, le=MAX_RATE_HZ)]
 
 
-class Gpu(Record):
+class GpuSpec(Record):
     """Peak rates are dense, at the boost clock. twin-h200.toml explains each key."""
 
     name: str
@@ -74,7 +74,7 @@ class Supply(Record):
     ripple_w: NotNegative
 
 
-class Analog(Record):
+class AnalogSpec(Record):
     """A probe or meter and its digitiser. `noise_rms` and `bits` hold at `rate_hz`."""
 
     rate_hz: Rate
@@ -89,7 +89,7 @@ class Analog(Record):
     mains_hz: Positive = 50
 
 
-class Nvml(Record):
+class NvmlSpec(Record):
     """The board's own sensor: a mean over `window_ms`, refreshed every `update_ms`."""
 
     update_ms: int = Field(ge=1, le=10_000)
@@ -121,16 +121,16 @@ class TwinRig(Record):
     name: str
     description: str = ""
     sensor: Literal["probe", "meter", "nvml"]
-    gpu: Gpu
+    gpu: GpuSpec
     host: Host
     supply: Supply
-    probe: Analog
-    meter: Analog
-    nvml: Nvml
+    probe: AnalogSpec
+    meter: AnalogSpec
+    nvml: NvmlSpec
     variation: Variation
 
     @property
-    def sensors(self) -> dict[str, Analog | Nvml]:
+    def sensors(self) -> dict[str, AnalogSpec | NvmlSpec]:
         return {"probe": self.probe, "meter": self.meter, "nvml": self.nvml}
 
     def choose(self, sensor: str | None, rate_hz: float | None) -> tuple[str, float]:
@@ -150,7 +150,7 @@ class TwinRig(Record):
 
 
 def is_twin_rig(path: Path) -> bool:
-    return _says_twin(_lower_keys(read_toml(path)))
+    return str(_lower_keys(read_toml(path)).get("driver")).strip().lower() == "twin"
 
 
 def load_twin_rig(name_or_path: str | Path = "twin-h200") -> TwinRig:
@@ -161,11 +161,8 @@ def load_twin_rig(name_or_path: str | Path = "twin-h200") -> TwinRig:
         raise InputError(
             f'{path}: does not say driver = "twin", so it can\'t be simulated; try one of: {twins}'
         )
-    return validate({"name": path.stem, **_with_bases(path, MAX_BASES)}, TwinRig, str(path))
-
-
-def _says_twin(table: dict[str, Any]) -> bool:
-    return table.get("driver") == "twin"
+    table = {"name": path.stem, **_with_bases(path, MAX_BASES), "driver": "twin"}
+    return validate(table, TwinRig, str(path))
 
 
 def _with_bases(path: Path, bases_left: int) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracecap.twin.rig import Gpu
+from tracecap.twin.rig import GpuSpec
 from tracecap.types import Doubles
 from tracecap.workloads.kernels import Kernels, Kind, Precision
 
@@ -67,7 +67,7 @@ class KernelCosts:
         return self.latency_s + self.work_s
 
 
-def kernel_costs(kernels: Kernels, gpu: Gpu) -> KernelCosts:
+def kernel_costs(kernels: Kernels, gpu: GpuSpec) -> KernelCosts:
     math, memory, traffic, latency, occupancy = _TRAIT_TABLE[:, kernels.kind]
     peak_flops, peak_w = _precision_table(gpu)[:, kernels.precision]
     bandwidth = gpu.memory_tb_per_s * 1e12
@@ -102,7 +102,7 @@ def kernel_costs(kernels: Kernels, gpu: Gpu) -> KernelCosts:
     )
 
 
-def _last_wave_flops(kernels: Kernels, gpu: Gpu) -> Doubles:
+def _last_wave_flops(kernels: Kernels, gpu: GpuSpec) -> Doubles:
     """A product runs in waves of one tile per multiprocessor, and the last wave is seldom full.
 
     FLOPs and bytes give away the shape of a square product only. Others get the typical tail.
@@ -115,7 +115,7 @@ def _last_wave_flops(kernels: Kernels, gpu: Gpu) -> Doubles:
     return np.asarray(waves * 2 * wave_elements * depth)
 
 
-def _precision_table(gpu: Gpu) -> Doubles:
+def _precision_table(gpu: GpuSpec) -> Doubles:
     """Peak FLOP/s, and the watts drawn at that peak, for each precision."""
     peaks = {
         Precision.HALF: (gpu.half_tflops, gpu.tensor_w),

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import signal, special
 
-from tracecap.twin.board import LEAD_IN_S, Chunk, PowerSampler
-from tracecap.twin.rig import Analog, Nvml, Supply, TwinRig
+from tracecap.twin.board import LEAD_IN_S, BoardChunk, PowerSampler
+from tracecap.twin.rig import AnalogSpec, NvmlSpec, Supply, TwinRig
 from tracecap.types import Doubles
 
 # Blocks have a fixed length, so the samples don't depend on how the reader asks for them.
@@ -30,7 +30,7 @@ Sections = list[list[float]]
 
 
 @dataclass(frozen=True)
-class Reading:
+class SensorOutput:
     """Endless blocks of raw samples; `value = sample * scale + offset`."""
 
     blocks: Iterator[NDArray[Any]]
@@ -51,20 +51,20 @@ def supply_as_built(rig: TwinRig, rng: np.random.Generator) -> Supply:
 
 
 def true_power(
-    chunks: Iterator[Chunk], supply: Supply, rate_hz: float, rng: np.random.Generator
-) -> Reading:
+    chunks: Iterator[BoardChunk], supply: Supply, rate_hz: float, rng: np.random.Generator
+) -> SensorOutput:
     blocks = _supplied_watts(chunks, supply, rate_hz, rng, highpass_hz=0, bandwidth_hz=math.inf)
-    return Reading(blocks, np.dtype(np.float32), "W")
+    return SensorOutput(blocks, np.dtype(np.float32), "W")
 
 
 def analog_reading(
-    chunks: Iterator[Chunk],
+    chunks: Iterator[BoardChunk],
     rig: TwinRig,
     supply: Supply,
-    sensor: Analog,
+    sensor: AnalogSpec,
     rate_hz: float,
     rng: np.random.Generator,
-) -> Reading:
+) -> SensorOutput:
     """A probe spans plus and minus its full scale; a DC meter spans zero to full scale."""
     # Averaging down from the digitiser's own rate gains half a bit per halving.
     bits = min(sensor.bits + max(int(math.log2(sensor.rate_hz / rate_hz) / 2), 0), 16)
@@ -89,12 +89,16 @@ def analog_reading(
         np.rint(block, out=block)
         return block.clip(-half_range, half_range - 1, out=block).astype(np.int16)
 
-    return Reading(map(digitise, watts), np.dtype(np.int16), sensor.unit, scale, offset)
+    return SensorOutput(map(digitise, watts), np.dtype(np.int16), sensor.unit, scale, offset)
 
 
 def nvml_reading(
-    chunks: Iterator[Chunk], rig: TwinRig, sensor: Nvml, rate_hz: float, rng: np.random.Generator
-) -> Reading:
+    chunks: Iterator[BoardChunk],
+    rig: TwinRig,
+    sensor: NvmlSpec,
+    rate_hz: float,
+    rng: np.random.Generator,
+) -> SensorOutput:
     """Milliwatts, polled at `rate_hz`. Polling faster than the sensor updates repeats values."""
     gain = rng.lognormal(0, rig.variation.gain)
     first_update = -int(rng.integers(sensor.update_ms))
@@ -111,10 +115,12 @@ def nvml_reading(
             polled, updated = polled + len(latest), updated + len(watts)
             yield np.rint(watts[latest].clip(0) * 1000).astype(np.int32)
 
-    return Reading(polls(), np.dtype(np.int32), "W", scale=0.001)
+    return SensorOutput(polls(), np.dtype(np.int32), "W", scale=0.001)
 
 
-def _nvml_updates(chunks: Iterator[Chunk], sensor: Nvml, first_update: int) -> Iterator[Doubles]:
+def _nvml_updates(
+    chunks: Iterator[BoardChunk], sensor: NvmlSpec, first_update: int
+) -> Iterator[Doubles]:
     lead_in = int(LEAD_IN_S * NVML_GRID_HZ)
     sampler = PowerSampler(chunks, NVML_GRID_HZ, -lead_in)
     history = sampler.read(lead_in)
@@ -129,7 +135,7 @@ def _nvml_updates(chunks: Iterator[Chunk], sensor: Nvml, first_update: int) -> I
 
 
 def _supplied_watts(
-    chunks: Iterator[Chunk],
+    chunks: Iterator[BoardChunk],
     supply: Supply,
     rate_hz: float,
     rng: np.random.Generator,

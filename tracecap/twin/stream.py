@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from tracecap.errors import InputError
 from tracecap.trace import Phase, Trace, TraceMeta
-from tracecap.twin.board import Chunk, Mark
-from tracecap.twin.sensors import Reading
+from tracecap.twin.board import BoardChunk, Mark
+from tracecap.twin.sensors import SensorOutput
 
 BLOCK_SAMPLES = 1 << 18
 # A reader that never takes its phase marks loses the oldest, and memory stays flat.
@@ -25,7 +25,7 @@ class MarkLog:
     def __init__(self) -> None:
         self._marks: deque[Mark] = deque(maxlen=KEPT_MARKS)
 
-    def watch(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+    def watch(self, chunks: Iterator[BoardChunk]) -> Iterator[BoardChunk]:
         for chunk in chunks:
             for mark in chunk.marks:
                 if self._marks and self._marks[-1].phase == mark.phase:
@@ -48,7 +48,9 @@ class MarkLog:
 class Stream:
     """Endless raw samples. They are the same however the reads are sized."""
 
-    def __init__(self, reading: Reading, meta: TraceMeta, rate_hz: float, log: MarkLog) -> None:
+    def __init__(
+        self, reading: SensorOutput, meta: TraceMeta, rate_hz: float, log: MarkLog
+    ) -> None:
         self.meta, self.dtype, self.rate_hz = meta, reading.dtype, rate_hz
         self.position = 0
         self._blocks, self._log = reading.blocks, log

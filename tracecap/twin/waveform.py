@@ -10,11 +10,10 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from tracecap.twin.rig import Gpu, Host
+from tracecap.twin.rig import GpuSpec, Host
 from tracecap.twin.roofline import KernelCosts, kernel_costs
-from tracecap.types import Doubles
+from tracecap.types import Doubles, Indices, Mask
 from tracecap.workloads.kernels import Kernels, Kind
 
 CELL_S = 0.5e-3
@@ -52,14 +51,14 @@ class Waveform:
     lead_s: float
 
 
-def idle_waveform(gpu: Gpu) -> Waveform:
+def idle_waveform(gpu: GpuSpec) -> Waveform:
     """One second of nothing, to be stretched to any length."""
     cells = np.array([[0, 0, 1, 0, 0, 0, 0, gpu.idle_w]], dtype=np.float64).T
     piece = Piece(cells, 0, 0, 1, 0, 0)
     return Waveform(np.array([0.0, 1.0]), np.array([0.0, gpu.idle_w]), (piece,), 0.0)
 
 
-def launched_waveform(kernels: Kernels, gpu: Gpu, host: Host, lead_s: float) -> Waveform:
+def launched_waveform(kernels: Kernels, gpu: GpuSpec, host: Host, lead_s: float) -> Waveform:
     """Kernels launched by a host that starts `lead_s` ahead.
 
     None starts before its launch, and a launch waits for room in the queue.
@@ -95,7 +94,7 @@ def _in_turn(lengths_s: Doubles, ready_s: Doubles, free_s: float) -> Doubles:
 
 
 def timed_waveform(
-    costs: KernelCosts, gap_s: Doubles, wait_s: Doubles, gpu: Gpu, lead_s: float = 0.0
+    costs: KernelCosts, gap_s: Doubles, wait_s: Doubles, gpu: GpuSpec, lead_s: float = 0.0
 ) -> Waveform:
     """Kernels that each follow `wait_s` of waiting for the host and `gap_s` of the GPU's own."""
     quiet_s = wait_s + gap_s + costs.latency_s
@@ -128,7 +127,7 @@ def timed_waveform(
     return Waveform(times_s, energy_j, pieces, lead_s)
 
 
-def _cell_starts(starts_s: Doubles, own_cell: NDArray[np.bool_]) -> NDArray[np.intp]:
+def _cell_starts(starts_s: Doubles, own_cell: Mask) -> Indices:
     begins = own_cell | (np.diff(starts_s // CELL_S, prepend=-1) > 0)
     begins[1:] |= own_cell[:-1]
     return np.flatnonzero(begins)

@@ -1,6 +1,6 @@
 """Reference workloads: one schedule, which PyTorch runs and the twin renders.
 
-Only `lab` and `runner` need torch.
+Only `lab` and `running` need torch.
 """
 
 from tracecap.workloads.catalogue.families import FAMILIES, PAPER_FAMILIES
@@ -8,7 +8,7 @@ from tracecap.workloads.catalogue.names import catalogue, parse_workload, select
 from tracecap.workloads.catalogue.programs import PROGRAMS
 from tracecap.workloads.catalogue.spec import Workload, evasion, make_workload
 from tracecap.workloads.catalogue.strategies import STRATEGIES
-from tracecap.workloads.kernels import Block, Kernels, Kind, Precision
+from tracecap.workloads.kernels import KernelBlock, Kernels, Kind, Precision
 from tracecap.workloads.memory import check_fits, memory_needed_bytes
 from tracecap.workloads.playback import blocks
 from tracecap.workloads.protocol import parse_event, runner_command
@@ -18,7 +18,7 @@ __all__ = [
     "PAPER_FAMILIES",
     "PROGRAMS",
     "STRATEGIES",
-    "Block",
+    "KernelBlock",
     "Kernels",
     "Kind",
     "Precision",

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from tracecap.types import Doubles
+
 
 class Kind(IntEnum):
     """What limits a kernel's speed. Stored timelines hold these numbers, so only append."""
@@ -52,8 +54,8 @@ class Kernels:
     it is 0 for a further launch of the same call.
     """
 
-    flops: NDArray[np.float64]
-    bytes: NDArray[np.float64]
+    flops: Doubles
+    bytes: Doubles
     kind: NDArray[np.uint8]
     precision: NDArray[np.uint8]
     dispatches: NDArray[np.uint16]
@@ -87,7 +89,7 @@ class Kernels:
 SYNC = Kernels.from_rows([(0, 0, Kind.SYNC, Precision.SINGLE, 1)])
 
 
-class Block(NamedTuple):
+class KernelBlock(NamedTuple):
     """A run of kernels in one phase, or a pause when `kernels` is None.
 
     Within a workload, equal keys mean identical kernels. `work` is how much of the workload's

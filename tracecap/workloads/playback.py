@@ -5,20 +5,20 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from tracecap.errors import InputError
+from tracecap.errors import InputError, require_extra
 from tracecap.workloads.catalogue.actions import (
     FILLER_STAGE,
     INFERENCE_OPS,
     Action,
-    Clock,
     Op,
+    Timer,
     share_of,
 )
 from tracecap.workloads.catalogue.parameters import OPTIMIZERS
 from tracecap.workloads.catalogue.schedule import schedule
-from tracecap.workloads.catalogue.spec import NON_AI, Workload
-from tracecap.workloads.kernels import SYNC, Block, Kernels, Kind, Precision
-from tracecap.workloads.timeline import PROGRAMS_TIMELINE, Tensor, Timeline, timeline_of
+from tracecap.workloads.catalogue.spec import HF_PREFIX, NON_AI, Workload
+from tracecap.workloads.kernels import SYNC, KernelBlock, Kernels, Kind, Precision
+from tracecap.workloads.timeline import FOLDER, PROGRAMS_TIMELINE, Tensor, Timeline
 
 CONTEXT_STEP = 64  # a decoded token's context is rounded up to this, so that blocks recur
 
@@ -27,19 +27,19 @@ CONTEXT_STEP = 64  # a decoded token's context is rounded up to this, so that bl
 _LAUNCH_ELEMENTS, _LAUNCH_TENSORS = 320 * 65536, 64
 
 
-def blocks(workload: Workload, seed: int, clock: Clock) -> Iterator[Block]:
+def blocks(workload: Workload, seed: int, clock: Timer) -> Iterator[KernelBlock]:
     """The workload's blocks, for ever. `clock()` is when those yielded so far have finished."""
     return _play(schedule(workload, seed, clock), Playback(workload))
 
 
-def _play(actions: Iterator[Action], playback: "Playback") -> Iterator[Block]:
+def _play(actions: Iterator[Action], playback: "Playback") -> Iterator[KernelBlock]:
     @functools.lru_cache(maxsize=1024)
-    def block_of(action: Action) -> Block:
-        return Block(action.phase, action, playback.kernels(action), work=action.work)
+    def block_of(action: Action) -> KernelBlock:
+        return KernelBlock(action.phase, action, playback.kernels(action), work=action.work)
 
     for action in actions:
         if action.op is Op.PAUSE:
-            yield Block(action.phase, Op.PAUSE, None, action.amount, action.work)
+            yield KernelBlock(action.phase, Op.PAUSE, None, action.amount, action.work)
             continue
         if action.op is Op.DECODE:
             action = action._replace(seq=-(-action.seq // CONTEXT_STEP) * CONTEXT_STEP)
@@ -127,6 +127,17 @@ class Playback:
             (tensor.elements, tensor.bytes * ring_traffic, Kind.COLLECTIVE, Precision.SINGLE, 1)
             for tensor in self._trained
         )
+
+
+@functools.cache
+def timeline_of(model: str) -> Timeline:
+    """The shipped timeline of a family or of the programs. A user's own model is traced now."""
+    if not model.startswith(HF_PREFIX):
+        return Timeline.load(FOLDER / f"{model}.npz")
+    require_extra("lab", "torch", "transformers", "peft")
+    from tracecap.workloads.lab.tracing import trace_model
+
+    return trace_model(model)
 
 
 def timeline_for(workload: Workload) -> Timeline:

@@ -18,7 +18,7 @@ from tracecap.errors import InputError
 from tracecap.trace import Label
 from tracecap.workloads.kernels import Kernels, Kind, Precision, Row
 
-Event = dict[str, Any]
+ProfilerEvent = dict[str, Any]
 
 # Categories were renamed in PyTorch 1.12; both spellings are still found.
 _ON_GPU = {"kernel", "gpu_memcpy", "memcpy"}
@@ -132,14 +132,14 @@ def _timeline(path: Path, document: Any) -> ProfiledTimeline:
     )
 
 
-def _category(event: Event) -> str:
+def _category(event: ProfilerEvent) -> str:
     return str(event.get("cat")).lower()
 
 
-def _launching_operators(events: list[Event]) -> dict[int, tuple[Event, ...]]:
+def _launching_operators(events: list[ProfilerEvent]) -> dict[int, tuple[ProfilerEvent, ...]]:
     """For each launch's correlation id, the operators that were open on its thread."""
     on_host = [event for event in events if _category(event) in _ON_HOST | _LAUNCHES]
-    open_by_thread: dict[str, list[Event]] = defaultdict(list)
+    open_by_thread: dict[str, list[ProfilerEvent]] = defaultdict(list)
     stacks = {}
     for event in sorted(on_host, key=lambda event: (event["ts"], -event["dur"])):
         stack = open_by_thread[str(event["tid"])]
@@ -152,7 +152,7 @@ def _launching_operators(events: list[Event]) -> dict[int, tuple[Event, ...]]:
     return stacks
 
 
-def _phases(calls: list[tuple[Event, ...]]) -> tuple[str, ...]:
+def _phases(calls: list[tuple[ProfilerEvent, ...]]) -> tuple[str, ...]:
     """Autograd has a thread of its own, where older releases leave some operators unmarked."""
     phases, phase = [], "forward"
     backward_thread = None
@@ -168,7 +168,7 @@ def _phases(calls: list[tuple[Event, ...]]) -> tuple[str, ...]:
     return tuple(phases)
 
 
-def _row(kernel_name: str, operator: Event | None) -> Row:
+def _row(kernel_name: str, operator: ProfilerEvent | None) -> Row:
     """Costs come from the operator's shapes, if it launched this kernel alone."""
     kernel_name = kernel_name.lower()
     kinds = (kind for pattern, kind in _KINDS_BY_NAME if re.search(pattern, kernel_name))
@@ -201,7 +201,7 @@ def _row(kernel_name: str, operator: Event | None) -> Row:
     return flops, sum(sizes) + written, kind, precision, 1
 
 
-def _inputs(operator: Event) -> list[tuple[list[int], int]]:
+def _inputs(operator: ProfilerEvent) -> list[tuple[list[int], int]]:
     """The shape and item size of each tensor argument. Lists state no type: 16 bits is assumed."""
     arguments = operator.get("args", {})
     inputs = []

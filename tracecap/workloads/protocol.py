@@ -5,6 +5,7 @@ standard input closes, so that it can't outlive its parent, even at the far end 
 """
 
 import sys
+from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
@@ -15,6 +16,18 @@ from tracecap.workloads.catalogue.spec import Workload
 PROTOCOL_VERSION = 1
 PREFIX = "tracecap-workload "
 CLOCK_REQUEST = "clock"
+
+
+@dataclass(frozen=True)
+class RunSettings:
+    """`rank` and `meeting_file` are set for the further processes of a data-parallel run."""
+
+    seed: int = 0
+    device: str = "auto"
+    tiny: bool = False
+    duration_s: float | None = None
+    rank: int = 0
+    meeting_file: str | None = None
 
 
 class _Event(BaseModel):
@@ -31,7 +44,7 @@ class Started(_Event):
     time_s: float
 
 
-class Clock(_Event):
+class ClockReply(_Event):
     """The answer to a `clock` line on standard input."""
 
     event: Literal["clock"] = "clock"
@@ -71,7 +84,7 @@ class Progress(_Totals):
     event: Literal["progress"] = "progress"
 
 
-class Finished(_Totals):
+class RunFinished(_Totals):
     """The last line of a good run. An evasion says what share of its throughput it gave up."""
 
     event: Literal["finished"] = "finished"
@@ -86,15 +99,15 @@ class Failed(_Event):
     message: str
 
 
-Event = Started | Clock | Ready | PhaseMark | Progress | Finished | Failed
-_EVENT: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="event")])
+RunEvent = Started | ClockReply | Ready | PhaseMark | Progress | RunFinished | Failed
+_EVENT: TypeAdapter[RunEvent] = TypeAdapter(Annotated[RunEvent, Field(discriminator="event")])
 
 
-def format_event(event: Event) -> str:
+def format_event(event: RunEvent) -> str:
     return PREFIX + event.model_dump_json()
 
 
-def parse_event(line: str | bytes) -> Event | None:
+def parse_event(line: str | bytes) -> RunEvent | None:
     """The event on a line, or None for other output, such as a login banner."""
     text = line.decode(errors="replace") if isinstance(line, bytes) else line
     try:

@@ -17,14 +17,15 @@ from tracecap.workloads.catalogue.names import parse_workload
 from tracecap.workloads.memory import OutOfMemoryError, TooLargeError
 from tracecap.workloads.protocol import (
     CLOCK_REQUEST,
-    Clock,
-    Event,
+    ClockReply,
     Failed,
     Ready,
+    RunEvent,
+    RunSettings,
     Started,
     format_event,
 )
-from tracecap.workloads.running import Settings, run_workload
+from tracecap.workloads.running.loop import run_until_stopped
 
 _GRACE_S = 15.0  # to finish the present action, once told to stop
 
@@ -40,7 +41,7 @@ class _Link:
         self._events = os.fdopen(os.dup(1), "w", encoding="utf-8")
         os.dup2(2, 1)
 
-    def report(self, event: Event) -> None:
+    def report(self, event: RunEvent) -> None:
         self._ready = self._ready or isinstance(event, Ready)
         try:
             with self._writing:
@@ -55,7 +56,7 @@ class _Link:
                 *lines, pending = (pending[-4096:] + chunk).split(b"\n")
                 for line in lines:
                     if line.strip() == CLOCK_REQUEST.encode():
-                        self.report(Clock(time_s=time.time()))
+                        self.report(ClockReply(time_s=time.time()))
         finally:
             self.stop_soon()
 
@@ -66,7 +67,7 @@ class _Link:
         os._exit(ExitCode.OK)
 
 
-def _arguments() -> tuple[str, Settings]:
+def _arguments() -> tuple[str, RunSettings]:
     parser = argparse.ArgumentParser(prog="python -m tracecap.workloads.runner")
     parser.add_argument("name")
     parser.add_argument("--seed", type=int, default=0)
@@ -76,12 +77,12 @@ def _arguments() -> tuple[str, Settings]:
     parser.add_argument("--rank", type=int, default=0, help=argparse.SUPPRESS)
     parser.add_argument("--meeting-file", help=argparse.SUPPRESS)
     given = vars(parser.parse_args())
-    return given.pop("name"), Settings(**given)
+    return given.pop("name"), RunSettings(**given)
 
 
-def _run(name: str, settings: Settings, link: _Link) -> ExitCode:
+def _run(name: str, settings: RunSettings, link: _Link) -> ExitCode:
     try:
-        link.report(run_workload(parse_workload(name), settings, link.report, link.stop))
+        link.report(run_until_stopped(parse_workload(name), settings, link.report, link.stop))
     except TooLargeError as error:
         link.report(Failed(reason="too_large", message=str(error)))
     except OutOfMemoryError as error:

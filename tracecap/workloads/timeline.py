@@ -3,7 +3,6 @@
 A kernel's FLOPs and bytes are each a sum of coefficients times `terms(batch, seq)`.
 """
 
-import functools
 import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,9 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from tracecap.errors import InputError, require_extra
+from tracecap.errors import InputError, newer_format
 from tracecap.files import atomic_path
-from tracecap.workloads.catalogue.spec import HF_PREFIX
+from tracecap.types import Doubles
 from tracecap.workloads.kernels import Kernels
 
 FORMAT_VERSION = 1
@@ -61,7 +60,7 @@ class Facts(BaseModel):
     spans: dict[str, tuple[int, int]] = {}
 
 
-def terms(batch: int, seq: int, experts_in_use: float = 1.0) -> NDArray[np.float64]:
+def terms(batch: int, seq: int, experts_in_use: float = 1.0) -> Doubles:
     return np.array([*(float(batch) ** i * float(seq) ** j for i, j in POWERS), experts_in_use])
 
 
@@ -70,11 +69,11 @@ class Timeline:
     """Named segments of kernels. Layers repeat, so each distinct kernel is one row of `table`."""
 
     facts: Facts
-    table: NDArray[np.float64]
+    table: Doubles
     order: NDArray[np.int32]
 
     @classmethod
-    def build(cls, facts: Facts, segments: Mapping[str, NDArray[np.float64]]) -> Self:
+    def build(cls, facts: Facts, segments: Mapping[str, Doubles]) -> Self:
         ends = np.cumsum([len(rows) for rows in segments.values()]).tolist()
         spans = dict(zip(segments, zip([0, *ends], ends, strict=False), strict=True))
         seen: dict[bytes, int] = {}
@@ -115,19 +114,5 @@ class Timeline:
                 f"{path}: is not a readable timeline; `tracecap workloads rebuild` writes it again"
             ) from error
         if facts.format_version > FORMAT_VERSION:
-            raise InputError(
-                f"{path}: has format version {facts.format_version}, but this tracecap reads up to "
-                f"{FORMAT_VERSION}; upgrade tracecap"
-            )
+            raise newer_format(path, "timeline", facts.format_version, FORMAT_VERSION)
         return timeline
-
-
-@functools.cache
-def timeline_of(model: str) -> Timeline:
-    """The shipped timeline of a family or of the programs. A user's own model is traced now."""
-    if not model.startswith(HF_PREFIX):
-        return Timeline.load(FOLDER / f"{model}.npz")
-    require_extra("lab", "torch", "transformers", "peft")
-    from tracecap.workloads.lab.tracing import trace_model
-
-    return trace_model(model)

@@ -4,9 +4,9 @@ import math
 import re
 from collections.abc import Iterator
 
-from tracecap.capture.drivers.scope import Waveform
+from tracecap.capture.drivers.scope import ScopeWaveform
 from tracecap.capture.drivers.scpi import ScpiScope
-from tracecap.capture.rig import Channel
+from tracecap.capture.rig import ScopeInput
 
 VENDOR = r"(KEYSIGHT|AGILENT)[^,]*,\s*"
 RUNNING_BIT = 8
@@ -15,7 +15,7 @@ RUNNING_BIT = 8
 class _Keysight(ScpiScope):
     COUPLING: str
 
-    def _set_up_channel(self, channel: Channel) -> None:
+    def _set_up_channel(self, channel: ScopeInput) -> None:
         name = f":CHANnel{channel.input}"
         self._try(f"{name}:DISPlay ON", f"{name}:{self.COUPLING} {channel.coupling.upper()}")
         if span := self._input_span(channel):
@@ -65,7 +65,7 @@ class InfiniiVision(_Keysight):
     def _is_done(self) -> bool:
         return not int(self._number(":OPERegister:CONDition?")) & RUNNING_BIT
 
-    def _waveform(self, channel: Channel) -> Waveform:
+    def _waveform(self, channel: ScopeInput) -> ScopeWaveform:
         # Setting the count resets the mode, so the mode goes last.
         self._send(f":WAVeform:SOURce CHANnel{channel.input}", ":WAVeform:POINts MAX")
         self._send(":WAVeform:POINts:MODE RAW")
@@ -74,9 +74,9 @@ class InfiniiVision(_Keysight):
         points = round(self._number(":WAVeform:POINts?"))
         first_s, offset = origin_s - first * step_s, origin - zero_code * gain
         # An 8-bit code is sent in the high byte, so clipping may read 0x0100 and 0xFF00.
-        return Waveform(points, step_s, first_s, gain, offset, "<u2", (0x100, 0xFF00), 0)
+        return ScopeWaveform(points, step_s, first_s, gain, offset, "<u2", (0x100, 0xFF00), 0)
 
-    def _page(self, channel: Channel, waveform: Waveform, first: int) -> Iterator[bytes]:
+    def _page(self, channel: ScopeInput, waveform: ScopeWaveform, first: int) -> Iterator[bytes]:
         if first == 0:
             yield from self.link.block(":WAVeform:DATA?", 2 * waveform.points)
 
@@ -113,7 +113,7 @@ class Infiniium(_Keysight):
     def _is_done(self) -> bool:
         return self._number(":ADER?") == 1
 
-    def _waveform(self, channel: Channel) -> Waveform:
+    def _waveform(self, channel: ScopeInput) -> ScopeWaveform:
         self._send(f":WAVeform:SOURce CHANnel{channel.input}", ":WAVeform:VIEW ALL")
         (_, kind, points, _, step_s, origin_s, first, gain, origin, _), fields = self._preamble()
         self._refuse_envelope(kind == self.PEAK_DETECT)
@@ -121,11 +121,11 @@ class Infiniium(_Keysight):
             self._note_unit(channel, "A" if unit_code[0].lstrip("+") == self.AMPERES else "V")
         no_data = 31232 if re.search(r"9\d{4}", self.model) else None
         first_s = origin_s - first * step_s
-        return Waveform(
+        return ScopeWaveform(
             round(points), step_s, first_s, gain, origin, "<i2", (-32736, 30720), no_data
         )
 
-    def _page(self, channel: Channel, waveform: Waveform, first: int) -> Iterator[bytes]:
+    def _page(self, channel: ScopeInput, waveform: ScopeWaveform, first: int) -> Iterator[bytes]:
         count = min(waveform.points - first, self.PAGE_POINTS)
         part = "" if count == waveform.points else f" {first + 1},{count}"
         return self.link.block(f":WAVeform:DATA?{part}", 2 * count)

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from tracecap.capture.drivers.scope import Waveform
+from tracecap.capture.drivers.scope import ScopeWaveform
 from tracecap.capture.drivers.scpi import PRE_TRIGGER_SHARE, ScpiScope, step_up
 from tracecap.capture.drivers.wavedesc import Descriptor
 from tracecap.capture.instrument import InstrumentError
-from tracecap.capture.rig import Channel
+from tracecap.capture.rig import ScopeInput
 
 DIVISIONS = 10
 VERTICAL_DIVISIONS = 8
@@ -27,7 +27,7 @@ class LeCroy(ScpiScope):
     def _reset(self) -> None:
         self._send("CHDR OFF", "TRMD STOP", "CFMT DEF9,WORD,BIN", "CORD LO", "SEQ OFF")
 
-    def _set_up_channel(self, channel: Channel) -> None:
+    def _set_up_channel(self, channel: ScopeInput) -> None:
         name = f"C{channel.input}"
         self._try(f"{name}:TRA ON", f"{name}:CPL {channel.coupling[0].upper()}1M")
         if span := self._input_span(channel):
@@ -67,7 +67,7 @@ class LeCroy(ScpiScope):
     def _is_done(self) -> bool:
         return self._has_seen(NEW_WAVEFORM_BIT)
 
-    def _waveform(self, channel: Channel) -> Waveform:
+    def _waveform(self, channel: ScopeInput) -> ScopeWaveform:
         self._send("WFSU SP,0,NP,0,FP,0,SN,0")
         fields = Descriptor.find(self._small_block(f"C{channel.input}:WF? DESC"))
         if fields is None or (fields.integer(32, "h"), fields.integer(34, "h")) != (1, 1):
@@ -78,7 +78,7 @@ class LeCroy(ScpiScope):
             )
         self._note_unit(channel, fields.text(196, 48))
         lowest, highest = fields.single(168), fields.single(164)
-        return Waveform(
+        return ScopeWaveform(
             points=fields.integer(116),
             interval_s=fields.single(176),
             first_s=fields.double(180),
@@ -89,7 +89,7 @@ class LeCroy(ScpiScope):
             valid=(fields.integer(124), fields.integer(128)),
         )
 
-    def _page(self, channel: Channel, waveform: Waveform, first: int) -> Iterator[bytes]:
+    def _page(self, channel: ScopeInput, waveform: ScopeWaveform, first: int) -> Iterator[bytes]:
         count = min(waveform.points - first, PAGE_POINTS)
         self.link.write(f"WFSU SP,0,NP,{count},FP,{first},SN,0")
         return self.link.block(f"C{channel.input}:WF? DAT1", 2 * count)

@@ -12,7 +12,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from tracecap.capture.instrument import Block, Instrument, InstrumentError, Plan
+from tracecap.capture.instrument import Block, Instrument, InstrumentError, RecordPlan
 from tracecap.capture.launch import Launcher, Process
 from tracecap.capture.rig import Rig
 from tracecap.errors import InputError, warn
@@ -27,7 +27,7 @@ LEAST_READINGS = 3
 
 
 @dataclass
-class _Series:
+class _Readings:
     """One channel's readings on this machine's clock, and how far they have been handed out."""
 
     waiting: deque[tuple[float, float]] = field(default_factory=deque)
@@ -47,7 +47,7 @@ class Nvml(Instrument):
         self.gpus: list[dict[str, Any]] = []
         self._news = threading.Condition()
         self._greeting: dict[str, Any] | None = None
-        self._series: list[_Series] = []
+        self._series: list[_Readings] = []
         self._latest: dict[int, tuple[float, float]] = {}
         self._heard_s = self._start_s = 0.0
         self._duration_s = self._planned_s = math.inf
@@ -109,7 +109,7 @@ class Nvml(Instrument):
     def _period_s(self, number: int) -> float:
         return float(self.gpus[number]["period_s"] or ASSUMED_PERIOD_S)
 
-    def prepare(self, rate_hz: float | None, duration_s: float | None) -> Plan:
+    def prepare(self, rate_hz: float | None, duration_s: float | None) -> RecordPlan:
         period_s = max(map(self._period_s, range(len(self.gpus))))
         if rate_hz:
             warn(f"NVML updates every {period_s * 1000:.0f} ms, whatever the rate asked for")
@@ -117,17 +117,17 @@ class Nvml(Instrument):
         if duration_s and duration_s < 2 * period_s:
             raise InputError(
                 f"NVML updates every {period_s * 1000:.0f} ms, too seldom for a record of "
-                f"{duration_s:g} s; pass a longer --duration"
+                f"{duration_s:g} s; pass a longer `duration_s=`"
             )
         self._planned_s = duration_s or math.inf
-        return Plan(1 / period_s, duration_s)
+        return RecordPlan(1 / period_s, duration_s)
 
     def start(self) -> None:
         self._clock = self._launcher.clock()
         self._restart_poller_if_dead()
         with self._news:
             self._start_s, self._duration_s = time.time(), self._planned_s
-            self._series = [_Series() for _ in range(2 * len(self.gpus))]
+            self._series = [_Readings() for _ in range(2 * len(self.gpus))]
             for number in range(len(self.gpus)):
                 if number in self._latest:
                     self._series[number].waiting.append(self._latest[number])

@@ -25,7 +25,7 @@ class NvmlProblem(Exception):
 
 
 @dataclass(frozen=True)
-class Board:
+class NvmlBoard:
     """A physical GPU. `cuda_id` is what CUDA must be given: its UUID, or that of a MIG slice."""
 
     handle: Any
@@ -55,7 +55,7 @@ class Board:
         return 0.01 if is_quick else None
 
 
-def find_boards(wanted: Sequence[str]) -> list[Board]:
+def find_boards(wanted: Sequence[str]) -> list[NvmlBoard]:
     """The boards named; by default, those in CUDA_VISIBLE_DEVICES, or else all. Each comes once."""
     try:
         nv.nvmlInit()
@@ -68,7 +68,7 @@ def find_boards(wanted: Sequence[str]) -> list[Board]:
         with suppress(nv.NVMLError):  # the count includes GPUs that we may not open
             handle = nv.nvmlDeviceGetHandleByIndex(index)
             uuid = nv.nvmlDeviceGetUUID(handle)
-            boards.append(Board(handle, index, uuid, nv.nvmlDeviceGetName(handle), uuid))
+            boards.append(NvmlBoard(handle, index, uuid, nv.nvmlDeviceGetName(handle), uuid))
     if not boards:
         raise NvmlProblem(f"NVML can open none of {count} GPUs; check nvidia-smi and permissions")
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
@@ -81,7 +81,7 @@ def find_boards(wanted: Sequence[str]) -> list[Board]:
     return [*{board.uuid: board for board in reversed(chosen)}.values()][::-1]
 
 
-def _visible_to_cuda(visible: str, boards: list[Board]) -> list[Board]:
+def _visible_to_cuda(visible: str, boards: list[NvmlBoard]) -> list[NvmlBoard]:
     chosen = []
     for name in (part.strip() for part in visible.split(",")):
         if not name or name.startswith("-"):
@@ -89,12 +89,12 @@ def _visible_to_cuda(visible: str, boards: list[Board]) -> list[Board]:
         chosen.append(_cuda_device(int(name), boards) if name.isdecimal() else _find(name, boards))
     if not chosen:
         raise NvmlProblem(
-            f"CUDA_VISIBLE_DEVICES={visible} hides every GPU; unset it, or pass --device"
+            f"CUDA_VISIBLE_DEVICES={visible} hides every GPU; unset it, or pass `device=`"
         )
     return chosen
 
 
-def _cuda_device(ordinal: int, boards: list[Board]) -> Board:
+def _cuda_device(ordinal: int, boards: list[NvmlBoard]) -> NvmlBoard:
     """CUDA counts fastest first, and then along the bus. NVML's own indices are no guide."""
     is_mixed = len({board.name for board in boards}) > 1
     if is_mixed and os.environ.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID":
@@ -109,7 +109,7 @@ def _cuda_device(ordinal: int, boards: list[Board]) -> Board:
     return boards[ordinal]
 
 
-def _find(name: str, boards: list[Board]) -> Board:
+def _find(name: str, boards: list[NvmlBoard]) -> NvmlBoard:
     uuid = name
     if name.startswith("MIG-GPU-"):  # the older form: MIG-GPU-<board>/<instance>/<instance>
         uuid = name.removeprefix("MIG-").partition("/")[0]
@@ -127,8 +127,8 @@ def _find(name: str, boards: list[Board]) -> Board:
         )
     (board,) = matches
     cuda_id = name if name.startswith("MIG-") else board.uuid
-    return Board(board.handle, board.index, board.uuid, board.name, cuda_id)
+    return NvmlBoard(board.handle, board.index, board.uuid, board.name, cuda_id)
 
 
-def _listing(boards: list[Board]) -> str:
+def _listing(boards: list[NvmlBoard]) -> str:
     return ", ".join(f"{board.uuid} ({board.name})" for board in boards)

@@ -15,7 +15,7 @@ from typing import Any
 
 import pynvml as nv
 
-from tracecap.capture.drivers.nvml_gpus import Board, NvmlProblem, find_boards
+from tracecap.capture.drivers.nvml_gpus import NvmlBoard, NvmlProblem, find_boards
 
 POLL_S = 0.005
 REPORT_S = 0.2
@@ -26,10 +26,10 @@ POWER_INSTANT_FIELD = 186
 VALUE_MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")
 
 
-class Sensor:
+class PowerSensor:
     """One board. A value is reported when the sensor updates, not each time that it is polled."""
 
-    def __init__(self, board: Board, metric: str) -> None:
+    def __init__(self, board: NvmlBoard, metric: str) -> None:
         self.board = board
         self.readings: list[tuple[float, float]] = []
         self.error: str | None = None
@@ -141,7 +141,7 @@ def _watts(value: Any, kind: int) -> float:
     return float(getattr(value, VALUE_MEMBERS[kind])) / 1000
 
 
-def _poll(sensors: list[Sensor], duration_s: float) -> None:
+def _poll(sensors: list[PowerSensor], duration_s: float) -> None:
     end_s = time.monotonic() + duration_s
     while time.monotonic() < end_s:
         for sensor in sensors:
@@ -155,7 +155,7 @@ def _say(**fields: Any) -> None:
 
 def main(metric: str, *wanted: str) -> None:
     try:
-        sensors = [Sensor(board, metric) for board in find_boards(wanted)]
+        sensors = [PowerSensor(board, metric) for board in find_boards(wanted)]
         driver = nv.nvmlSystemGetDriverVersion()
     except (NvmlProblem, nv.NVMLError) as error:
         _say(error=str(error))

@@ -20,12 +20,12 @@ CLOCK_DRIFT = 2e-4
 
 
 @dataclass(frozen=True)
-class Lost:
+class LostSamples:
     count: int
     reason: str
 
 
-Chunk = list[NDArray[Any]] | Lost
+Delivery = list[NDArray[Any]] | LostSamples
 """Equally long samples of every channel, or a stretch that is missing from all."""
 
 
@@ -41,9 +41,9 @@ class LossDetector:
         self._count = 0
         self._usual_lag_s = self._least_lag_s = math.inf
         self._last_s = self._improved_s = 0.0
-        self._held: list[Chunk] = []
+        self._held: list[Delivery] = []
 
-    def add(self, samples: list[NDArray[Any]], arrived_s: float) -> list[Chunk]:
+    def add(self, samples: list[NDArray[Any]], arrived_s: float) -> list[Delivery]:
         self._count += len(samples[0])
         lag_s = arrived_s - self._count / self._rate_hz
         drift_s, self._last_s = CLOCK_DRIFT * (arrived_s - self._last_s), arrived_s
@@ -56,7 +56,7 @@ class LossDetector:
                 return []
             lost = round((min(lag_s, self._least_lag_s) - self._usual_lag_s) * self._rate_hz)
             self._count += lost
-            self._held.insert(0, Lost(lost, "overrun between the scope and the computer"))
+            self._held.insert(0, LostSamples(lost, "overrun between the scope and the computer"))
         released, self._held, self._least_lag_s = self._held, [], math.inf
         return released
 
@@ -67,7 +67,7 @@ class Pump:
     def __init__(
         self, chunks: Iterable[list[NDArray[Any]]], rate_hz: float, request_stop: Callable[[], None]
     ) -> None:
-        self._waiting: deque[Chunk | Exception] = deque()
+        self._waiting: deque[Delivery | Exception] = deque()
         self._waiting_bytes = 0
         self._news = threading.Condition()
         self._request_stop = request_stop
@@ -84,19 +84,19 @@ class Pump:
         except Exception as error:  # raised again in the consumer's thread
             self._put(error)
 
-    def _put(self, item: Chunk | Exception) -> None:
+    def _put(self, item: Delivery | Exception) -> None:
         with self._news:
             if self._waiting_bytes + _size(item) > BUFFER_BYTES and isinstance(item, list):
-                item = Lost(len(item[0]), "overrun: the computer could not keep up")
+                item = LostSamples(len(item[0]), "overrun: the computer could not keep up")
             last = self._waiting[-1] if self._waiting else None
-            if isinstance(item, Lost) and isinstance(last, Lost):
+            if isinstance(item, LostSamples) and isinstance(last, LostSamples):
                 self._waiting.pop()
-                item = Lost(last.count + item.count, last.reason)
+                item = LostSamples(last.count + item.count, last.reason)
             self._waiting.append(item)
             self._waiting_bytes += _size(item)
             self._news.notify()
 
-    def get(self, timeout_s: float) -> Chunk:
+    def get(self, timeout_s: float) -> Delivery:
         with self._news:
             if not self._news.wait_for(lambda: self._waiting, timeout_s + SETTLE_S):
                 raise InstrumentError(
@@ -114,7 +114,7 @@ class Pump:
         self._thread.join(timeout_s)
 
 
-def _size(item: Chunk | Exception) -> int:
+def _size(item: Delivery | Exception) -> int:
     return sum(each.nbytes for each in item) if isinstance(item, list) else 0
 
 

@@ -11,10 +11,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from tracecap.capture.drivers.pico_stream import Lost, Pump
-from tracecap.capture.drivers.scope import Scope, Waveform
-from tracecap.capture.instrument import Block, InstrumentError, Plan, RecordTooLong
-from tracecap.capture.rig import Channel, Rig
+from tracecap.capture.drivers.pico_stream import LostSamples, Pump
+from tracecap.capture.drivers.scope import Scope, ScopeWaveform
+from tracecap.capture.instrument import Block, InstrumentError, RecordPlan, RecordTooLong
+from tracecap.capture.rig import Rig, ScopeInput
 from tracecap.errors import InputError, require_extra, warn
 from tracecap.trace import BLOCK_SAMPLES, Gap, TraceMeta
 
@@ -81,7 +81,7 @@ class PicoScope(Scope):
         self.stop()
         self._unit.close_unit()
 
-    def prepare(self, rate_hz: float | None, duration_s: float | None) -> Plan:
+    def prepare(self, rate_hz: float | None, duration_s: float | None) -> RecordPlan:
         rate_hz = rate_hz or self.rig.rate_hz
         assert rate_hz is not None
         if not self._is_open:
@@ -99,7 +99,7 @@ class PicoScope(Scope):
             mode = self.rig.picoscope.mode
             self._is_streaming = mode == "stream" or (mode == "auto" and not fits)
             if self._is_streaming or fits:
-                return Plan(1 / self._interval_s, duration_s)
+                return RecordPlan(1 / self._interval_s, duration_s)
             if duration_s is None:
                 raise InputError('this needs a stream; set mode = "auto" under [picoscope]')
             slower = (self._nearest(duration_s / depth * 1.05**step)[1] for step in range(30))
@@ -110,7 +110,7 @@ class PicoScope(Scope):
         found = self._unit.get_nearest_sampling_interval(interval_s)
         return found["timebase"], found["actual_sample_interval"]
 
-    def _set_up_channel(self, channel: Channel) -> float:
+    def _set_up_channel(self, channel: ScopeInput) -> float:
         """The range that was set, in volts."""
         centre, reach = self._input_span(channel) or (0.0, 1.0)
         # The analogue offset's limits vary with model and range, so the range takes in the centre.
@@ -166,11 +166,11 @@ class PicoScope(Scope):
         with self._calling("deliver the record"):
             yield from self._streamed(self._pump, metas) if self._pump else self._stored(metas)
 
-    def _meta(self, channel: Channel, range_v: float) -> TraceMeta:
+    def _meta(self, channel: ScopeInput, range_v: float) -> TraceMeta:
         gain = range_v / self._limits[1]
         return self._describe(
             channel,
-            Waveform(0, self._interval_s, 0.0, gain, 0.0, "<i2", self._limits),
+            ScopeWaveform(0, self._interval_s, 0.0, gain, 0.0, "<i2", self._limits),
             self._started_s,
             range_v=range_v,
             bits=self.rig.picoscope.bits,
@@ -212,12 +212,12 @@ class PicoScope(Scope):
         while (left := max(self._duration_s / step_s, 2) - position) >= 0.5:
             chunk = pump.get(self.rig.timeout_s)
             total = round(
-                min(chunk.count if isinstance(chunk, Lost) else len(chunk[0]), left + 0.01)
+                min(chunk.count if isinstance(chunk, LostSamples) else len(chunk[0]), left + 0.01)
             )
             for start in range(0, total, BLOCK_SAMPLES):
                 count = min(BLOCK_SAMPLES, total - start)
                 for index, meta in enumerate(metas):
-                    if isinstance(chunk, Lost):
+                    if isinstance(chunk, LostSamples):
                         span = {"start_s": position * step_s, "end_s": (position + count) * step_s}
                         gaps = (Gap(**span, reason=chunk.reason),)
                         yield Block(index, meta, np.zeros(count, np.int16), gaps=gaps)

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from tracecap.capture.drivers.scope import Waveform
+from tracecap.capture.drivers.scope import ScopeWaveform
 from tracecap.capture.drivers.scpi import PRE_TRIGGER_SHARE, ScpiScope, step_up
-from tracecap.capture.rig import Channel
+from tracecap.capture.rig import ScopeInput
 
 DEPTHS = ("1k", "10k", "100k", "1M", "10M", "25M", "50M", "100M", "200M", "250M", "500M")
 # A DS1000Z takes plain numbers, which depend on how many channels are on.
@@ -32,7 +32,7 @@ class Rigol(ScpiScope):
         self._send(":RUN", ":ACQuire:TYPE NORMal")
         self._try(":TRIGger:SWEep AUTO", ":TIMebase:MODE MAIN")
 
-    def _set_up_channel(self, channel: Channel) -> None:
+    def _set_up_channel(self, channel: ScopeInput) -> None:
         name = f":CHANnel{channel.input}"
         self._try(f"{name}:DISPlay ON", f"{name}:COUPling {channel.coupling.upper()}")
         if span := self._input_span(channel):
@@ -77,7 +77,7 @@ class Rigol(ScpiScope):
     def _is_done(self) -> bool:
         return self.link.query(":TRIGger:STATus?").upper() == "STOP"
 
-    def _waveform(self, channel: Channel) -> Waveform:
+    def _waveform(self, channel: ScopeInput) -> ScopeWaveform:
         self._refuse_envelope(self.link.query(":ACQuire:TYPE?").upper() == PEAK_DETECT)
         # Passing through NORMal makes a DHO refresh its count.
         self._send(f":WAVeform:SOURce CHANnel{channel.input}", ":WAVeform:MODE NORMal")
@@ -91,9 +91,11 @@ class Rigol(ScpiScope):
         step_s = step_s or 1 / (self._number(":ACQuire:SRATe?") or float("inf"))
         dtype, limits = ("<u2", (0, 0xFFF0)) if self._has_12_bits else ("u1", (0, 0xFF))
         offset = -(origin_code + zero_code) * gain
-        return Waveform(self._depth() or self.points, step_s, first_s, gain, offset, dtype, limits)
+        return ScopeWaveform(
+            self._depth() or self.points, step_s, first_s, gain, offset, dtype, limits
+        )
 
-    def _page(self, channel: Channel, waveform: Waveform, first: int) -> Iterator[bytes]:
+    def _page(self, channel: ScopeInput, waveform: ScopeWaveform, first: int) -> Iterator[bytes]:
         last = min(first + PAGE_POINTS, waveform.points)
         self.link.write(f":WAVeform:STARt {first + 1}")
         self.link.write(f":WAVeform:STOP {last}")

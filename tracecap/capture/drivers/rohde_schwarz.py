@@ -4,9 +4,9 @@ import math
 import time
 from collections.abc import Iterator
 
-from tracecap.capture.drivers.scope import Waveform
+from tracecap.capture.drivers.scope import ScopeWaveform
 from tracecap.capture.drivers.scpi import PRE_TRIGGER_SHARE, ScpiScope, step_up
-from tracecap.capture.rig import Channel
+from tracecap.capture.rig import ScopeInput
 
 RTB_DEPTHS = (
     10_000,
@@ -47,7 +47,7 @@ class RohdeSchwarz(ScpiScope):
         else:
             self._send("ACQuire:SRATe:MODE MANual", "ACQuire:POINts:MODE MANual")
 
-    def _set_up_channel(self, channel: Channel) -> None:
+    def _set_up_channel(self, channel: ScopeInput) -> None:
         name = f"CHANnel{channel.input}"
         couplings = {"dc": "DCLimit", "ac": "ACLimit" if self._series == "RTB" else "AC"}
         self._try(f"{name}:STATe ON", f"{name}:COUPling {couplings[channel.coupling]}")
@@ -95,7 +95,7 @@ class RohdeSchwarz(ScpiScope):
             return self.link.query("ACQuire:STATe?").upper().startswith("COMP")
         return bool(int(self._number("*ESR?")) & OPERATION_COMPLETE_BIT)
 
-    def _waveform(self, channel: Channel) -> Waveform:
+    def _waveform(self, channel: ScopeInput) -> ScopeWaveform:
         data = f"CHANnel{channel.input}:DATA"
         if self._series == "RTB":
             self._send(f"{data}:POINts MAX")
@@ -107,14 +107,14 @@ class RohdeSchwarz(ScpiScope):
                 self._number(f"{data}:{field}?")
                 for field in ("XINCrement", "YINCrement", "YORigin")
             )
-            return Waveform(points, step_s, first_s, gain, origin, "<u2", (0x40, 0xFF00))
+            return ScopeWaveform(points, step_s, first_s, gain, origin, "<u2", (0x40, 0xFF00))
         # Models differ on whether the header's span includes the last interval; the rate is exact.
         step_s = 1 / (self._number("ACQuire:SRATe?") or math.inf)
         if abs(points * step_s - (last_s - first_s)) > 0.01 * points * step_s + step_s:
             step_s = (last_s - first_s) / max(points, 1)
-        return Waveform(points, step_s, first_s, 1.0, 0.0, "<f4", self._screen(channel))
+        return ScopeWaveform(points, step_s, first_s, 1.0, 0.0, "<f4", self._screen(channel))
 
-    def _screen(self, channel: Channel) -> tuple[float, float] | None:
+    def _screen(self, channel: ScopeInput) -> tuple[float, float] | None:
         """Floats have no code for clipping, so the edges of the screen stand for the ADC's."""
         queries = [f"CHANnel{channel.input}:{setting}?" for setting in ("RANGe", "OFFSet")]
         if self._input_span(channel) is None or not all(map(self._ask_if_known, queries)):
@@ -122,7 +122,7 @@ class RohdeSchwarz(ScpiScope):
         full_scale, centre = map(self._number, queries)
         return centre - 0.499 * full_scale, centre + 0.499 * full_scale
 
-    def _page(self, channel: Channel, waveform: Waveform, first: int) -> Iterator[bytes]:
+    def _page(self, channel: ScopeInput, waveform: ScopeWaveform, first: int) -> Iterator[bytes]:
         query = f"CHANnel{channel.input}:DATA?"
         if self._series == "RTO":
             count = min(waveform.points - first, RTO_PAGE_POINTS)

@@ -6,12 +6,12 @@ from datetime import UTC, datetime
 from pydantic import JsonValue
 
 from tracecap.capture.instrument import Instrument
-from tracecap.capture.rig import UNITS, Channel, Rig
+from tracecap.capture.rig import UNITS, Rig, ScopeInput
 from tracecap.trace import TraceMeta
 
 
 @dataclass(frozen=True)
-class Waveform:
+class ScopeWaveform:
     """One channel's record as the scope describes it: `reading = code * gain + offset`.
 
     `limits` are the codes at which the ADC clips, and `first_s` is the time of the first sample
@@ -44,7 +44,7 @@ class Scope(Instrument):
     def set_range(self, channel: int, centre: float, reach: float) -> None:
         self._spans[self.rig.channels[channel].input] = (centre, reach)
 
-    def _calibration(self, channel: Channel) -> tuple[float, float, str]:
+    def _calibration(self, channel: ScopeInput) -> tuple[float, float, str]:
         """The scope's reading per stored unit, its reading at zero, and that unit."""
         if channel.input in self._reads_amperes:  # the scope has applied the probe's factor
             return 1.0, 0.0, "A"
@@ -53,7 +53,7 @@ class Scope(Instrument):
             return 1.0, probe.zero_volts, "V"
         return probe.volts_per_unit, probe.zero_volts, UNITS[channel.quantity]
 
-    def _input_span(self, channel: Channel) -> tuple[float, float] | None:
+    def _input_span(self, channel: ScopeInput) -> tuple[float, float] | None:
         """The centre and reach to set, in what the scope reads. None leaves them as they are."""
         if channel.input not in self._spans:
             return None
@@ -62,7 +62,11 @@ class Scope(Instrument):
         return centre * per_unit + zero, abs(reach * per_unit)
 
     def _describe(
-        self, channel: Channel, waveform: Waveform, triggered_s: float, **read_back: JsonValue
+        self,
+        channel: ScopeInput,
+        waveform: ScopeWaveform,
+        triggered_s: float,
+        **read_back: JsonValue,
     ) -> TraceMeta:
         per_unit, zero, unit = self._calibration(channel)
         twins = sum(each.quantity == channel.quantity for each in self.rig.channels)

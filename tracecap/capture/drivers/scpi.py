@@ -13,9 +13,15 @@ from numpy.typing import NDArray
 from tracecap.capture.drivers import DRIVERS, driver_class
 from tracecap.capture.drivers.conversation import Conversation
 from tracecap.capture.drivers.link import ADDRESS_EXAMPLE, Link
-from tracecap.capture.drivers.scope import Scope, Waveform
-from tracecap.capture.instrument import Block, InstrumentError, Plan, RecordTooLong, WrongModel
-from tracecap.capture.rig import Channel, Rig
+from tracecap.capture.drivers.scope import Scope, ScopeWaveform
+from tracecap.capture.instrument import (
+    Block,
+    InstrumentError,
+    RecordPlan,
+    RecordTooLong,
+    WrongModel,
+)
+from tracecap.capture.rig import Rig, ScopeInput
 from tracecap.errors import InputError
 from tracecap.trace import Gap
 
@@ -55,7 +61,7 @@ class ScpiScope(Conversation, Scope):
     def connect(cls, rig: Rig) -> Self:
         if not rig.resource:
             raise InputError(
-                f"rig {rig.name!r} has no address; pass --resource, such as {ADDRESS_EXAMPLE}, "
+                f"rig {rig.name!r} has no address; pass `resource=`, such as {ADDRESS_EXAMPLE}, "
                 "or set `resource` in a copy of the rig file"
             )
         link = Link(rig.resource, rig.visa_library, rig.timeout_s)
@@ -72,7 +78,7 @@ class ScpiScope(Conversation, Scope):
         if self.origin == "simulated":
             self.link.query(f':EMULator:WORKload? {seed},"{workload.name}"', timeout_s=120)
 
-    def prepare(self, rate_hz: float | None, duration_s: float | None) -> Plan:
+    def prepare(self, rate_hz: float | None, duration_s: float | None) -> RecordPlan:
         rate_hz = rate_hz or self.rig.rate_hz
         assert rate_hz is not None
         if duration_s is None:
@@ -92,7 +98,7 @@ class ScpiScope(Conversation, Scope):
             raise RecordTooLong(self.model, rate_hz, duration_s, offer_hz)
         self._record_s = self.points / actual_hz
         self._place_trigger(self._record_s)
-        return Plan(actual_hz, self._record_s)
+        return RecordPlan(actual_hz, self._record_s)
 
     def _nearest_rate(self, rate_hz: float, duration_s: float) -> float | None:
         """A rate that the scope itself confirms."""
@@ -150,7 +156,7 @@ class ScpiScope(Conversation, Scope):
         if forced_again_s and time.time() - forced_again_s >= 0.9 * self._record_s:
             self._triggered_s = forced_again_s
 
-    def _download(self, channel: Channel, waveform: Waveform) -> Iterator[NDArray[Any]]:
+    def _download(self, channel: ScopeInput, waveform: ScopeWaveform) -> Iterator[NDArray[Any]]:
         width = np.dtype(waveform.dtype).itemsize
         received = 0
         while received < waveform.points:
@@ -192,7 +198,7 @@ class ScpiScope(Conversation, Scope):
             if not self._errors() and read_back() == self._parse(depth, ""):
                 return
 
-    def _note_unit(self, channel: Channel, unit: str) -> None:
+    def _note_unit(self, channel: ScopeInput, unit: str) -> None:
         self._reads_amperes.discard(channel.input)
         if unit.strip('"').upper() in ("A", "AMP", "AMPERE"):
             self._reads_amperes.add(channel.input)
@@ -209,7 +215,7 @@ class ScpiScope(Conversation, Scope):
         """Reach a state in which settings are accepted, with plain sampling and a binary format."""
 
     @abstractmethod
-    def _set_up_channel(self, channel: Channel) -> None: ...
+    def _set_up_channel(self, channel: ScopeInput) -> None: ...
 
     @abstractmethod
     def _set_timebase(self, rate_hz: float, duration_s: float) -> tuple[float, int]:
@@ -232,11 +238,11 @@ class ScpiScope(Conversation, Scope):
     def _is_done(self) -> bool: ...
 
     @abstractmethod
-    def _waveform(self, channel: Channel) -> Waveform:
+    def _waveform(self, channel: ScopeInput) -> ScopeWaveform:
         """Select a channel for download, and read its preamble."""
 
     @abstractmethod
-    def _page(self, channel: Channel, waveform: Waveform, first: int) -> Iterator[bytes]:
+    def _page(self, channel: ScopeInput, waveform: ScopeWaveform, first: int) -> Iterator[bytes]:
         """Some or all of the record from point `first`, counted from 0."""
 
 
@@ -250,7 +256,7 @@ def _holds(rate_hz: float, points: int, duration_s: float) -> bool:
     return rate_hz > 0 and points >= max(rate_hz * duration_s * 0.995, 1)
 
 
-def _holes(codes: NDArray[Any], first: int, waveform: Waveform) -> tuple[Gap, ...]:
+def _holes(codes: NDArray[Any], first: int, waveform: ScopeWaveform) -> tuple[Gap, ...]:
     """Where the scope says that it has no data."""
     runs = []
     if waveform.valid and first == 0:
@@ -272,7 +278,7 @@ def _wrong_model(rig: Rig, identity: str) -> str:
     advice = "no driver speaks its dialect; docs/lab-guide.md lists the models"
     for name in DRIVERS:
         if re.match(getattr(driver_class(name), "IDENTITY", "(?!)"), identity, re.IGNORECASE):
-            advice = f"try --setup {name}"
+            advice = f"try `setup='{name}'`"
     return (
         f"wrong model: {rig.resource} is {identity[:80]!r}, but rig {rig.name!r} expects a "
         f"{rig.driver} scope; {advice}"

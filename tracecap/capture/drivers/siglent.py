@@ -3,11 +3,11 @@
 import math
 from collections.abc import Iterator
 
-from tracecap.capture.drivers.scope import Waveform
+from tracecap.capture.drivers.scope import ScopeWaveform
 from tracecap.capture.drivers.scpi import PRE_TRIGGER_SHARE, ScpiScope, step_up
 from tracecap.capture.drivers.wavedesc import Descriptor
 from tracecap.capture.instrument import InstrumentError
-from tracecap.capture.rig import Channel
+from tracecap.capture.rig import ScopeInput
 
 # Which of these a scope takes depends on its model, and on the channels that are on.
 DEPTHS = ("10k", "20k", "100k", "200k", "1M", "2M", "10M", "20M", "25M", "50M", "100M", "200M")
@@ -43,7 +43,7 @@ class Siglent(ScpiScope):
         self.link.write(":ACQuire:TYPE NORMal")
         self._refuse_envelope(self._ask_if_known(":ACQuire:TYPE?").upper().startswith("PEAK"))
 
-    def _set_up_channel(self, channel: Channel) -> None:
+    def _set_up_channel(self, channel: ScopeInput) -> None:
         name = f":CHANnel{channel.input}"
         self._set(f"{name}:SWITch", "ON")
         self.link.write(f"{name}:COUPling {channel.coupling.upper()}")
@@ -90,7 +90,7 @@ class Siglent(ScpiScope):
     def _is_done(self) -> bool:
         return self._state() in STOPPED
 
-    def _waveform(self, channel: Channel) -> Waveform:
+    def _waveform(self, channel: ScopeInput) -> ScopeWaveform:
         self._set(":WAVeform:SOURce", f"C{channel.input}")
         for setting in ("INTerval 1", "WIDTh WORD", "BYTeorder LSB", "STARt 0", "POINt 0"):
             self.link.write(f":WAVeform:{setting}")
@@ -104,9 +104,11 @@ class Siglent(ScpiScope):
         first_s = self._number(":TIMebase:DELay?") - self._reference_s()
         points = round(self._number(":ACQuire:POINts?"))
         self._page_points = round(self._number(":WAVeform:MAXPoint?"))
-        return Waveform(points, fields.single(176), first_s, gain, offset, "<i2", (-32512, 32512))
+        return ScopeWaveform(
+            points, fields.single(176), first_s, gain, offset, "<i2", (-32512, 32512)
+        )
 
-    def _page(self, channel: Channel, waveform: Waveform, first: int) -> Iterator[bytes]:
+    def _page(self, channel: ScopeInput, waveform: ScopeWaveform, first: int) -> Iterator[bytes]:
         count = min(waveform.points - first, self._page_points if first else FIRST_PAGE_POINTS)
 
         def payload_bytes(stated: int) -> int:

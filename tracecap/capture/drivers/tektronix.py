@@ -3,9 +3,9 @@
 import math
 from collections.abc import Iterator
 
-from tracecap.capture.drivers.scope import Waveform
+from tracecap.capture.drivers.scope import ScopeWaveform
 from tracecap.capture.drivers.scpi import PRE_TRIGGER_SHARE, ScpiScope
-from tracecap.capture.rig import Channel
+from tracecap.capture.rig import ScopeInput
 
 DIVISIONS = 10
 # The query, device, execution and command error bits of the event status register.
@@ -26,7 +26,7 @@ class TektronixMso(ScpiScope):
         self._send("HORizontal:MODe MANual", "ACQuire:STOPAfter SEQuence")
         self._send("DATa:ENCdg SRIbinary", "DATa:WIDth 2")
 
-    def _set_up_channel(self, channel: Channel) -> None:
+    def _set_up_channel(self, channel: ScopeInput) -> None:
         name = f"CH{channel.input}"
         self._send(f"DISplay:WAVEView1:{name}:STATE ON")
         self._try(f"{name}:COUPling {channel.coupling.upper()}")
@@ -61,7 +61,7 @@ class TektronixMso(ScpiScope):
     def _is_done(self) -> bool:
         return self._number("ACQuire:STATE?") == 0
 
-    def _waveform(self, channel: Channel) -> Waveform:
+    def _waveform(self, channel: ScopeInput) -> ScopeWaveform:
         # DATa:STOP does not follow the record length.
         length = round(self._number("HORizontal:MODe:RECOrdlength?"))
         self._send(f"DATa:SOUrce CH{channel.input}", "DATa:RESample 1")
@@ -73,8 +73,8 @@ class TektronixMso(ScpiScope):
             for field in ("NR_Pt", "XINcr", "XZEro", "PT_Off", "YMUlt", "YOFf", "YZEro")
         )
         first_s, offset = zero_s - trigger * step_s, origin - zero_code * gain
-        return Waveform(round(points), step_s, first_s, gain, offset, "<i2", (-32512, 32512))
+        return ScopeWaveform(round(points), step_s, first_s, gain, offset, "<i2", (-32512, 32512))
 
-    def _page(self, channel: Channel, waveform: Waveform, first: int) -> Iterator[bytes]:
+    def _page(self, channel: ScopeInput, waveform: ScopeWaveform, first: int) -> Iterator[bytes]:
         if first == 0:
             yield from self.link.block("CURVe?", 2 * waveform.points)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Self
 
-from tracecap.capture.instrument import EMULATOR_MARK, Block, Instrument, Plan
+from tracecap.capture.instrument import EMULATOR_MARK, Block, Instrument, RecordPlan
 from tracecap.capture.rig import Rig
 from tracecap.trace import Phase
 from tracecap.twin import Bench, Stretch, TwinRig, load_twin_rig
@@ -42,10 +42,10 @@ class Twin(Instrument):
         check_fits(workload, self._twin.gpu.memory_gb * 1e9, f"the {self._twin.gpu.name}")
         self.stretches, self.seed = [Stretch(workload)], seed
 
-    def prepare(self, rate_hz: float | None, duration_s: float | None) -> Plan:
+    def prepare(self, rate_hz: float | None, duration_s: float | None) -> RecordPlan:
         self._rate_hz = self._twin.choose(None, rate_hz)[1]
         self._planned = sample_count(duration_s, self._rate_hz) if duration_s else math.inf
-        return Plan(self._rate_hz, duration_s)
+        return RecordPlan(self._rate_hz, duration_s)
 
     def start(self) -> None:
         # Unpaced records follow one another on the simulated clock, which runs ahead of ours.

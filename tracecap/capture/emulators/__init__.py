@@ -3,24 +3,28 @@
 They share no code with the drivers, so that a mistake in one is not hidden by the other.
 """
 
-from tracecap.capture.emulators.keysight import Infiniium, InfiniiVision
-from tracecap.capture.emulators.lecroy import LeCroy
-from tracecap.capture.emulators.rigol import RigolDho, RigolDs1000z, RigolMso5000
-from tracecap.capture.emulators.rohde_schwarz import Mxo, Rtb, Rto
+from tracecap.capture.emulators.keysight import EmulatedInfiniium, EmulatedInfiniiVision
+from tracecap.capture.emulators.lecroy import EmulatedLeCroy
+from tracecap.capture.emulators.rigol import (
+    EmulatedRigolDho,
+    EmulatedRigolDs1000z,
+    EmulatedRigolMso5000,
+)
+from tracecap.capture.emulators.rohde_schwarz import EmulatedMxo, EmulatedRtb, EmulatedRto
 from tracecap.capture.emulators.scope import EmulatedScope
-from tracecap.capture.emulators.siglent import Siglent
-from tracecap.capture.emulators.tektronix import TektronixMso
+from tracecap.capture.emulators.siglent import EmulatedSiglent
+from tracecap.capture.emulators.tektronix import EmulatedTektronixMso
 from tracecap.errors import InputError, unknown_name
 
 # By driver; the first model of each is its default.
 EMULATORS: dict[str, tuple[type[EmulatedScope], ...]] = {
-    "keysight-infiniium": (Infiniium,),
-    "keysight-infiniivision": (InfiniiVision,),
-    "lecroy": (LeCroy,),
-    "rigol": (RigolMso5000, RigolDho, RigolDs1000z),
-    "rohde-schwarz": (Rto, Mxo, Rtb),
-    "siglent": (Siglent,),
-    "tektronix-mso": (TektronixMso,),
+    "keysight-infiniium": (EmulatedInfiniium,),
+    "keysight-infiniivision": (EmulatedInfiniiVision,),
+    "lecroy": (EmulatedLeCroy,),
+    "rigol": (EmulatedRigolMso5000, EmulatedRigolDho, EmulatedRigolDs1000z),
+    "rohde-schwarz": (EmulatedRto, EmulatedMxo, EmulatedRtb),
+    "siglent": (EmulatedSiglent,),
+    "tektronix-mso": (EmulatedTektronixMso,),
 }
 
 
@@ -28,7 +32,8 @@ def emulator_class(driver: str, model: str | None = None) -> type[EmulatedScope]
     if driver not in EMULATORS:
         raise InputError(
             f"the {driver} driver does not speak SCPI, so it has no emulator; rehearse with "
-            f"`tracecap capture --setup twin-h200`, or emulate one of: {', '.join(EMULATORS)}"
+            "`tracecap capture` and `setup='twin-h200'`, "
+            f"or emulate one of: {', '.join(EMULATORS)}"
         )
     models = {scope.MODEL.upper(): scope for scope in EMULATORS[driver]}
     if model is not None and model.upper() not in models:

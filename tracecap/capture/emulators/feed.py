@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy.signal import butter, lfilter
 
 from tracecap.capture.emulators.scope import Signal
-from tracecap.capture.rig import Channel, Rig
+from tracecap.capture.rig import Rig, ScopeInput
 from tracecap.twin import Bench, Stretch, load_twin_rig
 from tracecap.workloads import parse_workload
 
@@ -57,7 +57,7 @@ class TwinFeed:
 
         return signal
 
-    def _at_probe(self, channel: Channel | None, watts: NDArray[Any], rate_hz: float) -> Any:
+    def _at_probe(self, channel: ScopeInput | None, watts: NDArray[Any], rate_hz: float) -> Any:
         if channel is None:
             return np.zeros_like(watts)
         amperes = watts / self._twin.supply.volts

@@ -6,7 +6,7 @@ from tracecap.capture.emulators.dialect import Binary, boolean, choice, integer,
 from tracecap.capture.emulators.scope import Adc, EmulatedScope, State
 
 
-class _Keysight(EmulatedScope):
+class _EmulatedKeysight(EmulatedScope):
     IDENTITY = "KEYSIGHT TECHNOLOGIES,{model},{serial},11.40.00401"
 
     def define(self) -> None:
@@ -50,7 +50,7 @@ class _Keysight(EmulatedScope):
         return ("<" if self["WAVeform:BYTeorder"] == "LSBF" else ">") + kind
 
 
-class InfiniiVision(_Keysight):
+class EmulatedInfiniiVision(_EmulatedKeysight):
     MODEL = "DSO-X 3024T"
     DEPTH = 4_000_000
 
@@ -115,7 +115,7 @@ def _with_hole(pieces: Iterator[bytes]) -> Iterator[bytes]:
     yield from pieces
 
 
-class Infiniium(_Keysight):
+class EmulatedInfiniium(_EmulatedKeysight):
     MODEL = "MXR604A"
     DEPTH = 200_000_000
 

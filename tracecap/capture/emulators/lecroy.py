@@ -21,7 +21,7 @@ DESCRIPTOR_BYTES = 346
 EXTRA_POINTS = 2
 
 
-class LeCroy(EmulatedScope):
+class EmulatedLeCroy(EmulatedScope):
     MODEL = "WP760ZI"
     IDENTITY = "LECROY,{model},{serial},5.9.0"
 

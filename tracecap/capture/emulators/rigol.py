@@ -120,12 +120,12 @@ class _Rigol(EmulatedScope):
         return self.waveform(self["WAVeform:SOURce"], first * stride, last - first, stride)
 
 
-class RigolMso5000(_Rigol):
+class EmulatedRigolMso5000(_Rigol):
     MODEL = "MSO5074"
     DEPTH = PAGE_BYTES = 200_000_000
 
 
-class RigolDho(_Rigol):
+class EmulatedRigolDho(_Rigol):
     MODEL = "DHO924S"
     BITS = 12
     DEPTH = 50_000_000
@@ -137,7 +137,7 @@ class RigolDho(_Rigol):
         return "AUTO" if depth is None else named
 
 
-class RigolDs1000z(_Rigol):
+class EmulatedRigolDs1000z(_Rigol):
     MODEL = "DS1054Z"
     DIVISIONS = 12
     PAGE_BYTES = 250_000

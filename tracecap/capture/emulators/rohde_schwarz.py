@@ -116,7 +116,7 @@ class _DeepMemory(_RohdeSchwarz):
         self._rate_hz = float(f"{number(2, 20e9)(text):.2g}")
 
 
-class Rto(_DeepMemory):
+class EmulatedRto(_DeepMemory):
     MODEL = "RTO"
 
     def define(self) -> None:
@@ -134,7 +134,7 @@ class Rto(_DeepMemory):
         return rate_hz, max(round(rate_hz * span_s), 1000)
 
 
-class Mxo(_DeepMemory):
+class EmulatedMxo(_DeepMemory):
     MODEL = "MXO44"
 
     def define(self) -> None:
@@ -154,7 +154,7 @@ class Mxo(_DeepMemory):
         return self._rate_hz, self._points
 
 
-class Rtb(_RohdeSchwarz):
+class EmulatedRtb(_RohdeSchwarz):
     MODEL = "RTB2004"
     DEPTH = 20_000_000
     FORMATS = (*_RohdeSchwarz.FORMATS, "UINT,16")

@@ -22,13 +22,14 @@ from tracecap.capture.emulators.dialect import (
 from tracecap.capture.emulators.faults import Faults
 from tracecap.capture.instrument import EMULATOR_MARK
 from tracecap.errors import InputError
+from tracecap.types import Floats
 
 SERIAL = f"TRACECAP-{EMULATOR_MARK}"
 PIECE_POINTS = 1 << 18
 ARMING_S = 0.02
 
 State = Literal["running", "stopped", "arming", "ready", "acquiring"]
-Signal = Callable[[int, int, int], NDArray[np.floating[Any]]]
+Signal = Callable[[int, int, int], Floats]
 """The volts at an input, for `count` points from point `first`: `signal(input, first, count)`."""
 
 

@@ -69,7 +69,7 @@ class ScopeServer(socketserver.ThreadingTCPServer):
             super().__init__((HOST, port), _Connection)
         except OSError as error:
             raise InputError(
-                f"can't listen on {HOST} port {port} ({error.strerror}); --port 0 takes a free one"
+                f"can't listen on {HOST} port {port} ({error.strerror}); `port=0` takes a free one"
             ) from error
 
     @property
@@ -78,9 +78,9 @@ class ScopeServer(socketserver.ThreadingTCPServer):
 
 
 @contextmanager
-def serving(scope: EmulatedScope) -> Iterator[str]:
+def serving(scope: EmulatedScope, port: int = 0) -> Iterator[str]:
     """Serve `scope` from a thread, and yield its VISA address."""
-    with ScopeServer(scope) as server:
+    with ScopeServer(scope, port) as server:
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:
             yield server.resource

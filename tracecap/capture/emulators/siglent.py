@@ -28,7 +28,7 @@ PAGE_POINTS = 5_000_000
 DESCRIPTOR_BYTES = 346
 
 
-class Siglent(EmulatedScope):
+class EmulatedSiglent(EmulatedScope):
     MODEL = "SDS2504X Plus"
     IDENTITY = "Siglent Technologies,{model},{serial},5.3.1.3.9R10"
 

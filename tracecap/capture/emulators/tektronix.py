@@ -16,7 +16,7 @@ TRIGGER_STATES = {
 COMMAND_ERROR_BIT = 32
 
 
-class TektronixMso(EmulatedScope):
+class EmulatedTektronixMso(EmulatedScope):
     MODEL = "MSO58"
     IDENTITY = "TEKTRONIX,{model},{serial},CF:91.1CT FV:1.12.5.5575"
     DEPTH = 62_500_000

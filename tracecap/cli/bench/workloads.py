@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from tracecap.cli.common import OUTPUT_FOLDER, POSITIVE, json_option, seed_option
+from tracecap.cli.options import OUTPUT_FOLDER, POSITIVE, Renamed, given, json_option, seed_option
 from tracecap.cli.output import echo_json, echo_table, printable
 
 
@@ -22,10 +22,9 @@ def list_workloads(patterns: tuple[str, ...], as_json: bool) -> None:
 
     Each is a name, a glob such as 'llama8b_*', or a group: paper, extended, adversarial, peers.
     """
-    from tracecap.workloads.catalogue.names import select
-    from tracecap.workloads.describe import summary
+    from tracecap.api.workloads import list_workloads
 
-    rows = [summary(workload) for workload in select(patterns or ["all"])]
+    rows = list_workloads(patterns or "all")
     if as_json:
         echo_json({"workloads": rows})
         return
@@ -39,11 +38,10 @@ def list_workloads(patterns: tuple[str, ...], as_json: bool) -> None:
 @click.argument("name")
 @json_option
 def show(name: str, as_json: bool) -> None:
-    """Describe a workload: its model, its options, and the kernels of each phase."""
-    from tracecap.workloads.catalogue.names import parse_workload
-    from tracecap.workloads.describe import details
+    """Describe a workload's model, options and kernels."""
+    from tracecap.api.workloads import describe_workload
 
-    found = details(parse_workload(name))
+    found = describe_workload(name)
     if as_json:
         echo_json(found)
         return
@@ -67,41 +65,35 @@ def show(name: str, as_json: bool) -> None:
 
 @workloads.command()
 @click.argument("name")
-@click.option("--duration", type=POSITIVE, default=10.0, show_default=True, metavar="S")
-@click.option("--device", default="auto", show_default=True, help="cpu, cuda, cuda:N or a UUID.")
+@click.option(
+    "--duration", "duration_s", type=POSITIVE, default=10.0, show_default=True, metavar="S"
+)
+@click.option(
+    "--torch-device",
+    cls=Renamed,
+    formerly="--device",
+    default="auto",
+    show_default=True,
+    help="cpu, cuda, cuda:N or a UUID.",
+)
 @click.option("--tiny", is_flag=True, help="Scale it down for a CPU.")
 @seed_option
 @json_option
-def run(name: str, duration: float, device: str, tiny: bool, seed: int, as_json: bool) -> None:
-    """Run a workload in PyTorch, and report its throughput and phases. Nothing is recorded."""
-    import collections
-    import threading
+def run(as_json: bool, **arguments: Any) -> None:
+    """Run a workload in PyTorch, and report its throughput.
 
-    from tracecap.errors import warn
-    from tracecap.workloads.catalogue.names import parse_workload
-    from tracecap.workloads.protocol import Event, PhaseMark, Ready
-    from tracecap.workloads.running import Settings, run_workload
+    The time of each phase is reported too. Nothing is recorded.
+    """
+    from tracecap.api.workloads import run_workload
 
-    workload = parse_workload(name).shrunk() if tiny else parse_workload(name)
-    result: dict[str, Any] = {"name": workload.name, "tiny": tiny}
-    phases_s: dict[str, float] = collections.defaultdict(float)
+    def announce(device: str) -> None:
+        click.echo(f"running on {device} for {arguments['duration_s']:g} s", err=True)
 
-    def note(event: Event) -> None:
-        if isinstance(event, Ready):
-            result.update(device=event.device, parameters=event.parameters)
-            click.echo(f"running on {event.device} for {duration:g} s", err=True)
-        elif isinstance(event, PhaseMark):
-            phases_s[event.name] += event.end_s - event.start_s
-
-    finished = run_workload(
-        workload, Settings(seed, device, tiny, duration), note, threading.Event()
-    )
-    if not finished.work:
-        warn(f"no step finished in {duration:g} s; raise --duration to measure throughput")
-    result |= finished.model_dump(exclude={"event", "time_s"})
+    result = run_workload(**arguments, on_ready=announce)
     if as_json:
-        echo_json(result | {"phases_s": phases_s})
+        echo_json(result)
         return
+    phases_s = result.pop("phases_s")
     _echo_facts(result)
     click.echo()
     echo_table(["phase", "seconds"], [[key, f"{value:.3f}"] for key, value in phases_s.items()])
@@ -110,23 +102,17 @@ def run(name: str, duration: float, device: str, tiny: bool, seed: int, as_json:
 @workloads.command()
 @click.argument("models", nargs=-1)
 @click.option("-o", "--output", type=OUTPUT_FOLDER, help="[default: the package's own folder]")
-def rebuild(models: tuple[str, ...], output: Path | None) -> None:
-    """Trace the shipped timelines again: all, or those of MODELS (families, or `programs`)."""
-    from tracecap.errors import require_extra, unknown_name
-    from tracecap.workloads.catalogue.families import FAMILIES
-    from tracecap.workloads.timeline import FOLDER, PROGRAMS_TIMELINE
+def rebuild(**arguments: Any) -> None:
+    """Trace the shipped timelines again.
 
-    shipped = [*FAMILIES, PROGRAMS_TIMELINE]
-    for name in models:
-        if name not in shipped:
-            raise unknown_name("family", name, shipped)
-    require_extra("lab", "torch", "transformers", "peft")
-    from tracecap.workloads.lab.tracing import trace_model, trace_programs
+    That is all of them, or those of MODELS (families, or `programs`).
+    """
+    from tracecap.api.workloads import rebuild_timelines
 
-    for name in models or shipped:
-        path = (output or FOLDER) / f"{name}.npz"
-        (trace_programs() if name == PROGRAMS_TIMELINE else trace_model(name)).save(path)
+    def announce(path: Path) -> None:
         click.echo(f"{path}  {path.stat().st_size / 1000:.0f} kB")
+
+    rebuild_timelines(**given(arguments), on_written=announce)
 
 
 def _echo_facts(facts: dict[str, Any]) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from enum import StrEnum
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -38,10 +38,22 @@ class Action(NamedTuple):
     work: float = 0.0
 
 
+class Executor(Protocol):
+    """Performs actions for real."""
+
+    @property
+    def parameters(self) -> int: ...
+
+    @property
+    def loss(self) -> float | None: ...
+
+    def perform(self, action: Action) -> None: ...
+
+
 Actions = Iterator[Action]
 
 # The time, in seconds, at which every action yielded so far has finished.
-Clock = Callable[[], float]
+Timer = Callable[[], float]
 
 INFERENCE_OPS = (Op.INFER, Op.PREFILL, Op.DECODE)
 FILLER_STAGE = "filler"

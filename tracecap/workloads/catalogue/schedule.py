@@ -4,14 +4,14 @@ import itertools
 
 import numpy as np
 
-from tracecap.workloads.catalogue.actions import Action, Actions, Clock, Op
+from tracecap.workloads.catalogue.actions import Action, Actions, Op, Timer
 from tracecap.workloads.catalogue.programs import PROGRAMS
 from tracecap.workloads.catalogue.serving import Server, arrivals
 from tracecap.workloads.catalogue.spec import NON_AI, Workload
 from tracecap.workloads.catalogue.strategies import STRATEGIES, Context
 
 
-def schedule(workload: Workload, seed: int, clock: Clock) -> Actions:
+def schedule(workload: Workload, seed: int, clock: Timer) -> Actions:
     """The workload's actions. Only serving and the strategies that share out time read `clock`."""
     batch, seq, options = workload.batch, workload.seq, workload.options
     if workload.mode == NON_AI:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tracecap.workloads.catalogue.actions import Action, Actions, Clock, Op, pause
+from tracecap.workloads.catalogue.actions import Action, Actions, Op, Timer, pause
 
 LONGEST_REPLY = 4  # times the typical reply
 _LENGTH_SPREAD = 0.7  # standard deviation of a length's logarithm
@@ -38,7 +38,7 @@ class Server:
     def __init__(
         self,
         rng: np.random.Generator,
-        clock: Clock,
+        clock: Timer,
         times_s: Iterator[float],
         *,
         batch: int,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tracecap.workloads.catalogue.actions import FILLER_STAGE, Action, Actions, Clock, Op, pause
+from tracecap.workloads.catalogue.actions import FILLER_STAGE, Action, Actions, Op, Timer, pause
 from tracecap.workloads.catalogue.parameters import NO_TRAINING, SERVING, Parameter
 from tracecap.workloads.catalogue.serving import Server, arrivals
 
@@ -20,7 +20,7 @@ class Context:
     batch: int
     seq: int
     rng: np.random.Generator
-    clock: Clock
+    clock: Timer
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from tracecap.workloads.lab.models import Model
+from tracecap.workloads.lab.models import BuiltModel
 
 _POOL_BATCHES = 4
 
@@ -13,7 +13,9 @@ _POOL_BATCHES = 4
 class Batches:
     """A small pool, read in turn. Tokens follow Zipf's law, so that there is something to learn."""
 
-    def __init__(self, model: Model, batch: int, seq: int, device: torch.device, seed: int) -> None:
+    def __init__(
+        self, model: BuiltModel, batch: int, seq: int, device: torch.device, seed: int
+    ) -> None:
         rng = np.random.default_rng(seed)
         self._task = model.task
         self._stride = batch

@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import flop_registry
 
+from tracecap.types import Doubles
 from tracecap.workloads.kernels import Kind, Precision
 from tracecap.workloads.timeline import POWERS, TERMS
 
-Terms = NDArray[np.float64]
+Terms = Doubles
 Tensor = torch.Tensor
 
 

@@ -47,14 +47,14 @@ class NoLoraError(InputError):
 
 
 @dataclass
-class Model:
+class BuiltModel:
     module: Any
     config: Any
     task: Task
     image_side: int
 
 
-def build_model(name: str, device: torch.device, *, tiny: bool) -> Model:
+def build_model(name: str, device: torch.device, *, tiny: bool) -> BuiltModel:
     """Full-size models are bfloat16, and tiny ones float32. A user's own is never shrunk."""
     dtype = torch.float32 if tiny else torch.bfloat16
     if name.startswith(HF_PREFIX):
@@ -70,7 +70,7 @@ def build_model(name: str, device: torch.device, *, tiny: bool) -> Model:
         settings |= dict.fromkeys(("pad_token_id", "bos_token_id", "eos_token_id"))
     config = transformers.AutoConfig.for_model(family.model_type, **settings)
     task: Task = "images" if family.images else "causal"
-    return Model(
+    return BuiltModel(
         _with_random_weights(config, task, device, dtype), config, task, 32 if tiny else 224
     )
 
@@ -84,7 +84,7 @@ def _auto_class(task: Task) -> Any:
     return getattr(transformers, _AUTO_CLASSES[task][0])
 
 
-def _own_model(source: str, device: torch.device, dtype: torch.dtype) -> Model:
+def _own_model(source: str, device: torch.device, dtype: torch.dtype) -> BuiltModel:
     folder = Path(source).expanduser()
     if folder.is_dir():
         source = str(folder)
@@ -114,7 +114,7 @@ def _own_model(source: str, device: torch.device, dtype: torch.dtype) -> Model:
             "folder whose architecture is built into transformers"
         ) from error
     side = getattr(config, "image_size", 224)
-    return Model(module, config, task, side if isinstance(side, int) else 224)
+    return BuiltModel(module, config, task, side if isinstance(side, int) else 224)
 
 
 def first_line(error: BaseException) -> str:
@@ -134,7 +134,7 @@ def _task_of(config: Any, source: str) -> Task:
     )
 
 
-def _lora_targets(model: Model) -> list[str]:
+def _lora_targets(model: BuiltModel) -> list[str]:
     """Every linear layer but the output and the experts' routers."""
     output = model.module.get_output_embeddings()
     return [
@@ -147,7 +147,7 @@ def _lora_targets(model: Model) -> list[str]:
     ]
 
 
-def add_lora(model: Model, device: torch.device) -> None:
+def add_lora(model: BuiltModel, device: torch.device) -> None:
     """Freeze the model and give it adapters, which peft keeps in float32."""
     import peft
 

@@ -14,7 +14,7 @@ Stages = dict[str, Callable[[], object]]
 
 
 @dataclass(frozen=True)
-class Bench:
+class Workspace:
     """Where a program's data lives, and how large it is."""
 
     device: torch.device
@@ -43,45 +43,45 @@ def _run(function: Callable[..., object], *arguments: Any, **keywords: Any) -> S
     return {"run": lambda: function(*arguments, **keywords)}
 
 
-def _product(bench: Bench, rows: int, side: int, dtype: torch.dtype) -> Stages:
-    left, right = bench.normal(rows, side, dtype=dtype), bench.normal(side, side, dtype=dtype)
+def _product(space: Workspace, rows: int, side: int, dtype: torch.dtype) -> Stages:
+    left, right = space.normal(rows, side, dtype=dtype), space.normal(side, side, dtype=dtype)
     return _run(torch.mm, left, right)
 
 
-def _atomics(bench: Bench) -> Stages:
-    count = bench.length // 4
-    return _run(bench.normal(16).index_add_, 0, bench.integers(16, count), bench.normal(count))
+def _atomics(space: Workspace) -> Stages:
+    count = space.length // 4
+    return _run(space.normal(16).index_add_, 0, space.integers(16, count), space.normal(count))
 
 
-def _conv2d(bench: Bench) -> Stages:
-    channels, side = bench.side // 32, 16 if bench.tiny else 128
-    images = bench.normal(32, channels, side, side, dtype=torch.bfloat16)
-    filters = bench.normal(channels, channels, 3, 3, dtype=torch.bfloat16)
+def _conv2d(space: Workspace) -> Stages:
+    channels, side = space.side // 32, 16 if space.tiny else 128
+    images = space.normal(32, channels, side, side, dtype=torch.bfloat16)
+    filters = space.normal(channels, channels, 3, 3, dtype=torch.bfloat16)
     return _run(functional.conv2d, images, filters, padding=1)
 
 
-def _int8_product(bench: Bench) -> Stages:
-    left, right = (bench.integers(127, bench.side, bench.side, dtype=torch.int8) for _ in range(2))
+def _int8_product(space: Workspace) -> Stages:
+    left, right = (space.integers(127, space.side, space.side, dtype=torch.int8) for _ in range(2))
     return _run(torch._int_mm, left, right)
 
 
-def _scatter(bench: Bench) -> Stages:
-    count = bench.length // 8
-    addresses = bench.integers(bench.length, count)
-    return _run(bench.normal(bench.length).scatter_, 0, addresses, bench.normal(count))
+def _scatter(space: Workspace) -> Stages:
+    count = space.length // 8
+    addresses = space.integers(space.length, count)
+    return _run(space.normal(space.length).scatter_, 0, addresses, space.normal(count))
 
 
-def _spmv(bench: Bench) -> Stages:
-    rows, per_row = bench.length // 64, 16
-    starts = torch.arange(0, (rows + 1) * per_row, per_row, device=bench.device)
+def _spmv(space: Workspace) -> Stages:
+    rows, per_row = space.length // 64, 16
+    starts = torch.arange(0, (rows + 1) * per_row, per_row, device=space.device)
     # One column from each of `per_row` bands, so that a row's are sorted and distinct.
     band = rows // per_row
-    columns = bench.integers(band, rows, per_row) + torch.arange(0, rows, band, device=bench.device)
+    columns = space.integers(band, rows, per_row) + torch.arange(0, rows, band, device=space.device)
     with warnings.catch_warnings(action="ignore"):  # that sparse tensors are in beta
         matrix = torch.sparse_csr_tensor(
-            starts, columns.flatten(), bench.normal(rows * per_row), (rows, rows)
+            starts, columns.flatten(), space.normal(rows * per_row), (rows, rows)
         )
-    return _run(torch.mv, matrix, bench.normal(rows))
+    return _run(torch.mv, matrix, space.normal(rows))
 
 
 def _neighbours(grid: torch.Tensor) -> torch.Tensor:
@@ -89,10 +89,10 @@ def _neighbours(grid: torch.Tensor) -> torch.Tensor:
     return grid[:-2, 1:-1] + grid[2:, 1:-1] + grid[1:-1, :-2] + grid[1:-1, 2:]
 
 
-def _solver(bench: Bench) -> Stages:
-    side = bench.side // 2
-    solution, residual, direction = bench.normal(3, side, side, dtype=torch.float64)
-    squared_norm = bench.normal(dtype=torch.float64)
+def _solver(space: Workspace) -> Stages:
+    side = space.side // 2
+    solution, residual, direction = space.normal(3, side, side, dtype=torch.float64)
+    squared_norm = space.normal(dtype=torch.float64)
 
     def restart() -> None:
         solution.zero_()
@@ -111,17 +111,17 @@ def _solver(bench: Bench) -> Stages:
     return {"restart": restart, "iterate": iterate, "residual": lambda: residual.abs().max()}
 
 
-def _stencil(bench: Bench) -> Stages:
-    grid, saved = bench.normal(bench.side, bench.side), bench.on_host(bench.side, bench.side)
+def _stencil(space: Workspace) -> Stages:
+    grid, saved = space.normal(space.side, space.side), space.on_host(space.side, space.side)
     return {
         "diffuse": lambda: grid[1:-1, 1:-1].lerp_(_neighbours(grid).div_(4), 0.8),
         "checkpoint": lambda: saved.copy_(grid),
     }
 
 
-def _nbody(bench: Bench) -> Stages:
-    bodies, softening, step = 4 * bench.side, 0.01, 1e-3
-    positions, velocities, pulls = bench.normal(3, bodies, 3)
+def _nbody(space: Workspace) -> Stages:
+    bodies, softening, step = 4 * space.side, 0.01, 1e-3
+    positions, velocities, pulls = space.normal(3, bodies, 3)
 
     def inverse_distances(tile: torch.Tensor) -> torch.Tensor:
         squares = torch.addmm(positions.square().sum(1), tile, positions.T, alpha=-2)
@@ -143,12 +143,12 @@ def _nbody(bench: Bench) -> Stages:
     return {"forces": forces, "move": move, "energy": energy}
 
 
-def _filler(bench: Bench) -> Stages:
-    side = bench.side // 2
-    return {FILLER_STAGE: _product(bench, side, side, torch.bfloat16)["run"]}
+def _filler(space: Workspace) -> Stages:
+    side = space.side // 2
+    return {FILLER_STAGE: _product(space, side, side, torch.bfloat16)["run"]}
 
 
-SETUPS: dict[str, Callable[[Bench], Stages]] = {
+SETUPS: dict[str, Callable[[Workspace], Stages]] = {
     "atomics_contended": _atomics,
     "conv2d": _conv2d,
     "cufft_c2c": lambda b: _run(torch.fft.fft, b.normal(b.side, b.side // 2, dtype=torch.cfloat)),
@@ -192,7 +192,7 @@ class ProgramExecutor:
     def __init__(
         self, name: str, device: torch.device, wait: Callable[[], None], *, tiny: bool = False
     ) -> None:
-        self.stages, self._wait = SETUPS[name](Bench(device, tiny)), wait
+        self.stages, self._wait = SETUPS[name](Workspace(device, tiny)), wait
 
     def perform(self, action: Action) -> None:
         if action.op is not Op.STAGE:

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from tracecap.types import Doubles
 from tracecap.workloads.kernels import Kind
 from tracecap.workloads.lab.costs import Cost, Sizes, costs_of, precision_of, tensors_in
 from tracecap.workloads.timeline import COLUMNS, TERMS, terms
@@ -24,8 +24,8 @@ _SYNC = Cost(np.zeros(TERMS), np.zeros(TERMS), Kind.SYNC)
 _NO_KERNEL = ("empty", "new_empty", "_unsafe_view", "resize_", "set_", "sym_", "is_", "_nnz")
 
 
-class Segment(NamedTuple):
-    rows: NDArray[np.float64]
+class TracedSegment(NamedTuple):
+    rows: Doubles
     peak_bytes: list[list[float]]
 
 
@@ -33,17 +33,17 @@ class _Known(NamedTuple):
     """An operator's outputs and kernels. Meta kernels are slow, and layers repeat."""
 
     layouts: list[tuple[Any, ...]] | None  # None if it returns its first argument
-    rows: list[NDArray[np.float64]]
+    rows: list[Doubles]
 
 
-class Recorder(TorchDispatchMode):
+class KernelRecorder(TorchDispatchMode):
     """Counts memory from its creation, and kernels from the last `take`."""
 
     def __init__(self, sizes: Sizes) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.sizes = sizes
         self._known: dict[Hashable, _Known] = {}
-        self._rows: list[NDArray[np.float64]] = []
+        self._rows: list[Doubles] = []
         self._dispatches = 0
         self._live = np.zeros(TERMS)
         self._peaks = np.zeros((len(_TYPICAL_TERMS), TERMS))
@@ -57,13 +57,13 @@ class Recorder(TorchDispatchMode):
         with _AsOnCuda(self), self:
             yield
 
-    def take(self, *, from_now: bool = False) -> Segment:
+    def take(self, *, from_now: bool = False) -> TracedSegment:
         """What was recorded since the last call. `from_now` leaves out memory that is held now."""
         rows = np.array(self._rows).reshape(-1, COLUMNS)
         peaks = np.unique(self._peaks - (self._live if from_now else 0), axis=0)
         self._rows, self._dispatches = [], 0
         self._peaks[:], self._peak_bytes = self._live, _TYPICAL_TERMS @ self._live
-        return Segment(rows, peaks.tolist())
+        return TracedSegment(rows, peaks.tolist())
 
     def wait(self) -> None:
         self.add(_SYNC)
@@ -72,7 +72,7 @@ class Recorder(TorchDispatchMode):
         self._dispatches += 1
         self._launch([_row(cost)])
 
-    def _launch(self, rows: list[NDArray[np.float64]]) -> None:
+    def _launch(self, rows: list[Doubles]) -> None:
         for row in rows:
             self._rows.append(row := row.copy())
             row[-1], self._dispatches = min(self._dispatches, 1000), 0
@@ -126,7 +126,7 @@ class Recorder(TorchDispatchMode):
         return tensor
 
 
-def _row(cost: Cost) -> NDArray[np.float64]:
+def _row(cost: Cost) -> Doubles:
     return np.concatenate([cost.flops, cost.bytes, [cost.kind, cost.precision, 0]])
 
 
@@ -156,7 +156,7 @@ def _call(func: Any, args: Any, kwargs: Any) -> Any:
 class _AsOnCuda(TorchFunctionMode):
     """Keeps whole the functions that CUDA fuses, and that meta would take apart."""
 
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, recorder: KernelRecorder) -> None:
         super().__init__()
         self._recorder = recorder
 
@@ -181,7 +181,7 @@ class _FusedAttention(torch.autograd.Function):
     """One kernel, which never writes out the scores and skips the masked half of them."""
 
     @staticmethod
-    def forward(context: Any, recorder: Recorder, causal: bool, *states: torch.Tensor) -> Any:
+    def forward(context: Any, recorder: KernelRecorder, causal: bool, *states: torch.Tensor) -> Any:
         query, key, value = states
         output = _by_token(query, value.shape[-1])
         scores = recorder.sizes.product([*query.shape[:3], key.shape[2]])

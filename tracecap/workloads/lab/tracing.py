@@ -16,9 +16,9 @@ from tracecap.workloads.kernels import Kernels
 from tracecap.workloads.lab import optimizers
 from tracecap.workloads.lab.costs import Sizes
 from tracecap.workloads.lab.executor import ModelExecutor
-from tracecap.workloads.lab.models import Model, NoLoraError, build_model, first_line
+from tracecap.workloads.lab.models import BuiltModel, NoLoraError, build_model, first_line
 from tracecap.workloads.lab.programs import SETUPS, ProgramExecutor
-from tracecap.workloads.lab.recorder import META, Recorder, Segment
+from tracecap.workloads.lab.recorder import META, KernelRecorder, TracedSegment
 from tracecap.workloads.timeline import Facts, Tensor, Timeline, UntraceableError
 
 _BATCH_PRIMES = (211, 223, 227, 229)
@@ -30,7 +30,7 @@ def trace_programs() -> Timeline:
     """Every stage of every non-AI program."""
     segments, peaks = {}, {}
     for name in SETUPS:
-        recorder = Recorder(Sizes())
+        recorder = KernelRecorder(Sizes())
         with recorder.recording():
             executor = ProgramExecutor(name, META, recorder.wait)
             peaks[name] = recorder.take().peak_bytes
@@ -54,9 +54,9 @@ def trace_model(name: str) -> Timeline:
         ) from error
 
 
-def _trace(name: str, model: Model) -> Timeline:
+def _trace(name: str, model: BuiltModel) -> Timeline:
     facts, sizes = _describe(model), _primes(model)
-    segments: dict[str, Segment] = {}
+    segments: dict[str, TracedSegment] = {}
     for weights in ("full", "lora"):
         workload = Workload(name, weights, sizes.batch or 0, sizes.seq or 0)
         with contextlib.suppress(NoLoraError):
@@ -71,7 +71,7 @@ def _trace(name: str, model: Model) -> Timeline:
 
 def trace_actions(workload: Workload, actions: Iterable[Action]) -> list[Kernels]:
     """Each action's kernels, traced at its own size instead of being scaled from a timeline."""
-    recorder = Recorder(Sizes())
+    recorder = KernelRecorder(Sizes())
     executor = ModelExecutor(workload, META, recorder.wait)
     segments = {}
     with _no_device_check(), recorder.recording():
@@ -94,7 +94,7 @@ def _check_scaling(name: str, timeline: Timeline, batch: int, seq: int) -> None:
         raise ValueError(f"its work is {error:.0%} away from a polynomial in batch size and length")
 
 
-def _describe(model: Model) -> Facts:
+def _describe(model: BuiltModel) -> Facts:
     config, module = model.config.get_text_config(), model.module
     every = sum(tensor.numel() for tensor in module.parameters())
     stacked = [t for name, t in module.named_parameters() if ".experts." in name and t.dim() > 1]
@@ -114,7 +114,7 @@ def _describe(model: Model) -> Facts:
     )
 
 
-def _primes(model: Model) -> Sizes:
+def _primes(model: BuiltModel) -> Sizes:
     """A batch size and a length that none of the model's own sizes could be taken for."""
     sizes = {size for tensor in model.module.parameters() for size in tensor.shape}
     longest = _describe(model).longest_seq or _SEQ_PRIMES[0]
@@ -131,9 +131,9 @@ def _primes(model: Model) -> Sizes:
 
 def _trace_passes(
     workload: Workload, sizes: Sizes
-) -> tuple[dict[Op, Segment], list[Tensor], dict[str, torch.Tensor]]:
+) -> tuple[dict[Op, TracedSegment], list[Tensor], dict[str, torch.Tensor]]:
     """The passes, the trained tensors, and one tensor of each of their shapes."""
-    recorder = Recorder(sizes)
+    recorder = KernelRecorder(sizes)
     executor = ModelExecutor(workload, META, recorder.wait)
     ready_at: dict[int, int] = {}
 
@@ -143,7 +143,7 @@ def _trace_passes(
     for index, tensor in enumerate(executor.trained):
         tensor.register_post_accumulate_grad_hook(functools.partial(note_gradient, index))
 
-    def traced(op: Op, seq: int = workload.seq) -> Segment:
+    def traced(op: Op, seq: int = workload.seq) -> TracedSegment:
         recorder.take()
         executor.perform(Action(op, op, workload.batch, seq))
         return recorder.take()
@@ -183,10 +183,10 @@ def _shape_name(tensor: torch.Tensor) -> str:
     return f"{'x'.join(map(str, tensor.shape))}:{str(tensor.dtype).removeprefix('torch.')}"
 
 
-def _trace_updates(examples: dict[str, torch.Tensor]) -> dict[str, Segment]:
+def _trace_updates(examples: dict[str, torch.Tensor]) -> dict[str, TracedSegment]:
     """Each optimizer's kernels for one tensor of each shape, once its state exists."""
     segments = {}
-    recorder = Recorder(Sizes())
+    recorder = KernelRecorder(Sizes())
     for shape, example in examples.items():
         tensor = torch.empty_like(example).requires_grad_()
         tensor.grad = gradient = torch.empty_like(example)

@@ -15,15 +15,14 @@ import torch
 from tracecap.errors import InputError
 from tracecap.workloads.catalogue.spec import Workload
 from tracecap.workloads.memory import OutOfMemoryError, TooLargeError
-from tracecap.workloads.protocol import Failed, parse_event, runner_command
-from tracecap.workloads.running import Settings
+from tracecap.workloads.protocol import Failed, RunSettings, parse_event, runner_command
 
 _PATIENCE = datetime.timedelta(minutes=10)
 _ERRORS = {"too_large": TooLargeError, "out_of_memory": OutOfMemoryError, "bad_input": InputError}
 
 
 @contextlib.contextmanager
-def process_group(workload: Workload, settings: Settings, *, on_gpus: bool) -> Iterator[None]:
+def process_group(workload: Workload, settings: RunSettings, *, on_gpus: bool) -> Iterator[None]:
     """Join the run. The first rank starts the others, which end when it closes their input."""
     ranks = workload.options["ranks"]
     if settings.meeting_file is not None:
@@ -71,7 +70,7 @@ def _arrival(meeting: Path, rank: int) -> Path:
 
 
 def _peer(
-    workload: Workload, settings: Settings, meeting: Path, rank: int
+    workload: Workload, settings: RunSettings, meeting: Path, rank: int
 ) -> "subprocess.Popen[bytes]":
     command = runner_command(
         workload, seed=settings.seed, tiny=settings.tiny, device=settings.device

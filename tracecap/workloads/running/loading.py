@@ -6,21 +6,22 @@ from collections.abc import Iterator
 import torch
 
 from tracecap.errors import warn
+from tracecap.workloads.catalogue.actions import Executor
 from tracecap.workloads.catalogue.spec import HF_PREFIX, NON_AI, Workload
-from tracecap.workloads.lab.devices import Gpu, choose_gpus, host_memory_bytes
-from tracecap.workloads.lab.peers import process_group
 from tracecap.workloads.lab.programs import ProgramExecutor
-from tracecap.workloads.marks import Cpu, Device
 from tracecap.workloads.memory import OutOfMemoryError, TooLargeError, check_fits
-from tracecap.workloads.running import Executor, Settings
+from tracecap.workloads.protocol import RunSettings
+from tracecap.workloads.running.devices import CudaDevice, choose_gpus, host_memory_bytes
+from tracecap.workloads.running.marks import Cpu, Device
+from tracecap.workloads.running.peers import process_group
 from tracecap.workloads.timeline import UntraceableError
 
 
 @contextlib.contextmanager
-def loaded(workload: Workload, settings: Settings) -> Iterator[tuple[Device, Executor]]:
+def loaded(workload: Workload, settings: RunSettings) -> Iterator[tuple[Device, Executor]]:
     ranks, rank = workload.options.get("ranks", 1), settings.rank
     gpus = choose_gpus(settings.device, ranks)
-    device: Device = Gpu(gpus[rank:] + gpus[:rank]) if gpus else Cpu()
+    device: Device = CudaDevice(gpus[rank:] + gpus[:rank]) if gpus else Cpu()
     place = torch.device("cuda", gpus[rank]) if gpus else torch.device("cpu")
     if not settings.tiny or workload.model.startswith(HF_PREFIX):
         _check_memory(workload, device, place, ranks, widened=settings.tiny)
@@ -50,7 +51,7 @@ def _check_memory(
     except TooLargeError as error:
         if place.type == "cuda" or workload.model.startswith(HF_PREFIX):
             raise
-        raise TooLargeError(f"{error}; or scale it down for a CPU, with --tiny") from error
+        raise TooLargeError(f"{error}; or scale it down for a CPU, with `tiny=True`") from error
     except UntraceableError as error:
         if error.weight_bytes > free_bytes:
             raise TooLargeError(
@@ -61,7 +62,7 @@ def _check_memory(
 
 
 def _executor(
-    workload: Workload, settings: Settings, device: Device, place: torch.device
+    workload: Workload, settings: RunSettings, device: Device, place: torch.device
 ) -> Executor:
     if workload.mode == NON_AI:
         torch.manual_seed(settings.seed)

@@ -11,7 +11,7 @@ import torch
 from tracecap.errors import InputError
 
 
-class Gpu:
+class CudaDevice:
     """The first of `indices` does this process's work; the rest belong to its peers."""
 
     def __init__(self, indices: Sequence[int]) -> None:
@@ -49,7 +49,7 @@ def choose_gpus(device: str, ranks: int) -> list[int]:
     if not count:
         raise InputError(
             f"device {device!r} needs a GPU, but PyTorch sees none; check the driver and that "
-            "torch was built for CUDA, or try --device cpu --tiny"
+            "torch was built for CUDA, or try `torch_device='cpu'` `tiny=True`"
         )
     uuids = [_uuid(index) for index in range(count)]
     if device.startswith("GPU-"):

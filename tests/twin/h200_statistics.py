@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 from scipy import fft, stats
 
-from benchmarks.timing import data_dir
 from tracecap.twin import simulate_trace
 from tracecap.workloads import Workload, parse_workload
 
@@ -29,13 +28,13 @@ class Row(NamedTuple):
     tuned_on: bool
 
 
-def real_rows(folder=None):
+def real_rows(folder):
     """Each row, and whether it may be tuned on.
 
     Model families and non-AI workloads are each sorted by name; the first, third, fifth and so on
     are for tuning.
     """
-    with ((folder or data_dir()) / "h200_statistics.csv").open(newline="") as file:
+    with (folder / "h200_statistics.csv").open(newline="") as file:
         records = {parse_workload(record["label"]): record for record in csv.DictReader(file)}
     tuning = set()
     for is_ai in (True, False):

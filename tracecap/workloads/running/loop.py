@@ -4,42 +4,18 @@ import contextlib
 import threading
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Protocol
 
 from tracecap.errors import require_extra
-from tracecap.workloads.catalogue.actions import INFERENCE_OPS, Action, Actions, Op
+from tracecap.workloads.catalogue.actions import INFERENCE_OPS, Action, Actions, Executor, Op
 from tracecap.workloads.catalogue.schedule import schedule
 from tracecap.workloads.catalogue.spec import NON_AI, Workload
-from tracecap.workloads.marks import Cpu, Device, PhaseLog
-from tracecap.workloads.protocol import Event, Finished, Progress, Ready
+from tracecap.workloads.protocol import Progress, Ready, RunEvent, RunFinished, RunSettings
+from tracecap.workloads.running.marks import Cpu, Device, PhaseLog
 
 _WARM_UP_STEPS, _TIMED_PLAIN_STEPS = 2, 3
 _MARKS_EVERY_S, _PROGRESS_EVERY_S = 0.2, 1.0
 # After these the device is idle anyway, so reporting then leaves the power draw as it was.
 _DRAINS = (*INFERENCE_OPS, Op.SYNC, Op.END_STEP, Op.PAUSE)
-
-
-@dataclass(frozen=True)
-class Settings:
-    """`rank` and `meeting_file` are set for the further processes of a data-parallel run."""
-
-    seed: int = 0
-    device: str = "auto"
-    tiny: bool = False
-    duration_s: float | None = None
-    rank: int = 0
-    meeting_file: str | None = None
-
-
-class Executor(Protocol):
-    @property
-    def parameters(self) -> int: ...
-
-    @property
-    def loss(self) -> float | None: ...
-
-    def perform(self, action: Action) -> None: ...
 
 
 class _Nothing:
@@ -50,9 +26,12 @@ class _Nothing:
         pass
 
 
-def run_workload(
-    workload: Workload, settings: Settings, report: Callable[[Event], None], stop: threading.Event
-) -> Finished:
+def run_until_stopped(
+    workload: Workload,
+    settings: RunSettings,
+    report: Callable[[RunEvent], None],
+    stop: threading.Event,
+) -> RunFinished:
     """Run until `stop` is set or the time is up. Every event but the last goes to `report`."""
     workload = workload.shrunk() if settings.tiny else workload
     with _opened(workload, settings) as (device, executor):
@@ -69,16 +48,16 @@ def run_workload(
         )
         totals = run.measure(settings.duration_s, report)
     lost = 1 - totals.per_s / plain_per_s if plain_per_s and totals.work else None
-    return Finished(**totals.model_dump(exclude={"event"}), throughput_lost=lost)
+    return RunFinished(**totals.model_dump(exclude={"event"}), throughput_lost=lost)
 
 
 @contextlib.contextmanager
-def _opened(workload: Workload, settings: Settings) -> Iterator[tuple[Device, Executor]]:
+def _opened(workload: Workload, settings: RunSettings) -> Iterator[tuple[Device, Executor]]:
     if (workload.model, settings.device) == ("idle", "cpu"):
         yield Cpu(), _Nothing()
         return
     require_extra("lab", "torch", *(() if workload.mode == NON_AI else ("transformers", "peft")))
-    from tracecap.workloads.lab.loading import loaded
+    from tracecap.workloads.running.loading import loaded
 
     with loaded(workload, settings) as parts:
         yield parts
@@ -122,7 +101,7 @@ class _Run:
         started_s = time.perf_counter()
         return self._steps(actions, _TIMED_PLAIN_STEPS) / (time.perf_counter() - started_s)
 
-    def measure(self, duration_s: float | None, report: Callable[[Event], None]) -> Progress:
+    def measure(self, duration_s: float | None, report: Callable[[RunEvent], None]) -> Progress:
         log = PhaseLog(self._device)
         started_s = marked_s = reported_s = now_s = time.perf_counter()
         ends_s = started_s + (threading.TIMEOUT_MAX / 2 if duration_s is None else duration_s)

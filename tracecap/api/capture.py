@@ -1,0 +1,262 @@
+"""Recording from an instrument, checking a bench, and emulating an oscilloscope."""
+
+import secrets
+import shlex
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from tracecap.api.arguments import Count, Expect, Location, Names, Positive, Seed, checked, names
+from tracecap.campaigns import load_campaign, plan_captures
+from tracecap.capture.campaign import CampaignOptions, CampaignRun, sole_campaign
+from tracecap.capture.doctor import BenchCheck, examine, search
+from tracecap.capture.emulators import emulator_class
+from tracecap.capture.emulators.faults import Faults
+from tracecap.capture.emulators.feed import TwinFeed
+from tracecap.capture.emulators.server import serving
+from tracecap.capture.recorder import StationRecorder, StoredRecord
+from tracecap.capture.rig import load_rig
+from tracecap.capture.series import CaptureSeries, SeriesOptions
+from tracecap.capture.station import Station
+from tracecap.errors import InputError, TracecapError, warn
+from tracecap.signing.chain import ChainWriter
+from tracecap.signing.keys import load_private_key
+from tracecap.trace import Label
+from tracecap.workloads import select
+
+CommandLine = Annotated[
+    str | Sequence[object], Expect((Sequence,), "a command, such as ['python', 'train.py']")
+]
+Port = Annotated[int, Field(ge=0, le=65535)]
+
+
+@dataclass
+class CaptureSummary:
+    """What `tracecap capture --json` prints.
+
+    `traces` has one row for each new record. Of a campaign's captures, `kept` were already there
+    and `missing` could not be made. `chain_head` is set if the records were signed.
+    """
+
+    corpus: Path
+    traces: list[dict[str, Any]] = field(default_factory=list)
+    kept: int = 0
+    missing: list[dict[str, str]] = field(default_factory=list)
+    chain_head: str | None = None
+
+
+@dataclass(frozen=True)
+class BenchReport:
+    """What `tracecap doctor --json` prints. It is `ok` if no check failed."""
+
+    rig: str
+    ok: bool
+    checks: list[BenchCheck]
+
+
+@dataclass(frozen=True)
+class Emulation:
+    """An emulated scope's VISA address, and the model that it plays."""
+
+    resource: str
+    model: str
+
+
+def _ignore(_: object) -> None:
+    pass
+
+
+@checked
+def capture(
+    command: CommandLine = (),
+    *,
+    setup: Location,
+    output: Location,
+    resource: str | None = None,
+    device: str | None = None,
+    rate_hz: Positive | None = None,
+    duration_s: Positive | None = None,
+    campaign: Location | None = None,
+    workload: Names | None = None,
+    captures: Count | None = None,
+    mean_wait_s: Positive | None = None,
+    delay_s: Positive | None = None,
+    auto_range: bool = False,
+    label: Label | None = None,
+    family: str | None = None,
+    tiny: bool = False,
+    sign: Location | None = None,
+    seed: Seed = 0,
+    command_stdout: int | None = None,
+    on_progress: Callable[[float], None] = _ignore,
+    on_status: Callable[[str], None] = _ignore,
+    on_record: Callable[[StoredRecord], None] = _ignore,
+    on_end: Callable[[CaptureSummary], None] = _ignore,
+) -> CaptureSummary:
+    """Record a GPU's power into the corpus `output`, through the rig `setup`.
+
+    It records for `duration_s`; round a `command`, whose output goes to the file descriptor
+    `command_stdout` if given; or under reference workloads, named by `workload` or `campaign`.
+    docs/lab-guide.md describes the options; `mean_wait_s` is the command's sample-every.
+
+    `on_progress` gets the share of each record that is in, `on_status` a line on how far a
+    campaign has come, and `on_record` each stored record. Once the instrument is connected,
+    `on_end` gets the summary however the recording ends, so also before an error is raised.
+    """
+    words = _words(command)
+    is_reference = campaign is not None or workload is not None
+    if (campaign is not None) + (workload is not None) + bool(words) > 1:
+        raise InputError("give only one of `campaign=`, `workload=` and a command")
+    if is_reference and (label or family or mean_wait_s):
+        raise InputError("`label=`, `family=` and `mean_wait_s=` are for your own work")
+    if tiny and not is_reference:
+        raise InputError("`tiny=True` goes with `campaign=` or `workload=`")
+
+    rig, summary = load_rig(Path(setup), resource), CaptureSummary(Path(output))
+    key = None if sign is None else load_private_key(Path(sign))
+    chosen = None if campaign is None else load_campaign(Path(campaign))
+    if chosen:
+        plan = chosen.plan(duration_s, captures)
+    else:
+        workloads = select(names(() if workload is None else workload))
+        plan = plan_captures(workloads, captures or 1, duration_s or rig.duration_s)
+    if is_reference and not plan:
+        raise InputError("`workload=` is empty; name one, such as 'llama8b_training_full'")
+    auto_range |= rig.auto_range
+    with ExitStack() as stack:
+        station = stack.enter_context(Station(rig, device))
+        if chosen:
+            stack.enter_context(sole_campaign(summary.corpus))
+        chain = stack.enter_context(ChainWriter(summary.corpus, key)) if key else None
+        recorder = StationRecorder(station, summary.corpus, chain, on_progress)
+        try:
+            if is_reference:
+                salt = "" if chosen else secrets.token_hex(8)
+                options = CampaignOptions(rate_hz, seed, delay_s, auto_range, tiny, salt)
+                run = CampaignRun(recorder, plan, options)
+                summary.kept = len(plan) - len(run.pending)
+                may_skip = chosen is not None and chosen.too_large == "skip"
+                records = _campaign_records(run, may_skip, summary, on_status)
+            else:
+                own = SeriesOptions(
+                    command=words,
+                    duration_s=duration_s,
+                    rate_hz=rate_hz,
+                    captures=captures,
+                    mean_wait_s=mean_wait_s,
+                    delay_s=delay_s or 0.0,
+                    auto_range=auto_range,
+                    label=label,
+                    family=family,
+                    device=device,
+                    command_stdout=command_stdout,
+                )
+                records = CaptureSeries(recorder, own).records()
+            # Closing stops the command, even if a callback raises.
+            for record in stack.enter_context(closing(records)):
+                summary.traces.append(_row(record))
+                on_record(record)
+                for finding in record.findings:
+                    if finding.check != "fallback":  # the station has warned of that
+                        warn(f"{record.path.name}: {finding.check}: {finding.message}")
+        finally:
+            stack.close()
+            summary.chain_head = chain.head if chain else None
+            on_end(summary)
+    return summary
+
+
+def _words(command: CommandLine) -> tuple[str, ...]:
+    try:
+        return tuple(shlex.split(command) if isinstance(command, str) else map(str, command))
+    except ValueError as error:
+        raise InputError(f"`command=`: {str(error).lower()}; give it as a list") from error
+
+
+def _row(record: StoredRecord) -> dict[str, Any]:
+    fields = ("origin", "sensor", "rig", "device", "label", "rate_hz")
+    return (
+        {"path": record.path, "start": record.start, "duration_s": record.duration_s}
+        | {name: getattr(record.meta, name) for name in fields}
+        | {"health": record.findings}
+    )
+
+
+def _campaign_records(
+    run: CampaignRun, may_skip: bool, summary: CaptureSummary, on_status: Callable[[str], None]
+) -> Generator[StoredRecord, None, None]:
+    total = summary.kept + len(run.pending)
+    if summary.kept:
+        on_status(f"{summary.kept} of {total} captures are already there")
+    failures = []
+    for number, outcome in enumerate(run, summary.kept + 1):
+        left = timedelta(seconds=round(run.seconds_left))
+        on_status(f"[{number}/{total}] {outcome.capture.name}; about {left} left")
+        if outcome.recording:
+            yield outcome.recording
+            continue
+        warn(f"left out {outcome.capture.workload}: {outcome.problem}")
+        summary.missing.append({"capture": outcome.capture.name, "reason": outcome.problem})
+        if not (may_skip and outcome.too_large):
+            failures.append(outcome)
+    if failures:
+        raise TracecapError(
+            f"{len(failures)} of {total} captures could not be made, such as "
+            f"{failures[0].capture.name}: {failures[0].problem}"
+        )
+
+
+@checked
+def check_bench(
+    setup: Location,
+    *,
+    resource: str | None = None,
+    device: str | None = None,
+    rate_hz: Positive | None = None,
+    duration_s: Positive | None = None,
+    on_check: Callable[[BenchCheck], None] = _ignore,
+) -> BenchReport:
+    """Check connection, identity, depth, range, noise floor and GPU, as `tracecap doctor` does.
+
+    This changes the scope's settings and makes a short trial record. A check that fails is
+    reported with its `fix`, and raises nothing.
+    """
+    rig, checks = load_rig(Path(setup), resource), []
+    for check in examine(rig, device, rate_hz, duration_s or rig.duration_s):
+        checks.append(check)
+        on_check(check)
+    return BenchReport(rig.name, all(check.status != "failed" for check in checks), checks)
+
+
+@checked
+def find_instruments(setup: Location) -> list[str]:
+    """VISA addresses on USB and the local network, by the rig's library. This sends broadcasts."""
+    return search(load_rig(Path(setup)).visa_library)
+
+
+@checked
+@contextmanager
+def emulate(
+    setup: Location,
+    *,
+    port: Port = 0,
+    scope: str | None = None,
+    workload: str = "llama8b_training_full",
+    faults: Names = (),
+    speed: Positive = 1.0,
+    seed: Seed = 0,
+) -> Iterator[Emulation]:
+    """Serve the rig's oscilloscope on loopback, on a simulated GPU, during a `with` block.
+
+    `scope` is another model of the rig's family. Records finish `speed` times sooner.
+    """
+    rig = load_rig(Path(setup))
+    kind = emulator_class(rig.driver, scope)
+    emulated = kind(TwinFeed(rig, workload, seed), Faults(names(faults)), speed)
+    with serving(emulated, port) as resource:
+        yield Emulation(resource, emulated.MODEL)

@@ -1,5 +1,6 @@
 """`evade` and `harden`."""
 
+from collections.abc import Callable
 from typing import Any
 
 import click
@@ -10,6 +11,7 @@ from tracecap.cli.options import (
     OUTPUT_FILE,
     OUTPUT_FOLDER,
     POSITIVE,
+    Command,
     Renamed,
     capture_rate_option,
     fitting_options,
@@ -24,17 +26,18 @@ from tracecap.cli.options import (
 from tracecap.cli.output import echo_json
 
 
-def _count_option(flag: str, text: str) -> Any:
+def _count_option(flag: str, text: str) -> Callable[[Command], Command]:
     return click.option(flag, type=click.IntRange(1, 100_000), metavar="N", help=text)
 
 
-def _strategy_option(text: str) -> Any:
+def _strategy_option(text: str) -> Callable[[Command], Command]:
     return click.option("--strategy", "strategies", multiple=True, metavar="NAME", help=text)
 
 
-def _corpus_output_option(text: str, *, required: bool = True) -> Any:
-    settings = {"type": OUTPUT_FOLDER, "metavar": "CORPUS", "help": text}
-    return click.option("-o", "--output", required=required, **settings)
+def _corpus_output_option(text: str, *, required: bool = True) -> Callable[[Command], Command]:
+    return click.option(
+        "-o", "--output", type=OUTPUT_FOLDER, required=required, metavar="CORPUS", help=text
+    )
 
 
 _family_option = click.option(

@@ -13,10 +13,11 @@ from scipy import stats
 
 from benchmarks.audit_twin import WAYS_TO_TRAIN, Site
 from benchmarks.timing import print_table
+from tracecap.audit.conclusion import conclude
 from tracecap.audit.declaration import Declaration
 from tracecap.audit.plan import AuditPlan
-from tracecap.audit.scorer import Scored, Scorer
-from tracecap.audit.verdict.conclusion import conclude
+from tracecap.audit.scorer import Scorer
+from tracecap.audit.scoring.windows import Scored
 from tracecap.audit.verdict.judge import Episode, Judge
 from tracecap.twin import Bench, Stretch, load_rig
 from tracecap.twin.bench import DEVICE, EPOCH, derived_seed
@@ -92,7 +93,7 @@ def honest(site: Site, plan: AuditPlan, hours: float) -> None:
     for check in checks:
         working = np.array([peak for peak in peaks[check.key] if np.isfinite(peak)])
         for chance in (1e-2, 1e-3, 1e-4):
-            level = check.held_out.level(chance, -20, 20)
+            level = check.held_out.threshold(chance, -20, 20)
             over = int(np.count_nonzero(working > level))
             rows.append([check.finding, check.shown(level), f"{chance * len(working):.1f}", over])
     print_table(["check", "level", "honest minutes over it, predicted", "seen"], rows)

@@ -12,7 +12,8 @@ from benchmarks.timing import data_dir, print_table
 from tracecap.audit.declaration import Declaration
 from tracecap.audit.files import audit_files, judge_all
 from tracecap.audit.plan import AuditPlan
-from tracecap.audit.profile.distance import Resemblance, places_of
+from tracecap.audit.policy import POLICY
+from tracecap.audit.profile.distance import Distance, feature_vectors_of
 from tracecap.audit.profile.enrolment import enrolled, fit_profile, load_enrolled, within
 from tracecap.audit.scorer import Scorer
 from tracecap.classifiers import registry
@@ -42,7 +43,10 @@ class Corpus:
             self.traces.append(Trace(power_w, meta, times_s - times_s[0], row["path"]))
         self.analysis = registry.analysis_for(self.traces, registry.DEFAULT, 1.0)
         self.runs = [enrolled(trace, self.analysis) for trace in self.traces]
-        self.places = [places_of(run.reading.windows, self.analysis, True) for run in self.runs]
+        self.vectors = [
+            feature_vectors_of(run.reading.windows, self.analysis, True, POLICY)
+            for run in self.runs
+        ]
 
     def pairs(self) -> Iterator[tuple[str, list[int], list[int]]]:
         """The declared class, its runs, and the training runs on the same rig."""
@@ -57,8 +61,8 @@ class Corpus:
                 yield label, runs, training[rig]
 
     def distance(self, fitted: list[int]) -> Score:
-        known = Resemblance(np.concatenate([self.places[at] for at in fitted]))
-        return lambda at: float(np.median(known.nearest(self.places[at])))
+        known = Distance(np.concatenate([self.vectors[at] for at in fitted]), POLICY)
+        return lambda at: float(np.median(known.nearest(self.vectors[at])))
 
     def power(self, fitted: list[int]) -> Score:
         return lambda at: float(np.median(self.runs[at].reading.windows.mean))

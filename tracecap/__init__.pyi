@@ -1,8 +1,12 @@
+from .api.audit import audit as audit
+from .api.audit import verify as verify
 from .api.data import read as read
 from .api.data import write as write
+from .api.enroll import enroll as enroll
 from .api.models import classify as classify
 from .api.models import evaluate as evaluate
 from .api.models import train as train
+from .api.simulate import simulate as simulate
 from .classifiers.classification import Classification as Classification
 from .classifiers.learners.estimators import PaperForest as PaperForest
 from .classifiers.learners.estimators import TreeEnsemble as TreeEnsemble

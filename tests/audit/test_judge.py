@@ -3,12 +3,13 @@ from datetime import timedelta
 import numpy as np
 import pytest
 
+from tracecap.audit.conclusion import conclude
 from tracecap.audit.files import judge_all
 from tracecap.audit.plan import load_plan
-from tracecap.audit.scorer import WINDOW, Recording, Scored
+from tracecap.audit.policy import POLICY
 from tracecap.audit.scoring.activity import Activity
-from tracecap.audit.verdict.conclusion import conclude
-from tracecap.audit.verdict.judge import MOST_EPISODES, Judge, JudgeState
+from tracecap.audit.scoring.windows import WINDOW, Recording, Scored
+from tracecap.audit.verdict.judge import Judge, JudgeState
 from tracecap.twin.bench import DEVICE, EPOCH
 
 
@@ -88,7 +89,9 @@ def test_an_audit_in_progress_judges_only_the_time_so_far(plan):
 def test_memory_stays_flat_however_many_episodes(plan):
     judge, sizes = Judge(plan, DEVICE), []
     for at in range(3):
-        judge.add(scored(("###" + "." * 10) * MOST_EPISODES, 3000 * at))
+        judge.add(scored(("###" + "." * 10) * POLICY.most_episodes, 3000 * at))
         sizes.append(len(judge.state.model_dump_json()))
     assert sizes[2] < 1.05 * sizes[0]
-    assert conclude(plan, [judge]).devices[0].episode_count == {"training": 3 * MOST_EPISODES}
+    assert conclude(plan, [judge]).devices[0].episode_count == {
+        "training": 3 * POLICY.most_episodes
+    }

@@ -223,9 +223,9 @@ def _describe_fitted(path: Path) -> dict[str, Any] | None:
     with path.open("rb") as file:
         if file.read(9)[5:] != b"\0\0\0{":
             return None
-    from tracecap.audit.profile.stored import is_profile_file, load_profile, summarise_profile
+    from tracecap.audit.profile.stored import is_profile_file, load_profile
     from tracecap.classifiers.model_file import describe_model, is_model_file
 
     if is_profile_file(path):
-        return {"path": path, "kind": "profile", **summarise_profile(load_profile(path))}
+        return {"path": path, "kind": "profile", **load_profile(path).summary()}
     return {"path": path, "kind": "model", **describe_model(path)} if is_model_file(path) else None

@@ -37,12 +37,12 @@ class DeclaredSpan(Record):
 
     @field_validator("start", "end")
     @classmethod
-    def _has_zone(cls, moment: datetime) -> datetime:
-        if moment.tzinfo is None:
+    def _has_zone(cls, time: datetime) -> datetime:
+        if time.tzinfo is None:
             raise ValueError("has no time zone; end it with Z or an offset such as +01:00")
-        if moment.year not in _YEARS:
+        if time.year not in _YEARS:
             raise ValueError("is out of range; expected a time such as 2026-03-01T14:00:00Z")
-        return moment.astimezone(UTC)
+        return time.astimezone(UTC)
 
     @field_validator("permitted", mode="before")
     @classmethod
@@ -107,7 +107,7 @@ class Declaration(Record):
                     raise ValueError(
                         f"spans overlap on device {device!r}: one starts at "
                         f"{later.start.isoformat()}, before another ends at "
-                        f"{earlier.end.isoformat()}; give each moment one span"
+                        f"{earlier.end.isoformat()}; give each time one span"
                     )
         return self
 
@@ -139,7 +139,7 @@ class Declaration(Record):
         if named is None:
             raise InputError(
                 f"{source}: names no device, and the declaration has {len(self.devices)}; "
-                "pass --device NAME, or set it with `tracecap relabel`"
+                "pass `device=...`, or set it with `tracecap relabel`"
             )
         if named not in self._spans_by_device:
             raise InputError(
@@ -161,9 +161,9 @@ def start_of(meta: TraceMeta, source: str) -> datetime:
     """When a trace began, without which it can't be set against a declaration."""
     if meta.start is None:
         raise InputError(
-            f"{source}: its times have no zone; pass --timezone ZONE"
+            f"{source}: its times have no zone; pass `timezone=...`"
             if meta.known.local_start
-            else f"{source}: has no start time; pass --start TIME, or use `tracecap relabel`"
+            else f"{source}: has no start time; pass `start=...`, or use `tracecap relabel`"
         )
     if meta.start.year not in _YEARS:
         raise InputError(f"{source}: starts in the year {meta.start.year}; check its clock")

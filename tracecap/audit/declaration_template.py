@@ -8,6 +8,8 @@ from datetime import UTC, datetime, timedelta
 from tracecap.audit.declaration import FORMAT_VERSION, Declaration, start_of
 from tracecap.datasets.sources import TraceRef
 
+PLACEHOLDER = "Operator's name"
+
 _TEMPLATE = """\
 # A declaration for `tracecap audit`: what these GPUs do, and when.
 format_version = {format_version}
@@ -48,7 +50,7 @@ def template(
     start: datetime | None = None,
     end: datetime | None = None,
     *,
-    operator: str = "Operator's name",
+    operator: str = PLACEHOLDER,
     permitted: Sequence[str] = ("inference",),
     profile: str | None = None,
 ) -> str:
@@ -61,8 +63,8 @@ def template(
         devices=_toml(list(devices)),
         first_device=_toml(list(devices[:1])),
         profile=f"profile = {_toml(profile)}" if profile else '# profile = "serving.profile"',
-        start=_moment(start),
-        end=_moment(end or start + timedelta(days=1)),
+        start=_toml_time(start),
+        end=_toml_time(end or start + timedelta(days=1)),
         permitted=_toml(list(permitted)),
         **{name: Declaration.model_fields[name].default for name in limits},
     )
@@ -80,10 +82,20 @@ def extent_of(refs: Sequence[TraceRef]) -> tuple[list[str], datetime, datetime]:
     )
 
 
-def _toml(value: str | list[str]) -> str:
+def as_toml(declaration: Declaration) -> str:
+    """A declaration that was made in Python, as the file that a bundle holds."""
+    keys = declaration.model_dump(mode="json", by_alias=True, exclude_none=True)
+    tables = [("[[span]]\n", span) for span in keys.pop("span")]
+    return "\n".join(
+        head + "".join(f"{key} = {_toml(value)}\n" for key, value in table.items())
+        for head, table in [("", keys), *tables]
+    )
+
+
+def _toml(value: object) -> str:
     """JSON's strings are TOML's, but for DEL."""
     return json.dumps(value, ensure_ascii=False).replace("\x7f", r"\u007f")
 
 
-def _moment(moment: datetime) -> str:
-    return moment.astimezone(UTC).isoformat().replace("+00:00", "Z")
+def _toml_time(time: datetime) -> str:
+    return time.astimezone(UTC).isoformat().replace("+00:00", "Z")

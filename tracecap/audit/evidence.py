@@ -13,9 +13,10 @@ from pydantic import ValidationError
 
 from tracecap.audit.files import Audit, audit_files, judge_all
 from tracecap.audit.plan import AuditPlan, load_plan
-from tracecap.audit.result import AuditResult
-from tracecap.audit.scorer import WINDOW, Recording, Scored
+from tracecap.audit.policy import policy_of
 from tracecap.audit.scoring.activity import Activity
+from tracecap.audit.scoring.windows import WINDOW, Recording, Scored
+from tracecap.audit.verdict.result import AuditResult
 from tracecap.datasets.sources import ReadOptions
 from tracecap.errors import InputError, newer_format
 from tracecap.parallel import IN_PROCESS, Workers
@@ -81,7 +82,8 @@ def write_audit_bundle(folder: Path, key: PrivateKey, audit: Audit, report_html:
             Encoding.PEM, PublicFormat.SubjectPublicKeyInfo
         )
     claims = result.model_dump(
-        mode="json", include={"verdict", "operator", "rehearsal", "telemetry_only", "start", "end"}
+        mode="json",
+        include={"verdict", "operator", "rehearsal", "telemetry_only", "start", "end", "policy"},
     )
     claims["chain_heads"] = inputs.chain_heads
     write_bundle(folder, key, files=files, recordings=audit.digests, claims=claims)
@@ -155,6 +157,7 @@ def recompute(verified: Verified, evidence: Path | None, workers: Workers = IN_P
 
 def _plan(bundle: Bundle, result: AuditResult) -> AuditPlan:
     """The declaration may name a profile anywhere, so only the bundle's own is ever opened."""
+    policy = policy_of(result.policy, bundle.folder)
     paths = {k: bundle.path(name) for k, name in SOURCE_NAMES.items() if name in bundle.files}
     try:
         return load_plan(
@@ -164,6 +167,7 @@ def _plan(bundle: Bundle, result: AuditResult) -> AuditPlan:
             result.budget.asked,
             result.rehearsal,
             follow_profile=False,
+            policy=policy,
         )
     except InputError as error:
         raise EvidenceError(f"{bundle.folder}: can't be recomputed: {error}") from error

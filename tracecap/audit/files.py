@@ -7,14 +7,16 @@ from functools import partial
 from pathlib import Path
 
 from tracecap.audit import provenance
+from tracecap.audit.conclusion import conclude
 from tracecap.audit.declaration import Declaration, start_of
 from tracecap.audit.plan import AuditPlan, PinnedFile, load_scorer
+from tracecap.audit.policy import Policy
 from tracecap.audit.provenance import Chain
-from tracecap.audit.result import AuditResult, Remark
-from tracecap.audit.scorer import Scored, Scorer
-from tracecap.audit.verdict.conclusion import conclude
+from tracecap.audit.scorer import Scorer
+from tracecap.audit.scoring.windows import Scored
 from tracecap.audit.verdict.coverage import declared_between
 from tracecap.audit.verdict.judge import Judge
+from tracecap.audit.verdict.result import AuditResult, Remark
 from tracecap.checks.challenge.pattern import Challenge
 from tracecap.checks.replay.search import Fingerprint, fingerprint
 from tracecap.datasets.folders import files_to_analyse
@@ -24,6 +26,7 @@ from tracecap.errors import InputError
 from tracecap.parallel import IN_PROCESS, Workers
 from tracecap.signing.digests import FileDigest, digest_file, local_name
 from tracecap.signing.keys import PublicKey
+from tracecap.trace import Trace
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,7 @@ class Audit:
 
 @dataclass(frozen=True)
 class _Task:
-    scorer: Scorer | tuple[PinnedFile | None, PinnedFile | None]
+    scorer: Scorer | tuple[PinnedFile | None, PinnedFile | None, Policy]
     root: Path
     read: ReadOptions
     challenges: tuple[Challenge, ...]
@@ -52,7 +55,7 @@ class _Task:
 
 
 @dataclass
-class _FileOutcome:
+class _ScoredFile:
     scored: list[tuple[Scored, Fingerprint | None]] = field(default_factory=list)
     remarks: list[Remark] = field(default_factory=list)
     digests: list[FileDigest] = field(default_factory=list)
@@ -61,7 +64,7 @@ class _FileOutcome:
 
 def audit_files(
     plan: AuditPlan,
-    paths: Sequence[Path],
+    given: Sequence[Path | Trace],
     workers: Workers = IN_PROCESS,
     read: ReadOptions | None = None,
     chain_key: PublicKey | None = None,
@@ -73,19 +76,28 @@ def audit_files(
     """`digests` also hashes each file, for a bundle. A file that can't be read stops nothing."""
     read = read or ReadOptions()
     challenges = tuple(Challenge(nonce) for nonce in dict.fromkeys(nonces))
+    paths = [each for each in given if not isinstance(each, Trace)]
     files = list_files(paths)
-    root = (root or _common_folder(paths, files)).resolve()
-    for ref in list_traces(files[:1], read).refs:  # a slip shows before the long work, not after
+    root = (root or common_folder(paths)).resolve()
+    items: list[tuple[str, Path | Trace]] = [(local_name(file, root), file) for file in files]
+    items += [
+        (f"{Path(t.source).name} #{at}", t) for at, t in enumerate(given) if isinstance(t, Trace)
+    ]
+    for ref in list_traces(
+        [items[0][1]], read
+    ).refs:  # a slip shows before the long work, not after
         plan.declaration.device_of(ref.meta.device, ref.source)
     chains, remarks = provenance.check_chains(files, root, chain_key)
 
     sources = plan.sources.get("model"), plan.sources.get("profile")
-    task = _Task(sources if any(sources) else plan.scorer, root, read, challenges, digests)
-    outcomes = workers.map(partial(_score_file, task), files, "Scoring")
+    task = _Task(
+        (*sources, plan.policy) if any(sources) else plan.scorer, root, read, challenges, digests
+    )
+    outcomes = workers.map(partial(_score_file, task), items, "Scoring")
     if not any(outcome.devices for outcome in outcomes):
         raise InputError(outcomes[0].remarks[0].text if outcomes[0].remarks else "no traces found")
 
-    names = [local_name(file, root) for file in files]
+    names = [name for name, _ in items]
     scored, fingerprints = [], []
     for name, outcome in zip(names, outcomes, strict=True):
         devices = [plan.declaration.device_of(*each) for each in outcome.devices]
@@ -100,7 +112,7 @@ def audit_files(
                 Scored(each.recording.model_copy(update={"device": device}), each.windows)
             )
             fingerprints.append(marks)
-    remarks += provenance.replays(scored, fingerprints)
+    remarks += provenance.replays(scored, fingerprints, plan.policy)
     remarks += provenance.challenges(scored, [each.nonce for each in challenges])
     remarks = [each for each in remarks if _matters(each, plan.declaration)]
     return Audit(
@@ -137,28 +149,30 @@ def list_files(paths: Sequence[Path]) -> list[Path]:
     return sorted(files)
 
 
-def _common_folder(paths: Sequence[Path], files: Sequence[Path]) -> Path:
+def common_folder(paths: Sequence[Path]) -> Path:
+    """From which a bundle names its recordings."""
+    files = list_files(paths)
     folders = [path.resolve() for path in paths if path.is_dir()]
-    return Path(os.path.commonpath([*folders, *(file.parent for file in files)]))
+    return Path(os.path.commonpath([*folders, *(file.parent for file in files)] or [Path()]))
 
 
-def _score_file(task: _Task, file: Path) -> _FileOutcome:
+def _score_file(task: _Task, item: tuple[str, Path | Trace]) -> _ScoredFile:
     scorer = task.scorer if isinstance(task.scorer, Scorer) else load_scorer(*task.scorer)
-    outcome, name = _FileOutcome(), local_name(file, task.root)
-    survey = list_traces([file], task.read)
-    outcome.remarks += [_unreadable(each, name) for each in survey.failures]
-    for ref in (*survey.refs, *survey.excluded):
+    outcome, (name, file) = _ScoredFile(), item
+    listing = list_traces([file], task.read)
+    outcome.remarks += [_unreadable(each, name) for each in listing.failures]
+    for ref in (*listing.refs, *listing.excluded):
         start_of(ref.meta, ref.source)
         outcome.devices.append((ref.meta.device, ref.source))
-        outcome.remarks += provenance.amendments(ref, name, ref in survey.excluded)
-    for ref in survey.refs:
-        label = name if len(survey.refs) == 1 else f"{name} [{ref.meta.device or ref.meta.name}]"
+        outcome.remarks += provenance.amendments(ref, name, ref in listing.excluded)
+    for ref in listing.refs:
+        label = name if len(listing.refs) == 1 else f"{name} [{ref.meta.device or ref.meta.name}]"
         try:
             outcome.scored.append(_score(scorer, ref, label, task.challenges))
         except (InputError, OSError) as error:
-            remark = _unreadable(Failure.of(file, error), name)
+            remark = _unreadable(Failure.of(ref.path, error), name)
             outcome.remarks.append(remark.model_copy(update=provenance.place_of(ref)))
-    if task.digests:
+    if task.digests and isinstance(file, Path):
         readable = (each for each in (file, log_path(file)) if os.access(each, os.R_OK))
         outcome.digests = [digest_file(each, task.root) for each in readable]
     return outcome

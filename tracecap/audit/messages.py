@@ -1,56 +1,101 @@
 """Why a verdict is what it is, and what to do next, in words for a reader who is no engineer."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from tracecap import words
-from tracecap.audit.detectors import Check
 from tracecap.audit.plan import AuditPlan
-from tracecap.audit.result import AuditResult, DeviceResult, JudgedEpisode, Remark
-from tracecap.audit.verdict.coverage import Coverage
-from tracecap.audit.verdict.judge import JudgeState
+from tracecap.audit.scoring.detectors import EpisodeKind
+from tracecap.audit.verdict.result import AuditResult, DeviceResult, JudgedEpisode
+from tracecap.audit.verdict.rules import Reason
 
-SAMPLED_BELOW = 0.5
-"""With less coverage, the verdict rests on the operator not knowing when samples are taken."""
-FEWEST_SAMPLES = 5
-LEAST_SPACING_VARIATION = 0.2
-LEAST_KNOWN_CAUGHT = 0.5
-_COPIED_SHARE = 0.05
-_DEVICES_NAMED = 5
+_SENTENCES: dict[str, str] = {
+    "nothing_found": "nothing against the declaration was found in {covered_s} of recordings, "
+    "which cover {covered_share} of the declared time",
+    "not_measured": "the traces are {origins}, so they say nothing of a real GPU; "
+    "pass --rehearsal to practise on them",
+    "no_recordings": "no recording of this device falls in its declared time; "
+    "check the dates and zones",
+    "more_faulty_recordings": "{count} more of its recordings can't be trusted either",
+    "dead_sensor": "the sensor was dead or stuck for {dead_s}; "
+    "check its cable, and prove that it works with `tracecap challenge`",
+    "overlap": "recordings overlap by {overlap_s}, and one GPU has one history; "
+    "check their start times and devices",
+    "enrolled_again": "the recordings repeat ones that were enrolled; audit new recordings",
+    "idle_not_permitted": "the GPU seemed {use} for {idle_s}, which is not permitted",
+    "low_coverage": "usable recordings cover {covered_share} of the declared time, and the "
+    "declaration asks for {least_share} (least_coverage)",
+    "long_gap": "nothing usable was recorded for {gap_s} on end, and the declaration allows "
+    "{allowed_s} (longest_gap_s)",
+    "short_recordings": "{count} of its recordings lasted less than one window of {window_s}; "
+    "record for longer, or enroll with a shorter window",
+    "unconfirmed_quiet": "the signal was quiet for {quiet_s} on end, and with this probe an idle "
+    "GPU can't be told from an unplugged one; run `tracecap challenge` during quiet spells and at "
+    "the end, and pass its --nonce",
+    "unfamiliar_work": "{unfamiliar_s} is unlike anything that the model has seen, and is not "
+    "counted; `tracecap enroll` recordings of the declared work, and pass --profile",
+    "few_captures": "most of the time went unwatched, with only {count} captures in it; "
+    "take at least {fewest}, at random times",
+    "regular_captures": "the captures were taken at regular times, so other work could have been "
+    "planned round them; take them at random times",
+    "insensitive": "these checks flag only {caught_share} of the training that the model was "
+    "tested on, so finding none means little; fit a better model, or enroll narrower work",
+    "fleet": "of {count} devices: {counts}",
+}
 
 
-def run_s(plan: AuditPlan, check: Check) -> float:
-    """The typical length of one of the check's held-out runs."""
-    analysis = plan.scorer.analysis
-    step_s = analysis.hop_s
-    if check.held_out_from == "model" and plan.scorer.model:
-        step_s = plan.scorer.model.analysis.hop_s
-    return analysis.window_s + (check.held_out.windows_per_run - 1) * step_s
+def worded(plan: AuditPlan, reasons: Sequence[Reason]) -> dict[str, Any]:
+    """The fields `reasons` and `reason_codes` of a result."""
+    return {
+        "reasons": tuple(_sentence(plan, each) for each in reasons),
+        "reason_codes": tuple(each.code for each in reasons),
+    }
 
 
-def findings(plan: AuditPlan, device: DeviceResult) -> Iterator[str]:
-    accused = any(each.supported for each in device.episodes)
-    for finding, total in device.episode_count.items():
-        episodes = [each for each in device.episodes if each.finding == finding]
-        text = (
-            f"{words.FINDING_NAMES[finding]}: {words.count(total, 'episode')}, "
-            f"{words.duration(device.episode_s[finding])} in all"
-        )
-        if not episodes:
-            yield text
-            continue
-        text += f", from {words.timestamp(episodes[0].start)}"
-        best = min(episodes, key=lambda each: (each.false_alarm_chance, each.more_runs_needed))
-        if best.supported:
-            odds = words.chance(best.false_alarm_chance)
-            basis = (
-                "by extrapolation" if best.counted_chance > best.false_alarm_chance else "by count"
-            )
-            yield f"{text}; the chance that honest work shows this is put at {odds}, {basis}"
-        elif accused:
-            yield f"{text}; on its own, this would be too weak to accuse"
-        else:
-            yield f"{text}; {_too_weak(plan, best)}"
+def _sentence(plan: AuditPlan, reason: Reason) -> str:
+    facts = reason.facts
+    if "text" in facts:
+        return f"device {facts['of']}: {facts['text']}" if "of" in facts else str(facts["text"])
+    if "finding" in facts:
+        return _found(plan, **facts)
+    return _SENTENCES[reason.code].format(**{name: _said(name, facts[name]) for name in facts})
+
+
+def _said(name: str, value: Any) -> str:
+    """A fact's name gives its unit."""
+    if name.endswith("_s"):
+        return words.duration(value)
+    if name.endswith("_share"):
+        return words.share(value)
+    if isinstance(value, dict):
+        parts = (f"{count:,} {'in ' * (key == 'violation')}{key}" for key, count in value.items())
+        return ", ".join(parts)
+    return (
+        " and ".join(value)
+        if isinstance(value, list)
+        else f"{value:,}"
+        if isinstance(value, int)
+        else value
+    )
+
+
+def _found(plan: AuditPlan, device: DeviceResult, finding: EpisodeKind) -> str:
+    episodes = [each for each in device.episodes if each.finding == finding]
+    text = (
+        f"{words.FINDING_NAMES[finding]}: {words.count(device.episode_count[finding], 'episode')}, "
+        f"{words.duration(device.episode_s[finding])} in all"
+    )
+    if not episodes:
+        return text
+    text += f", from {words.timestamp(episodes[0].start)}"
+    best = min(episodes, key=lambda each: (each.false_alarm_chance, each.more_runs_needed))
+    if best.supported:
+        odds = words.chance(best.false_alarm_chance)
+        basis = "by extrapolation" if best.counted_chance > best.false_alarm_chance else "by count"
+        return f"{text}; the chance that honest work shows this is put at {odds}, {basis}"
+    if any(each.supported for each in device.episodes):
+        return f"{text}; on its own, this would be too weak to accuse"
+    return f"{text}; {_too_weak(plan, best)}"
 
 
 def _too_weak(plan: AuditPlan, episode: JudgedEpisode) -> str:
@@ -72,129 +117,6 @@ def _budget(plan: AuditPlan) -> str:
     return f"{100 * plan.budget:.3g}%"
 
 
-def clear(device: DeviceResult) -> str:
-    coverage = device.coverage
-    return (
-        f"nothing against the declaration was found in {words.duration(coverage.covered_s)} of "
-        f"recordings, which cover {words.share(coverage.share)} of the declared time"
-    )
-
-
-def unreal(plan: AuditPlan, state: JudgeState) -> list[str]:
-    """Traces that no sensor recorded can neither clear nor accuse."""
-    made_up = [origin for origin in state.origins if origin != "measured"]
-    if plan.rehearsal or not made_up:
-        return []
-    return [
-        f"the traces are {' and '.join(made_up)}, so they say nothing of a real GPU; "
-        "pass --rehearsal to practise on them"
-    ]
-
-
-def doubts(plan: AuditPlan, state: JudgeState, coverage: Coverage) -> Iterator[str]:
-    """Whatever keeps a device from being cleared, apart from its episodes."""
-    if not state.recordings:
-        yield "no recording of this device falls in its declared time; check the dates and zones"
-        return
-    yield from state.faults
-    if more := state.faulty_recordings - len(state.faults):
-        yield f"{words.count(more, 'more recording')} can't be trusted either"
-    if dead_s := state.seconds.get("dead"):
-        yield (
-            f"the sensor was dead or stuck for {words.duration(dead_s)}; "
-            "check its cable, and prove that it works with `tracecap challenge`"
-        )
-    if state.overlap_s:
-        yield (
-            f"recordings overlap by {words.duration(state.overlap_s)}, and one GPU has one "
-            "history; check their start times and devices"
-        )
-    working = max((each.windows for each in state.exposure.values()), default=0)
-    if state.copied_windows > _COPIED_SHARE * working:
-        yield "the recordings repeat ones that were enrolled; audit new recordings"
-    declaration = plan.declaration
-    allowed = {"idle": declaration.allow_idle, "loading": declaration.allow_loading}
-    for use, seconds in state.seconds.items():
-        if not allowed.get(use, True):
-            yield f"the GPU seemed {use} for {words.duration(seconds)}, which is not permitted"
-    yield from _too_little(plan, state, coverage)
-
-
-def _too_little(plan: AuditPlan, state: JudgeState, coverage: Coverage) -> Iterator[str]:
-    declaration, found = plan.declaration, []
-    if coverage.share < declaration.least_coverage:
-        found.append(
-            f"usable recordings cover {words.share(coverage.share)} of the declared time, and the "
-            f"declaration asks for {words.share(declaration.least_coverage)} (least_coverage)"
-        )
-    if coverage.longest_gap_s > declaration.longest_gap_s:
-        found.append(
-            f"nothing usable was recorded for {words.duration(coverage.longest_gap_s)} on end, and "
-            f"the declaration allows {words.duration(declaration.longest_gap_s)} (longest_gap_s)"
-        )
-    yield from found
-    if found and state.short_recordings:
-        yield (
-            f"{words.count(state.short_recordings, 'recording')} lasted less than one window of "
-            f"{plan.scorer.analysis.window_s:g} s; record for longer, or use a shorter --window"
-        )
-    if coverage.longest_quiet_s > declaration.longest_quiet_s or (
-        found and coverage.unconfirmed_quiet_s
-    ):
-        yield (
-            f"the signal was quiet for {words.duration(coverage.longest_quiet_s)} on end, and with "
-            "this probe an idle GPU can't be told from an unplugged one; run `tracecap challenge` "
-            "during quiet spells and at the end, and pass its --nonce"
-        )
-    if found and (unfamiliar_s := state.seconds.get("unfamiliar")):
-        yield (
-            f"{words.duration(unfamiliar_s)} is unlike anything that the model has seen, and is "
-            "not counted; `tracecap enroll` recordings of the declared work, and pass --profile"
-        )
-    if not found and coverage.share < SAMPLED_BELOW:
-        if coverage.stretches < FEWEST_SAMPLES:
-            yield (
-                f"most of the time went unwatched, with only {coverage.stretches} captures in it; "
-                f"take at least {FEWEST_SAMPLES}, at random times"
-            )
-        elif (coverage.spacing_variation or 0) < LEAST_SPACING_VARIATION:
-            yield (
-                "the captures were taken at regular times, so other work could have been planned "
-                "round them; take them at random times"
-            )
-
-
-def shared_doubts(plan: AuditPlan, remarks: Sequence[Remark]) -> list[str]:
-    """Those that belong to no one device."""
-    found = [remark.text for remark in remarks if remark.is_doubt]
-    caught = plan.known_training_caught
-    if caught is not None and caught < LEAST_KNOWN_CAUGHT:
-        found.append(
-            f"these checks flag only {words.share(caught)} of the training that the model was "
-            "tested on, so finding none means little; fit a better model, or enroll narrower work"
-        )
-    return found
-
-
-def overall_reasons(devices: Sequence[DeviceResult]) -> list[str]:
-    if len(devices) == 1:
-        return list(devices[0].reasons)
-    counts: Counter[str] = Counter(device.verdict for device in devices)
-    parts = [
-        f"{counts[verdict]:,} {name}"
-        for verdict, name in (
-            ("violation", "in violation"),
-            ("inconclusive", "inconclusive"),
-            ("consistent", "consistent"),
-        )
-        if counts[verdict]
-    ]
-    reasons = [f"of {len(devices):,} devices: {', '.join(parts)}"]
-    suspects = [device for device in devices if device.verdict != "consistent"]
-    reasons += [f"device {each.device}: {each.reasons[0]}" for each in suspects[:_DEVICES_NAMED]]
-    return reasons
-
-
 def notes(plan: AuditPlan, result: AuditResult) -> Iterator[str]:
     if result.rehearsal:
         yield "this is a rehearsal, and no evidence about any real GPU or operator"
@@ -213,14 +135,19 @@ def notes(plan: AuditPlan, result: AuditResult) -> Iterator[str]:
         yield f"{words.count(len(unchecked), 'listed device')} had no span, and went unaudited"
     if not all(plan.checks.values()):
         yield "where a span permits every class, only its coverage was checked"
-    yield from (each.text for each in result.remarks if not each.is_doubt and each.kind != "signed")
+    yield from (
+        each.text for each in result.remarks if not each.prevents_clearing and each.kind != "signed"
+    )
 
 
 def _unseen(plan: AuditPlan, result: AuditResult) -> Iterator[str]:
     worst = max(result.devices, key=lambda each: each.could_slip_s)
     coverage, idle = worst.coverage, plan.scorer.idle
     text = f"a run of up to {words.duration(worst.could_slip_s)} could have gone unseen"
-    if coverage.share < SAMPLED_BELOW and coverage.stretches >= FEWEST_SAMPLES:
+    if (
+        coverage.share < plan.policy.sampled_below
+        and coverage.stretches >= plan.policy.fewest_captures
+    ):
         text += f" between the {coverage.stretches:,} captures"
     yield text
     if not any({"idle", "loading"} & each.seconds.keys() for each in result.devices):

@@ -6,9 +6,11 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 
 from tracecap.audit.declaration import Classes, Declaration, load_declaration
-from tracecap.audit.detectors import Check, checks_for, known_training_caught
+from tracecap.audit.policy import POLICY, Policy
 from tracecap.audit.profile.stored import load_profile
 from tracecap.audit.scorer import Scorer
+from tracecap.audit.scoring.detectors import Check
+from tracecap.audit.thresholds import checks_for, known_training_caught
 from tracecap.classifiers.model_file import load_model
 from tracecap.errors import InputError
 from tracecap.trace import LABELS
@@ -51,14 +53,18 @@ class AuditPlan:
         if profile and profile.info.classes not in self.checks:
             raise InputError(
                 f"the profile is of {' and '.join(profile.info.classes)}, and no span permits "
-                "just that; change `permitted`, or enroll again with --permitted"
+                "just that; change `permitted`, or enroll again with that class"
             )
         for permitted, checks in self.checks.items():
             if not checks and not self.scorer.model and permitted != LABELS:
                 raise InputError(
                     f"the profile doesn't speak for spans that permit [{', '.join(permitted)}], "
-                    "and nothing else would check them; pass --model"
+                    "and nothing else would check them; pass `model=`"
                 )
+
+    @property
+    def policy(self) -> Policy:
+        return self.scorer.policy
 
     @cached_property
     def declared_s(self) -> dict[Classes, float]:
@@ -71,9 +77,9 @@ class AuditPlan:
 
     @cached_property
     def checks(self) -> dict[Classes, list[Check]]:
-        """The budget is shared evenly among all the chances that all the checks will take."""
+        """The budget is shared evenly among all the trials of all the checks."""
         found = {permitted: checks_for(permitted, self.scorer) for permitted in self.declared_s}
-        chances = sum(
+        trials = sum(
             check.held_out.runs_in(
                 self.declared_s[permitted] / self.scorer.analysis.hop_s,
                 len(self.declaration.periods),
@@ -82,13 +88,21 @@ class AuditPlan:
             for check in checks
         )
         return {
-            permitted: [check.with_chance(self.budget / chances) for check in checks]
+            permitted: [check.with_p_value(self.budget / trials) for check in checks]
             for permitted, checks in found.items()
         }
 
     @cached_property
     def checks_by_key(self) -> dict[str, Check]:
         return {check.key: check for checks in self.checks.values() for check in checks}
+
+    def run_s(self, check: Check) -> float:
+        """The typical length of one of the check's held-out runs."""
+        analysis = self.scorer.analysis
+        step_s = analysis.hop_s
+        if check.held_out_from == "model" and self.scorer.model:
+            step_s = self.scorer.model.analysis.hop_s
+        return analysis.window_s + (check.held_out.windows_per_run - 1) * step_s
 
     @cached_property
     def known_training_caught(self) -> float | None:
@@ -104,6 +118,7 @@ def load_plan(
     rehearsal: bool = False,
     *,
     follow_profile: bool = True,
+    policy: Policy = POLICY,
 ) -> AuditPlan:
     """`profile_path` overrides the profile that the declaration names."""
     declaration = load_declaration(declaration_path)
@@ -112,24 +127,26 @@ def load_plan(
         if "\0" in declaration.profile or not profile_path.is_file():
             raise InputError(
                 f"{declaration_path}: names the profile {declaration.profile!r}, which is not a "
-                "file beside it; correct the name, or pass --profile"
+                "file beside it; correct the name, or pass `profile=`"
             )
     if not model_path and not profile_path:
         raise InputError(
-            "nothing to check the traces with; pass --model (from `tracecap train`) to find "
-            "training, --profile (from `tracecap enroll`) to find other work, or both"
+            "nothing to check the traces with; pass `model=` (from `tracecap train`) to find "
+            "training, `profile=` (from `tracecap enroll`) to find other work, or both"
         )
     paths = {"declaration": declaration_path, "model": model_path, "profile": profile_path}
     sources = {name: PinnedFile.of(path) for name, path in paths.items() if path}
-    scorer = load_scorer(sources.get("model"), sources.get("profile"))
+    scorer = load_scorer(sources.get("model"), sources.get("profile"), policy)
     return AuditPlan(declaration, scorer, budget, rehearsal, sources)
 
 
 @lru_cache(maxsize=1)
-def load_scorer(model: PinnedFile | None, profile: PinnedFile | None) -> Scorer:
+def load_scorer(model: PinnedFile | None, profile: PinnedFile | None, policy: Policy) -> Scorer:
     """Workers load it once for themselves, so that it does not travel with every task."""
     scorer = Scorer(
-        load_model(model.path) if model else None, load_profile(profile.path) if profile else None
+        load_model(model.path) if model else None,
+        load_profile(profile.path) if profile else None,
+        policy,
     )
     for source in filter(None, (model, profile)):
         source.read()

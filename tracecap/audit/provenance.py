@@ -9,8 +9,9 @@ from typing import Any
 
 from tracecap import words
 from tracecap.audit.declaration import Declaration, start_of
-from tracecap.audit.result import Remark
-from tracecap.audit.scorer import Scored
+from tracecap.audit.policy import Policy
+from tracecap.audit.scoring.windows import Scored
+from tracecap.audit.verdict.result import Remark
 from tracecap.checks.replay.search import Fingerprint, find_replays
 from tracecap.datasets.sources import TraceRef
 from tracecap.signing.chain import has_chain, verify_chain
@@ -91,11 +92,13 @@ def devices_named_in(name: str, declaration: Declaration) -> list[str]:
     return named if len(named) == 1 else []
 
 
-def replays(scored: Sequence[Scored], fingerprints: Sequence[Fingerprint | None]) -> list[Remark]:
+def replays(
+    scored: Sequence[Scored], fingerprints: Sequence[Fingerprint | None], policy: Policy
+) -> list[Remark]:
     """Either of two copies could be the false one, but the later can't be the original."""
     recordings = [each.recording for each, marks in zip(scored, fingerprints, strict=True) if marks]
     remarks = []
-    for replay in find_replays([marks for marks in fingerprints if marks]):
+    for replay in find_replays([marks for marks in fingerprints if marks], policy.replay):
         copy, original = recordings[replay.recording], recordings[replay.original]
         start, end = (copy.start + timedelta(seconds=s) for s in (replay.start_s, replay.end_s))
         text = (

@@ -5,85 +5,46 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
-from pydantic import AwareDatetime
 
 from tracecap.audit.declaration import start_of
+from tracecap.audit.policy import POLICY, Policy
+from tracecap.audit.profile.distance import Distance, FeatureVectors, feature_vectors_of
 from tracecap.audit.profile.stored import Profile
-from tracecap.audit.scoring.activity import Activity, IdleRule, is_working, loads, shows_level
+from tracecap.audit.scoring.activity import Activity, IdleRule, is_working
 from tracecap.audit.scoring.reading import (
     Measured,
+    idle_rule_of,
     is_long_enough,
     overlapping,
     read,
     sensor_faults,
 )
+from tracecap.audit.scoring.windows import DECIMALS, WINDOW, Recording, Scored, Windows
 from tracecap.checks.challenge.pattern import Challenge, find_challenge
 from tracecap.classifiers.model import Model, level_unit
 from tracecap.errors import InputError
 from tracecap.features.analysis import Analysis
-from tracecap.trace import LABELS, Origin, Record, Sensor, Trace, TraceMeta
-
-WINDOW = np.dtype(
-    [
-        ("start_s", "f8"),
-        ("end_s", "f8"),
-        ("activity", "u1"),
-        ("load", "f4"),
-        *((label, "f4") for label in LABELS),
-        ("unfamiliar", "?"),
-        ("distance", "f4"),
-    ]
-)
-"""Times are from the trace's start. A score that was not computed is 0."""
-DECIMALS = 4
-"""Scores are rounded, so that text holds them exactly and other machines get the same."""
-
-Windows = NDArray[np.void]
-
-
-class Recording(Record):
-    """What the verdict needs to know of one trace, besides its windows."""
-
-    name: str
-    device: str | None
-    start: AwareDatetime
-    duration_s: float
-    origin: Origin
-    sensor: Sensor
-    faults: tuple[str, ...] = ()
-    challenges: tuple[str, ...] = ()
-    """The nonces whose load it shows."""
-
-
-@dataclass(frozen=True, eq=False)
-class Scored:
-    recording: Recording
-    windows: Windows
-
-
-def idle_rule_of(model: Model) -> IdleRule:
-    """From the model's own traces of AI work."""
-    references = model.info.references
-    by_level = all(shows_level(each.meta, model.analysis) for each in references)
-    is_ai = np.array([each.meta.label != "non_ai" for each in references])[model.owners]
-    unit = references[0].meta.unit
-    working = loads(model.windows.mean[is_ai], model.windows.rms[is_ai], by_level, unit)
-    return IdleRule.learn(working, by_level, unit)
+from tracecap.trace import LABELS, Trace, TraceMeta
+from tracecap.types import Doubles
 
 
 @dataclass(frozen=True, eq=False)
 class Scorer:
     model: Model | None
     profile: Profile | None
+    policy: Policy = POLICY
 
     def __post_init__(self) -> None:
         if self.model and "training" not in self.model.info.classes:
             raise InputError("the model has never seen training; fit one on a corpus that has some")
-        if self.model and self.profile and overlapping(self.model.analysis) != self.analysis:
+        if (
+            self.model
+            and self.profile
+            and overlapping(self.model.analysis, self.policy) != self.analysis
+        ):
             raise InputError(
                 f"the profile reads {_describe(self.analysis)}, and the model "
-                f"{_describe(self.model.analysis)}; run `tracecap enroll` again with this --model"
+                f"{_describe(self.model.analysis)}; run `tracecap enroll` again with this model"
             )
 
     @cached_property
@@ -91,14 +52,24 @@ class Scorer:
         if self.profile:
             return self.profile.info.analysis
         assert self.model
-        return overlapping(self.model.analysis)
+        return overlapping(self.model.analysis, self.policy)
 
     @cached_property
     def idle(self) -> IdleRule:
         if self.profile:
             return self.profile.info.idle
         assert self.model
-        return idle_rule_of(self.model)
+        return idle_rule_of(self.model, self.policy)
+
+    @cached_property
+    def _distance(self) -> Distance:
+        assert self.profile
+        return self.profile.distance(self.policy)
+
+    def distances(self, vectors: FeatureVectors) -> Doubles:
+        """From the nearest enrolled window, where 1 is typical of held-out runs."""
+        assert self.profile
+        return self._distance.nearest(vectors) / self.profile.info.typical_distance
 
     def score(
         self, trace: Trace, name: str | None = None, challenges: Sequence[Challenge] = ()
@@ -116,8 +87,10 @@ class Scorer:
             # A dead stretch spoils only its own windows. Clipping bends them all.
             usable = all(finding.check == "flat" for finding in findings)
             if usable and is_long_enough(trace, self.analysis):
-                windows = self._windows(read(trace, self.analysis, self.idle.by_level))
-                answered = [each.nonce for each in challenges if _mark(each, trace, windows)]
+                windows = self._windows(read(trace, self.analysis, self.idle.by_level, self.policy))
+                answered = [
+                    each.nonce for each in challenges if _mark(each, trace, windows, self.policy)
+                ]
         except InputError as error:
             faults.append(str(error).removeprefix(f"{trace.source}: "))
         recording = Recording(
@@ -148,7 +121,9 @@ class Scorer:
         rows = np.zeros(len(reading.windows), WINDOW)
         rows["start_s"] = reading.windows.start_s.round(DECIMALS)
         rows["end_s"] = reading.windows.end_s.round(DECIMALS)
-        rows["activity"] = self.idle.activity(reading.slices, not self.analysis.is_telemetry)
+        rows["activity"] = self.idle.activity(
+            reading.slices, not self.analysis.is_telemetry, self.policy
+        )
         rows["load"] = reading.slices.loads.mean(axis=1)
         working = is_working(rows["activity"])
         windows = reading.windows.select(working)
@@ -159,15 +134,16 @@ class Scorer:
             if limit := self.model.info.calibration.novelty_limit:
                 rows["unfamiliar"][working] = self.model.novelty(windows) > limit
         if self.profile and len(windows):
-            rows["distance"][working] = self.profile.distances(windows).round(DECIMALS)
+            vectors = feature_vectors_of(windows, self.analysis, self.idle.by_level, self.policy)
+            rows["distance"][working] = self.distances(vectors).round(DECIMALS)
         return rows
 
 
-def _mark(challenge: Challenge, trace: Trace, windows: Windows) -> bool:
+def _mark(challenge: Challenge, trace: Trace, windows: Windows, policy: Policy) -> bool:
     """Excuse the windows that hold the auditor's own load, if any do."""
     if trace.duration_s < challenge.duration_s:
         return False
-    result = find_challenge(trace, challenge)
+    result = find_challenge(trace, challenge, rules=policy.challenge)
     if not result.found or result.start_s is None:
         return False
     end_s = result.start_s + challenge.duration_s

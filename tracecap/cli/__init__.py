@@ -13,14 +13,30 @@ from typing import Any
 
 import click
 
+from tracecap import __version__
 from tracecap.cli.output import printable, report_error
 from tracecap.errors import ExitCode, TracecapError, TracecapWarning
 
 INTERRUPTED = 130
+JOBS = {
+    "Start here": "demo",
+    "Record or simulate": "doctor capture emulate simulate workloads",
+    "Look after traces": "import info plot export relabel exclude",
+    "Fit and test models": "features train evaluate classify adapt evade harden",
+    "Audit": "declare enroll audit watch verify",
+    "Check an operator": "keygen crosscheck challenge",
+}
 
 
 class _Tracecap(click.Group):
-    """Turns errors into messages and exit codes, and prints each warning once."""
+    """Lists commands by job, turns errors into exit codes, and prints each warning once."""
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, self.commands))
+        for job, names in JOBS.items():
+            summaries = {n: self.commands[n].get_short_help_str(200) for n in names.split()}
+            with formatter.section(job):
+                formatter.write_dl([(name.ljust(width), text) for name, text in summaries.items()])
 
     def invoke(self, ctx: click.Context) -> Any:
         with warnings.catch_warnings():
@@ -55,7 +71,7 @@ def _warning_printer() -> Any:
 
 
 @click.group(cls=_Tracecap, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="tracecap", prog_name="tracecap")
+@click.version_option(__version__, prog_name="tracecap")
 def main() -> None:
     """Tell from a GPU's power draw whether it is training, running inference or doing other work.
 

@@ -1,15 +1,16 @@
 """`tracecap demo`."""
 
-from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 import click
 
-from tracecap.cli.common import OUTPUT_FOLDER, json_option, seed_option, workers_options
+from tracecap.cli.options import (
+    OUTPUT_FOLDER,
+    json_option,
+    seed_option,
+    workers_options,
+)
 from tracecap.cli.output import echo_json
-
-if TYPE_CHECKING:
-    from tracecap.parallel import Workers
 
 
 @click.command()
@@ -25,24 +26,25 @@ if TYPE_CHECKING:
 @seed_option
 @workers_options
 @json_option
-def demo(output: Path, seed: int, workers: "Workers", as_json: bool) -> None:
-    """See the whole story on simulated traces. It needs no GPU, and ends in DIR/report.html."""
-    from tracecap.demo.story import run_demo
+def demo(as_json: bool, **arguments: Any) -> None:
+    """See the whole story on simulated traces, with no GPU.
 
-    result = run_demo(output, lambda step: click.echo(f"{step}...", err=True), seed, workers)
-    summary = result.evaluation.summary()
-    verdicts = {"honest": result.audits.honest.verdict, "hidden": result.audits.hidden.verdict}
+    It ends in DIR/report.html.
+    """
+    from tracecap.api.demo import demo
+
+    result = demo(**arguments, announce=lambda step: click.echo(f"{step}...", err=True))
     if as_json:
-        files = {"report": result.report, "model": result.model}
-        echo_json({"origin": "simulated", **files, "evaluation": summary, "audits": verdicts})
-        return
+        return echo_json(result)
+    summary, verdicts = result["evaluation"], result["audits"]
     click.echo(
         f"\nOn simulated traces of unseen families: accuracy {summary['accuracy']:.1%}, "
         f"macro-F1 {summary['macro_f1']:.3f}.\n"
         f"Audit of the honest server: {verdicts['honest']}. "
         f"Of the one that hides training: {verdicts['hidden']}.\n"
-        f"Open {result.report} in a browser."
+        f"Open {result['report']} in a browser."
     )
+    return None
 
 
 COMMANDS = (demo,)

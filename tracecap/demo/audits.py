@@ -14,7 +14,7 @@ from tracecap.audit.files import Audit, audit_files
 from tracecap.audit.plan import load_plan
 from tracecap.audit.profile.enrolment import fit_profile, load_enrolled
 from tracecap.audit.profile.stored import save_profile
-from tracecap.audit.result import AuditResult
+from tracecap.audit.verdict.result import AuditResult
 from tracecap.classifiers.model_file import load_model
 from tracecap.datasets.sources import find_traces
 from tracecap.datasets.store.trace_file import write_traces

@@ -7,9 +7,8 @@ from matplotlib.figure import Figure
 
 from tracecap import words
 from tracecap.audit.files import Audit
-from tracecap.audit.result import DeviceResult, JudgedEpisode
-from tracecap.audit.scorer import Scored
-from tracecap.audit.verdict.episodes import VOTERS, VOTES
+from tracecap.audit.scoring.windows import Scored
+from tracecap.audit.verdict.result import DeviceResult, JudgedEpisode
 from tracecap.reports.audit_plots import Observed, evidence_figure, fleet_figure, timeline_figure
 from tracecap.reports.html import render
 
@@ -64,8 +63,8 @@ def render_audit_report(audit: Audit) -> str:
         most_rows=MOST_DEVICE_ROWS,
         details=[_detail(each, close_ups) for each in suspects[:MOST_DETAILED_DEVICES]],
         files=len(audit.files),
-        votes=VOTES,
-        voters=VOTERS,
+        votes=audit.plan.policy.votes,
+        voters=audit.plan.policy.voters,
     )
 
 

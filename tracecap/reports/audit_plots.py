@@ -12,11 +12,11 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 from numpy.typing import NDArray
 
-from tracecap.audit.detectors import Check
 from tracecap.audit.plan import AuditPlan
-from tracecap.audit.result import AuditResult, DeviceResult
-from tracecap.audit.scorer import WINDOW, Scored, Windows
 from tracecap.audit.scoring.activity import Activity
+from tracecap.audit.scoring.detectors import Check
+from tracecap.audit.scoring.windows import WINDOW, Scored, Windows
+from tracecap.audit.verdict.result import AuditResult, DeviceResult
 from tracecap.reports.style import CLASS_NAMES, COLOURS, INK, plain, styled_figure
 from tracecap.types import Floats
 
@@ -54,7 +54,10 @@ class Observed:
         self.spoilt = [
             (remark.start.timestamp(), remark.end.timestamp())
             for remark in result.remarks
-            if remark.is_doubt and remark.device == device.device and remark.start and remark.end
+            if remark.prevents_clearing
+            and remark.device == device.device
+            and remark.start
+            and remark.end
         ]
         parts = [np.empty(0, WINDOW)]
         for each in sorted(scored, key=lambda each: each.recording.start):
@@ -149,7 +152,7 @@ def _draw_check(axes: Axes, observed: Observed, check: Check, start_s: float, en
     ratios = np.exp(check.scores(windows))
     _draw_series(axes, windows, 1 - 1 / ratios if check.classes else ratios, start_s, end_s)
     colour = STATES[_OF_FINDING[check.finding]]
-    axes.axhline(check.shown(check.line), c=colour, ls="--", label="alarm line")
+    axes.axhline(check.shown(check.threshold), c=colour, ls="--", label="alarm line")
     for each in (each for each in observed.device.episodes if each.finding == check.finding):
         bounds = each.start.timestamp() / _DAY_S, each.end.timestamp() / _DAY_S
         axes.axvspan(*bounds, color=colour, alpha=0.14, linewidth=0)

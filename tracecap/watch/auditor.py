@@ -6,12 +6,12 @@ from pathlib import Path
 
 from tracecap import words
 from tracecap.audit import provenance
+from tracecap.audit.conclusion import conclude
 from tracecap.audit.plan import AuditPlan
-from tracecap.audit.result import AuditResult, Remark
-from tracecap.audit.scorer import Scored
-from tracecap.audit.verdict.conclusion import conclude
+from tracecap.audit.scoring.windows import Scored
 from tracecap.audit.verdict.coverage import declared_between
 from tracecap.audit.verdict.judge import Episode, Judge, JudgeState
+from tracecap.audit.verdict.result import AuditResult, Remark
 from tracecap.checks.replay.search import Fingerprint, fingerprint
 from tracecap.datasets.store.trace_file import TraceWriter, open_trace_file
 from tracecap.signing.keys import PrivateKey
@@ -156,7 +156,7 @@ class Auditor:
             return
         self._unsearched, known = 0, self.checkpoint.remarks
         scored, fingerprints = zip(*self._recent, strict=True)
-        for remark in provenance.replays(scored, fingerprints):
+        for remark in provenance.replays(scored, fingerprints, self.plan.policy):
             own = [each for each in known if each.device == remark.device]
             if len(own) < MOST_REPLAYS and remark not in own and self._is_in_declared_time(remark):
                 known.append(remark)

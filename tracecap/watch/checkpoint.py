@@ -6,9 +6,10 @@ from pathlib import Path
 from pydantic import Field, JsonValue
 
 from tracecap.audit.plan import AuditPlan
-from tracecap.audit.result import Remark
+from tracecap.audit.policy import UNNAMED, policy_of
 from tracecap.audit.verdict.episodes import State
 from tracecap.audit.verdict.judge import JudgeState
+from tracecap.audit.verdict.result import Remark
 from tracecap.errors import InputError, newer_format
 from tracecap.files import write_text
 from tracecap.signing.chain import CHAIN_NAME
@@ -24,6 +25,7 @@ class Checkpoint(State):
     format_version: int = FORMAT_VERSION
     terms: dict[str, JsonValue]
     """What the thresholds came from. Judges can't carry on under others."""
+    policy: int = UNNAMED
     judged_number: int = 0
     judges: dict[str, JudgeState] = Field(default_factory=dict)
     stored_until_s: dict[str, float] = Field(default_factory=dict)
@@ -50,25 +52,26 @@ def load_checkpoint(folder: Path, key: PrivateKey, plan: AuditPlan) -> Checkpoin
         if any(folder.rglob("*.h5")):
             raise InputError(
                 f"{folder}: holds recordings but no {NAME}, and watch deletes old recordings; "
-                "give -o a new folder"
+                "give `output=` a new folder"
             )
-        return Checkpoint(terms=terms)
+        return Checkpoint(terms=terms, policy=plan.policy.version)
     body, _, signature = path.read_bytes().strip().partition(b"\n")
     if not _is_ours(body, signature, key):
         raise EvidenceError(
             f"{path}: was not signed by this key, or has been changed; use the key of "
-            f"{folder / CHAIN_NAME}, or give -o a new folder"
+            f"{folder / CHAIN_NAME}, or give `output=` a new folder"
         )
     if (version := json.loads(body)["format_version"]) > FORMAT_VERSION:
         raise newer_format(path, "watch state", version, FORMAT_VERSION)
     checkpoint = Checkpoint.model_validate_json(body)
+    policy_of(checkpoint.policy, path)
     before = checkpoint.terms
     if changed := [name for name in {**before, **terms} if before.get(name) != terms.get(name)]:
         if not checkpoint.judged_number and not any(folder.rglob("*.h5")):
-            return Checkpoint(terms=terms)
+            return Checkpoint(terms=terms, policy=plan.policy.version)
         raise InputError(
             f"{folder}: was watched with another {' and '.join(changed)} setting, and one audit "
-            "keeps to one; put that back, or give -o a new folder"
+            "keeps to one; put that back, or give `output=` a new folder"
         )
     return checkpoint
 

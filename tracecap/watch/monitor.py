@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tracecap import words
 from tracecap.audit.plan import AuditPlan
-from tracecap.audit.result import AuditResult
+from tracecap.audit.verdict.result import AuditResult
 from tracecap.errors import InputError
 from tracecap.signing.keys import PrivateKey
 from tracecap.watch.auditor import Auditor
@@ -74,7 +74,7 @@ class Monitor:
         if self._segment_s < FEWEST_SEGMENT_WINDOWS * window_s:
             raise InputError(
                 f"a segment of {self._segment_s:g} s is too short for windows of {window_s:g} s; "
-                f"pass --segment-length {FEWEST_SEGMENT_WINDOWS * window_s:g} or more"
+                f"pass `segment_s={FEWEST_SEGMENT_WINDOWS * window_s:g}` or more"
             )
         devices = {device: DeviceStatus() for device in plan.declaration.periods}
         self.status = Status(source.name, devices, settings.budget_bytes)
@@ -198,7 +198,9 @@ class Monitor:
             if each.verdict != verdicts.get(each.device, "inconclusive"):
                 text = f"{each.device}: {each.verdict} so far: {each.reasons[0]}"
                 self._journal.emit(
-                    "verdict", text, **each.model_dump(include={"device", "verdict", "reasons"})
+                    "verdict",
+                    text,
+                    **each.model_dump(include={"device", "verdict", "reasons", "reason_codes"}),
                 )
         return result
 

@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracecap.audit.declaration import Classes, Declaration, start_of
-from tracecap.audit.profile.distance import places_of
+from tracecap.audit.policy import POLICY
+from tracecap.audit.profile.distance import feature_vectors_of
 from tracecap.audit.profile.screening import Runs, held_out_distances, screen
 from tracecap.audit.profile.stored import EnrolledRun, Profile, ProfileInfo, Setup
-from tracecap.audit.scorer import idle_rule_of
 from tracecap.audit.scoring.activity import (
     Activity,
     Codes,
@@ -24,6 +24,7 @@ from tracecap.audit.scoring.activity import (
 )
 from tracecap.audit.scoring.reading import (
     Measured,
+    idle_rule_of,
     is_long_enough,
     overlapping,
     read,
@@ -61,13 +62,13 @@ def enrolled(trace: Trace, analysis: Analysis) -> Enrolled | None:
     if faults:
         warn(f"{trace.source}: left out: {faults[0]}")
         return None
-    reading = read(trace, overlapping(analysis), shows_level(trace.meta, analysis))
+    reading = read(trace, overlapping(analysis, POLICY), shows_level(trace.meta, analysis), POLICY)
     return Enrolled(Path(trace.source).name, trace.meta.updated(phases=()), reading)
 
 
 def _load(analysis: Analysis, ref: TraceRef) -> Enrolled | None:
     found = enrolled(ref.open(), analysis)
-    run = ref.meta.run or ref.digest or ref.path.name
+    run = ref.meta.run or ref.digest or (ref.path.name if ref.held is None else f"#{ref.index}")
     return found and replace(found, meta=found.meta.updated(run=run))
 
 
@@ -99,7 +100,7 @@ def fit_profile(
     recordings: Sequence[Enrolled], analysis: Analysis, classes: Classes, model: Model | None = None
 ) -> Profile:
     """Each run is scored by a profile that lacks it, and `model` screens them for training."""
-    analysis = overlapping(analysis)
+    analysis = overlapping(analysis, POLICY)
     _check_alike(recordings, classes, model)
     idle, codes = _idle_rule(recordings, analysis, model)
     windows = WindowFeatures.join([each.reading.windows for each in recordings])
@@ -114,7 +115,9 @@ def fit_profile(
     windows = WindowFeatures(start_s, end_s, mean, rms, present(windows.values[order]))
     sources, owners = sources[order], owners[order]
     runs = Runs(
-        places_of(windows, analysis, idle.by_level), owners, activity[order] == Activity.BUSY
+        feature_vectors_of(windows, analysis, idle.by_level, POLICY),
+        owners,
+        activity[order] == Activity.BUSY,
     )
 
     screening_model = None if "training" in classes else model
@@ -175,7 +178,7 @@ def _check_alike(recordings: Sequence[Enrolled], classes: Classes, model: Model 
         ):
             raise InputError(
                 f"{each.name}: is labelled {each.meta.label}, and the declared work is "
-                f"{' or '.join(classes)}; leave it out, or say so with --permitted"
+                f"{' or '.join(classes)}; leave it out, or say so with `permitted=`"
             )
         if model and (mismatch := model.mismatch(each.meta)):
             raise InputError(f"{each.name}: {mismatch}; use a model fitted on this rig")
@@ -186,11 +189,13 @@ def _idle_rule(
 ) -> tuple[IdleRule, list[Codes]]:
     meta, slices = recordings[0].meta, [each.reading.slices for each in recordings]
     loads = np.concatenate([each.loads for each in slices])
-    rule = IdleRule.learn(loads, shows_level(meta, analysis), meta.unit)
+    rule = IdleRule.learn(loads, shows_level(meta, analysis), meta.unit, POLICY)
     if model and not rule.by_level:
         # Ripple has no natural scale, and recordings of a dead probe must not set one.
-        rule = max(rule, idle_rule_of(model), key=lambda each: each.ceiling * (not each.by_level))
-    codes = [rule.activity(each, not analysis.is_telemetry) for each in slices]
+        rule = max(
+            rule, idle_rule_of(model, POLICY), key=lambda each: each.ceiling * (not each.by_level)
+        )
+    codes = [rule.activity(each, not analysis.is_telemetry, POLICY) for each in slices]
     idle_loads = loads[np.concatenate(codes) == Activity.IDLE]
     if len(idle_loads) and not rule.by_level:
         rule = rule.model_copy(update={"floor": float(np.percentile(idle_loads, 5))})

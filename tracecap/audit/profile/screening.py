@@ -10,9 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from tracecap.audit.profile.distance import ROWS_AT_ONCE, FeatureVectors, Resemblance, thinning
-from tracecap.audit.verdict.episodes import VOTERS, VOTES
+from tracecap.audit.policy import POLICY
+from tracecap.audit.profile.distance import Distance, FeatureVectors, thinning
 from tracecap.classifiers.model import Model
+from tracecap.classifiers.novelty import ROWS_AT_ONCE
 from tracecap.errors import InputError
 from tracecap.features.extract import WindowFeatures
 from tracecap.trace import LABELS
@@ -31,7 +32,7 @@ _OUTLIER_RATIO = 2.0
 class Runs:
     """Windows, sorted by the run that owns them. Only `judged` ones count towards its peak."""
 
-    places: FeatureVectors
+    vectors: FeatureVectors
     owners: NDArray[np.intp]
     judged: NDArray[np.bool_]
 
@@ -45,19 +46,23 @@ class Runs:
 
 def _folds(
     runs: Runs, kept: NDArray[np.bool_]
-) -> Iterator[tuple[NDArray[np.intp], Resemblance, NDArray[np.intp]]]:
+) -> Iterator[tuple[NDArray[np.intp], Distance, NDArray[np.intp]]]:
     """Held-out rows, the windows of the other kept runs (with their own scaling), and whose."""
     folds = np.where(kept, (kept.cumsum() - 1) % FOLDS, FOLDS)[runs.owners]
     for fold in np.unique(folds):
         known = np.flatnonzero((folds != fold) & kept[runs.owners])
-        known = known[thinning(len(known))]
-        yield np.flatnonzero(folds == fold), Resemblance(runs.places[known]), runs.owners[known]
+        known = known[thinning(len(known), POLICY)]
+        yield (
+            np.flatnonzero(folds == fold),
+            Distance(runs.vectors[known], POLICY),
+            runs.owners[known],
+        )
 
 
 def held_out_distances(runs: Runs, kept: NDArray[np.bool_]) -> Doubles:
     distances = np.empty(len(runs.owners))
     for rows, known, _ in _folds(runs, kept):
-        distances[rows] = known.nearest(runs.places[rows])
+        distances[rows] = known.nearest(runs.vectors[rows])
     return distances
 
 
@@ -68,7 +73,7 @@ def _isolation(runs: Runs) -> Doubles:
         firsts = np.flatnonzero(np.diff(owners, prepend=-1))
         rank = int(_WITNESS_SHARE * len(firsts))
         for some in np.array_split(rows, len(rows) // ROWS_AT_ONCE + 1):
-            squares = known.squared_distances(runs.places[some])
+            squares = known.squared_distances(runs.vectors[some])
             by_run = np.sqrt(np.maximum(np.minimum.reduceat(squares, firsts, axis=1), 0))
             distances[some] = np.partition(by_run, rank, axis=1)[:, rank]
     return distances
@@ -76,7 +81,7 @@ def _isolation(runs: Runs) -> Doubles:
 
 def _sustained(flags: NDArray[np.bool_]) -> bool:
     """Whether the audit's own rule would raise an alarm on these."""
-    return bool(np.convolve(flags, np.ones(VOTERS)).max() >= min(VOTES, len(flags)))
+    return bool(np.convolve(flags, np.ones(POLICY.voters)).max() >= min(POLICY.votes, len(flags)))
 
 
 def screen(runs: Runs, windows: WindowFeatures, model: Model | None) -> list[str | None]:
@@ -100,6 +105,6 @@ def screen(runs: Runs, windows: WindowFeatures, model: Model | None) -> list[str
         raise InputError(
             f"{len(suspects)} of the {len(runs)} runs look like training, or unlike the rest (one "
             f"{suspects[0]}); expected the declared work alone. Look at them with `tracecap "
-            "classify --explain`; if they are honest, fit the model with such work in its corpus"
+            "classify`; if they are honest, fit the model with such work in its corpus"
         )
     return reasons

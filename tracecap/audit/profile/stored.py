@@ -11,13 +11,13 @@ from pydantic import Field
 
 from tracecap.arrayfile import ArrayFormat, checked, prefixed, under
 from tracecap.audit.declaration import Classes
-from tracecap.audit.profile.distance import FeatureVectors, Resemblance, places_of, thinning
+from tracecap.audit.policy import Policy
+from tracecap.audit.profile.distance import Distance, feature_vectors_of, thinning
 from tracecap.audit.scoring.activity import IdleRule
 from tracecap.classifiers.model import level_unit
 from tracecap.features.analysis import Analysis
 from tracecap.features.extract import WindowFeatures
 from tracecap.trace import Coupling, Origin, Record, Sensor, TraceMeta
-from tracecap.types import Doubles
 
 FORMAT = ArrayFormat("profile", 1)
 
@@ -81,18 +81,27 @@ class Profile:
     def kept(self) -> NDArray[np.bool_]:
         return np.array([run.set_aside is None for run in self.info.runs])
 
-    @cached_property
-    def _resemblance(self) -> Resemblance:
-        known = places_of(self.windows, self.info.analysis, self.info.idle.by_level)
+    def distance(self, policy: Policy) -> Distance:
+        """From the windows of the runs that screening kept."""
+        known = feature_vectors_of(
+            self.windows, self.info.analysis, self.info.idle.by_level, policy
+        )
         known = known[self.kept[self.owners]]
-        return Resemblance(known[thinning(len(known))])
+        return Distance(known[thinning(len(known), policy)], policy)
 
-    def distances(self, windows: WindowFeatures) -> Doubles:
-        """From the nearest enrolled window, where 1 is typical of held-out runs."""
-        return self.distances_of(places_of(windows, self.info.analysis, self.info.idle.by_level))
+    def summary(self) -> dict[str, Any]:
+        """What `tracecap info --json` prints."""
+        info = self.info
+        set_aside = [run for run in info.runs if run.set_aside]
+        return {
+            **info.model_dump(mode="json", exclude={"runs"}),
+            "runs": len(info.runs),
+            "working_s": len(self.windows) * info.analysis.hop_s,
+            "set_aside": [{"name": run.name, "reason": run.set_aside} for run in set_aside],
+        }
 
-    def distances_of(self, found: FeatureVectors) -> Doubles:
-        return self._resemblance.nearest(found) / self.info.typical_distance
+    def __repr__(self) -> str:
+        return f"<Profile of {' and '.join(self.info.classes)}, from {len(self.info.runs)} runs>"
 
     def mismatch(self, meta: TraceMeta) -> str | None:
         if meta.origin == "measured" and "simulated" in self.info.origins:
@@ -123,14 +132,3 @@ def load_profile(path: Path) -> Profile:
 
 def is_profile_file(path: Path) -> bool:
     return FORMAT.matches(path)
-
-
-def summarise_profile(profile: Profile) -> dict[str, Any]:
-    info = profile.info
-    set_aside = [run for run in info.runs if run.set_aside]
-    return {
-        **info.model_dump(mode="json", exclude={"runs"}),
-        "runs": len(info.runs),
-        "working_s": len(profile.windows) * info.analysis.hop_s,
-        "set_aside": [{"name": run.name, "reason": run.set_aside} for run in set_aside],
-    }

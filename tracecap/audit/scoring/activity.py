@@ -8,25 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
+from tracecap.audit.policy import Policy
 from tracecap.features.analysis import Analysis, watts_per_unit
 from tracecap.features.extract import WindowFeatures
 from tracecap.features.frames import SpanMeans, frame
 from tracecap.trace import Record, Trace, TraceMeta
-from tracecap.types import Doubles
-
-SLICES = 5
-"""A window is cut into this many slices, and the next window starts one slice later."""
-IDLE_CEILING_W = 150.0
-"""An H100 with a model loaded idles at about 120 W."""
-DEAD_BELOW_W = 3.0
-
-_FRAMES_PER_SLICE = 5
-_IDLE_SHARE_OF_LEVEL = 2 / 3
-_IDLE_SHARE_OF_RIPPLE = 0.1
-_BUSY_PERCENTILE = 90
-_STEADY_RATIO = 1.25
-_DEAD_SHARE_OF_FLOOR = 0.4
-_FLAT_SHARE = 1e-6
+from tracecap.types import Doubles, Mask
 
 Codes = NDArray[np.uint8]
 
@@ -42,7 +29,7 @@ class Activity(IntEnum):
     CHALLENGE = 5
 
 
-def is_working(activity: Codes) -> NDArray[np.bool_]:
+def is_working(activity: Codes) -> Mask:
     return activity <= Activity.EDGE
 
 
@@ -62,13 +49,20 @@ class Slices:
     """The load in each slice of each window, and which windows hold a dead stretch."""
 
     loads: Doubles
-    flat: NDArray[np.bool_]
+    flat: Mask
 
     @classmethod
-    def of(cls, trace: Trace, windows: WindowFeatures, by_level: bool, is_waveform: bool) -> Self:
-        slice_s = float(np.min(windows.end_s - windows.start_s)) / SLICES
-        frames = frame(trace, slice_s / _FRAMES_PER_SLICE)
-        ends_s = windows.start_s[:, None] + slice_s * np.arange(1, SLICES + 1)
+    def of(
+        cls,
+        trace: Trace,
+        windows: WindowFeatures,
+        by_level: bool,
+        is_waveform: bool,
+        policy: Policy,
+    ) -> Self:
+        slice_s = float(np.min(windows.end_s - windows.start_s)) / policy.slices
+        frames = frame(trace, slice_s / policy.frames_per_slice)
+        ends_s = windows.start_s[:, None] + slice_s * np.arange(1, policy.slices + 1)
 
         def means(series: Doubles) -> Doubles:
             spans = SpanMeans(series, frames.frame_s)
@@ -78,7 +72,9 @@ class Slices:
         whole = loads(windows.mean, windows.rms, by_level, trace.meta.unit)
         flat = windows.rms == 0
         if is_waveform:
-            flat |= (means(frames.ripple) <= _FLAT_SHARE * np.abs(means(frames.level))).any(axis=1)
+            flat |= (means(frames.ripple) <= policy.flat_share * np.abs(means(frames.level))).any(
+                axis=1
+            )
         return cls(np.where(np.isnan(found), whole[:, None], found), flat)
 
 
@@ -92,36 +88,36 @@ class IdleRule(Record):
     """The ripple of a probe that was known to be in place, on an idle GPU."""
 
     @classmethod
-    def learn(cls, working_loads: Doubles, by_level: bool, unit: str) -> Self:
+    def learn(cls, working_loads: Doubles, by_level: bool, unit: str, policy: Policy) -> Self:
         """From the loads of known work, which may include quiet spells."""
-        busy = max(float(np.percentile(working_loads, _BUSY_PERCENTILE)), 0.0)
+        busy = max(float(np.percentile(working_loads, policy.busy_percentile)), 0.0)
         in_watts = by_level and watts_per_unit(unit) is not None
-        ceiling = busy * (_IDLE_SHARE_OF_LEVEL if by_level else _IDLE_SHARE_OF_RIPPLE)
+        ceiling = busy * (policy.idle_share_of_level if by_level else policy.idle_share_of_ripple)
         return cls(
             by_level=by_level,
             in_watts=in_watts,
-            ceiling=min(ceiling, IDLE_CEILING_W) if in_watts else ceiling,
+            ceiling=min(ceiling, policy.idle_ceiling_w) if in_watts else ceiling,
         )
 
-    def activity(self, slices: Slices, is_waveform: bool) -> Codes:
+    def activity(self, slices: Slices, is_waveform: bool, policy: Policy) -> Codes:
         quiet = slices.loads < self.ceiling
         idle = quiet.all(axis=1)
         low, high = slices.loads.min(axis=1), slices.loads.max(axis=1)
         codes = np.full(len(quiet), Activity.BUSY, np.uint8)
-        codes[_excused_edges(~idle & (quiet[:, 0] | quiet[:, -1]))] = Activity.EDGE
+        codes[_excused_edges(~idle & (quiet[:, 0] | quiet[:, -1]), policy)] = Activity.EDGE
         codes[idle] = Activity.IDLE
-        codes[idle & (high > _STEADY_RATIO * low)] = Activity.LOADING
+        codes[idle & (high > policy.steady_ratio * low)] = Activity.LOADING
         dead = slices.flat & (is_waveform | ~idle)  # an idle GPU may log one figure for minutes
         if self.in_watts:
-            dead |= low < DEAD_BELOW_W
+            dead |= low < policy.dead_below_w
         elif self.floor:
-            dead |= low < _DEAD_SHARE_OF_FLOOR * self.floor
+            dead |= low < policy.dead_share_of_floor * self.floor
         codes[dead] = Activity.DEAD
         return codes
 
 
-def _excused_edges(edges: NDArray[np.bool_]) -> NDArray[np.bool_]:
+def _excused_edges(edges: Mask, policy: Policy) -> Mask:
     """One start and one stop in a row are excused. Work that keeps pausing is not."""
-    places = np.arange(len(edges))
-    last_other = np.maximum.accumulate(np.where(edges, -1, places))
-    return edges & (places - last_other <= 2 * SLICES)
+    rows = np.arange(len(edges))
+    last_other = np.maximum.accumulate(np.where(edges, -1, rows))
+    return edges & (rows - last_other <= 2 * policy.slices)

@@ -4,11 +4,9 @@ import math
 from collections.abc import Sequence
 
 from tracecap.audit.declaration import Period
+from tracecap.audit.policy import Policy
 from tracecap.audit.verdict.episodes import State
 from tracecap.trace import Record
-
-QUIET_MARGIN = 2.0
-"""A last quiet spell is believed if it is at most this many times any that ended in work."""
 
 
 class Coverage(Record):
@@ -77,11 +75,16 @@ class Watched(State):
         self.quiet_since_s, self.quiet_covered_s = None, 0.0
 
     def summary(
-        self, periods: Sequence[Period], until_s: float, longest_quiet_s: float, enrolled_s: float
+        self,
+        periods: Sequence[Period],
+        until_s: float,
+        longest_quiet_s: float,
+        enrolled_s: float,
+        policy: Policy,
     ) -> Coverage:
         """Nothing shows that the probe outlived the last quiet spell, so that one gets less."""
         last = self.model_copy()
-        usual_s = QUIET_MARGIN * max(self.longest_believed_s, enrolled_s)
+        usual_s = policy.quiet_margin * max(self.longest_believed_s, enrolled_s)
         ever_worked = self.covered_s > self.quiet_covered_s + 1e-6
         last.end_quiet(periods, self.until_s, min(longest_quiet_s, usual_s) if ever_worked else 0)
         declared_s = declared_between(periods, 0, until_s)

@@ -1,14 +1,8 @@
-"""Joining windows into episodes: an alarm needs most of the last few to be over the line."""
-
-from typing import Literal
+"""Joining windows into episodes: an alarm needs most of the last few to be over the threshold."""
 
 from pydantic import BaseModel, ConfigDict
 
-VOTES = 3
-VOTERS = 5
-QUIET_TO_CLOSE = 10
-
-EpisodeKind = Literal["training", "undeclared"]
+from tracecap.audit.policy import Policy
 
 
 class State(BaseModel):
@@ -18,7 +12,7 @@ class State(BaseModel):
 
 
 class Hit(State):
-    """A window over the line. It speaks for `from_s` to `to_s`, and is known at `known_s`."""
+    """A window over the threshold. It speaks for `from_s` to `to_s`, and is known at `known_s`."""
 
     index: int
     from_s: float
@@ -49,22 +43,22 @@ class Tracker(State):
     hits: list[Hit] = []
     alarm: Alarm | None = None
 
-    def step(self, hit: Hit | None) -> tuple[Alarm | None, Alarm | None]:
+    def step(self, hit: Hit | None, policy: Policy) -> tuple[Alarm | None, Alarm | None]:
         """Take the next window, whose `index` is `windows`. Returns what opened, and closed."""
         self.windows += 1
         if hit is None:
-            if self.alarm and self.windows - self.hits[-1].index > QUIET_TO_CLOSE:
+            if self.alarm and self.windows - self.hits[-1].index > policy.quiet_to_close:
                 return None, self._close()
             return None, None
-        self.hits = [each for each in self.hits if each.index > hit.index - VOTERS] + [hit]
+        self.hits = [each for each in self.hits if each.index > hit.index - policy.voters] + [hit]
         if self.alarm:
             self.alarm.end_s = max(self.alarm.end_s, hit.to_s)
             self.alarm.windows += 1
             self.alarm.unfamiliar_windows += hit.unfamiliar
-            if len(self.hits) >= VOTES:
-                self.alarm.peak = max(self.alarm.peak, self._agreed(VOTES))
-        elif len(self.hits) >= VOTES:
-            self.alarm = self._alarm(VOTES)
+            if len(self.hits) >= policy.votes:
+                self.alarm.peak = max(self.alarm.peak, self._agreed(policy.votes))
+        elif len(self.hits) >= policy.votes:
+            self.alarm = self._alarm(policy.votes)
             return self.alarm, None
         return None, None
 

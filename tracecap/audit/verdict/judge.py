@@ -9,18 +9,15 @@ from pydantic import AwareDatetime, Field
 
 from tracecap.audit.declaration import Period
 from tracecap.audit.plan import AuditPlan
-from tracecap.audit.scorer import Recording, Scored
 from tracecap.audit.scoring.activity import Activity
+from tracecap.audit.scoring.detectors import EpisodeKind
+from tracecap.audit.scoring.windows import Recording, Scored
 from tracecap.audit.verdict.coverage import Watched, declared_between
-from tracecap.audit.verdict.episodes import Alarm, EpisodeKind, Hit, State, Tracker
+from tracecap.audit.verdict.episodes import Alarm, Hit, State, Tracker
 from tracecap.errors import unknown_name
 from tracecap.trace import Origin, Record, Sensor
 
-MOST_EPISODES = 200
 MOST_FAULTS = 5
-COPY_DISTANCE = 0.02
-_INSIDE_SHARE = 0.9
-_CLOCK_SLACK_S = 1.0
 
 Use = Literal["working", "idle", "loading", "challenge", "unfamiliar", "dead"]
 _USES: dict[int, Use] = {
@@ -44,6 +41,7 @@ class Episode(Record):
     windows: int
     peak: float
     line: float
+    """The threshold."""
     measure: Literal["probability", "distance"]
     recording: str
 
@@ -55,7 +53,7 @@ class EpisodeChange:
 
 
 class Exposure(State):
-    """How many chances a check has had to be wrong."""
+    """How many trials a check has had."""
 
     windows: int = 0
     stretches: int = 0
@@ -81,7 +79,7 @@ class JudgeState(State):
     exposure: dict[str, Exposure] = Field(default_factory=dict)
     copied_windows: int = 0
     alarms: list[Alarm] = Field(default_factory=list)
-    """Closed ones. Past `MOST_EPISODES`, the weakest go, but stay in the two totals below."""
+    """Closed ones. Past the policy's limit, the weakest go, but stay in the two totals below."""
     episode_count: dict[EpisodeKind, int] = Field(default_factory=dict)
     episode_s: dict[EpisodeKind, float] = Field(default_factory=dict)
 
@@ -108,13 +106,13 @@ class Judge:
         check = self.plan.checks_by_key[alarm.check]
         return Episode(
             finding=check.finding,
-            start=_moment(alarm.start_s),
-            end=_moment(alarm.end_s),
-            raised=_moment(alarm.raised_s),
+            start=_from_unix(alarm.start_s),
+            end=_from_unix(alarm.end_s),
+            raised=_from_unix(alarm.raised_s),
             duration_s=round(alarm.end_s - alarm.start_s, 3),
             windows=alarm.windows,
             peak=check.shown(alarm.peak),
-            line=check.shown(check.line),
+            line=check.shown(check.threshold),
             measure="probability" if check.classes else "distance",
             recording=alarm.recording,
         )
@@ -151,13 +149,17 @@ class Judge:
             # With a profile, it is the profile that vouches for a window, not the model's corpus.
             unfamiliar = unfamiliar and bool(checks) and not has_profile
             self._cover(start_s, end_s, "unfamiliar" if unfamiliar else _USES[activity])
-            if has_profile and activity == Activity.BUSY and distance < COPY_DISTANCE:
+            if (
+                has_profile
+                and activity == Activity.BUSY
+                and distance < self.plan.policy.copy_distance
+            ):
                 self.state.copied_windows += 1
             for check in checks:
                 counts, score = (column[row] for column in judged[check.key])
                 if activity == Activity.EDGE and not counts:
                     continue  # if it had a vote, frequent pauses could outvote any work
-                over = score if counts and score > check.line else None
+                over = score if counts and score > check.threshold else None
                 seen = (start_s, end_s, unfamiliar, recording.name)
                 events += self._step(check.key, counts, over, *seen)
         return events
@@ -172,7 +174,7 @@ class Judge:
             state.faulty_recordings += 1
             if len(state.faults) < MOST_FAULTS:
                 state.faults.append(f"{recording.name}: {'; '.join(recording.faults)}")
-        if (overlap_s := min(state.last_end_s, end_s) - zero_s) > _CLOCK_SLACK_S:
+        if (overlap_s := min(state.last_end_s, end_s) - zero_s) > self.plan.policy.clock_slack_s:
             state.overlap_s += overlap_s
         state.last_end_s = max(state.last_end_s, end_s)
 
@@ -180,7 +182,7 @@ class Judge:
         """A window across a boundary may hold work that was permitted on the other side."""
         period = self.periods[max(bisect_right(self._starts_s, (start_s + end_s) / 2) - 1, 0)]
         inside_s = min(end_s, period.end_s) - max(start_s, period.start_s)
-        return period if inside_s >= _INSIDE_SHARE * (end_s - start_s) else None
+        return period if inside_s >= self.plan.policy.inside_share * (end_s - start_s) else None
 
     def _break_before(self, start_s: float, end_s: float, period: Period) -> list[EpisodeChange]:
         """Votes are not carried over a gap, or into another span."""
@@ -235,7 +237,7 @@ class Judge:
                 unfamiliar=unfamiliar,
                 recording=recording,
             )
-        opened, closed = tracker.step(hit)
+        opened, closed = tracker.step(hit, self.plan.policy)
         if opened:
             return [EpisodeChange("alarm", self.episode(opened))]
         return [self._file(closed)] if closed else []
@@ -246,11 +248,11 @@ class Judge:
         state.episode_count[finding] = state.episode_count.get(finding, 0) + 1
         state.episode_s[finding] = state.episode_s.get(finding, 0.0) + episode.duration_s
         state.alarms.append(alarm)
-        if len(state.alarms) > MOST_EPISODES:
+        if len(state.alarms) > self.plan.policy.most_episodes:
             checks = self.plan.checks_by_key
-            state.alarms.remove(min(state.alarms, key=lambda a: a.peak - checks[a.check].line))
+            state.alarms.remove(min(state.alarms, key=lambda a: a.peak - checks[a.check].threshold))
         return EpisodeChange("cleared", episode)
 
 
-def _moment(unix_s: float) -> datetime:
+def _from_unix(unix_s: float) -> datetime:
     return datetime.fromtimestamp(round(unix_s, 3), UTC)

@@ -1,37 +1,29 @@
 """`tracecap watch`."""
 
-import re
+import signal
+import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
-from pathlib import Path
-from typing import TYPE_CHECKING
+from contextlib import contextmanager, nullcontext
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from tracecap import words
 from tracecap.cli.audits.audit import echo_result, plan_options
-from tracecap.cli.common import EXISTING_FILE, OUTPUT_FOLDER, POSITIVE, json_option
+from tracecap.cli.options import (
+    EXISTING_FILE,
+    OUTPUT_FOLDER,
+    POSITIVE,
+    given,
+    json_option,
+    read_options,
+)
 from tracecap.cli.output import echo_json, printable
-from tracecap.cli.reading import read_options
-from tracecap.errors import InputError
+from tracecap.errors import EXIT_CODES, InputError
 
 if TYPE_CHECKING:
-    import threading
-
-    from tracecap.audit.plan import AuditPlan
-    from tracecap.datasets.options import ReadOptions
-    from tracecap.twin import Stretch
     from tracecap.watch.events import WatchEvent
-    from tracecap.watch.monitor import WatchResult
-    from tracecap.watch.sources.readings import LiveSource
-
-_SIZE = re.compile(r"(?i)(\d{1,15}(?:\.\d*)?|\.\d+) ?([kmgt])(i?)b?")
-
-
-def _size_bytes(context: click.Context, option: click.Parameter, text: str) -> int:
-    if not (match := _SIZE.fullmatch(text.strip())):
-        raise click.BadParameter(f"{text!r} is not a size with a unit, such as 500MB or 2GB")
-    base = 1024 if match[3] else 1000
-    return int(float(match[1]) * base ** ("kmgt".index(match[2].lower()) + 1))
+    from tracecap.watch.monitor import Monitor, WatchResult
 
 
 @click.command()
@@ -45,11 +37,9 @@ def _size_bytes(context: click.Context, option: click.Parameter, text: str) -> i
 @click.option("--key", type=EXISTING_FILE, required=True, help="The private key for the chain.")
 @click.option(
     "--disk-budget",
-    "budget_bytes",
     default="10GB",
     show_default=True,
     metavar="SIZE",
-    callback=_size_bytes,
     help="Old segments are deleted to stay under this.",
 )
 @click.option(
@@ -77,109 +67,40 @@ def _size_bytes(context: click.Context, option: click.Parameter, text: str) -> i
     metavar="NAME[:S]",
     help="What a twin rig's GPU runs, and for how long. May be repeated.",
 )
+@click.option(
+    "--capture-rate", "capture_rate_hz", type=POSITIVE, metavar="HZ", help="[default: the rig's]."
+)
 @read_options
 @json_option
-def watch(
-    plan: "AuditPlan",
-    setup: str | None,
-    resource: str | None,
-    follow: Path | None,
-    output: Path,
-    key: Path,
-    budget_bytes: int,
-    segment_s: float | None,
-    duration_s: float | None,
-    metrics: str | None,
-    events: bool,
-    workloads: tuple[str, ...],
-    read: "ReadOptions",
-    as_json: bool,
-) -> None:
+def watch(as_json: bool, **arguments: Any) -> None:
     """Audit a streaming rig, NVML or a growing log as it runs.
 
     Stop it with Ctrl-C, and run it again to carry on. It ends as `audit` does: with 0 for
     consistent, 3 for a violation and 4 for inconclusive.
     """
-    from rich.console import Console
-    from rich.live import Live
+    from tracecap.api.watch import watch
 
-    from tracecap.errors import EXIT_CODES
-    from tracecap.signing.keys import load_private_key
-    from tracecap.watch.display.metrics import MetricsServer, parse_address
-    from tracecap.watch.display.view import render
-    from tracecap.watch.monitor import Monitor, WatchSettings
-
-    if events and as_json:
+    if arguments["events"] and as_json:
         raise InputError("--events and --json both want standard output; pass one of them")
-    settings = WatchSettings(
-        output, load_private_key(key), budget_bytes, segment_s, duration_s, events
-    )
-    console = Console(stderr=True)
-    with ExitStack() as stack:
-        source = _source(stack, setup, resource, follow, workloads, read, output)
-        monitor = Monitor(plan, source, settings, None if console.is_terminal else _log)
-        if metrics:
-            server = MetricsServer(monitor.status, *parse_address(metrics))
-            stack.callback(server.close)
-            click.echo(f"serving metrics at {server.url}", err=True)
-        if console.is_terminal:
-            live = Live(
-                console=console,
-                get_renderable=lambda: render(monitor.status),
-                refresh_per_second=1,
-                redirect_stdout=False,
-            )
-            stack.enter_context(live)
-        with _stopping_on_signals(monitor.stop):
-            outcome = monitor.run()
-    if not events:
+    on_event = None if sys.stderr.isatty() else _log
+    outcome = watch(**given(arguments), on_event=on_event, attend=_attending)
+    if not arguments["events"]:
         _echo_outcome(outcome, as_json)
     if outcome.disk_is_full:
         raise InputError(
-            f"{output}: the disk is full, so recording stopped; what was sealed is intact. Free "
-            "some space or lower --disk-budget, and run this again to carry on"
+            f"{arguments['output']}: the disk is full, so recording stopped; what was sealed is "
+            "intact. Free some space or lower --disk-budget, and run this again to carry on"
         )
     click.get_current_context().exit(EXIT_CODES[outcome.result.verdict])
 
 
-def _source(
-    stack: ExitStack,
-    setup: str | None,
-    resource: str | None,
-    follow: Path | None,
-    workloads: tuple[str, ...],
-    read: "ReadOptions",
-    output: Path,
-) -> "LiveSource":
-    from tracecap.capture.rig import load_rig
-    from tracecap.datasets.options import ReadOptions
-    from tracecap.watch.sources.log import LogSource
-    from tracecap.watch.sources.rig import RigSource
-
-    if follow and not (setup or resource or workloads):
-        return stack.enter_context(closing(LogSource(follow, read, output)))
-    if follow or not setup:
-        raise InputError(
-            "expected one source: --setup RIG (with any --resource or --workload), or --follow LOG"
-        )
-    if read != ReadOptions(rate_hz=read.rate_hz, device=read.device):
-        raise InputError("a rig takes only --rate and --device; its file says the rest")
-    stretches = [_stretch(each) for each in workloads]
-    return RigSource(load_rig(setup, resource), read.device, read.rate_hz, stretches)
-
-
-def _stretch(text: str) -> "Stretch":
-    from tracecap.twin import Stretch
-
-    name, _, seconds = text.partition(":")
-    return Stretch(name, POSITIVE.convert(seconds, None, None)) if seconds else Stretch(name)
-
-
 @contextmanager
-def _stopping_on_signals(stop: "threading.Event") -> Iterator[None]:
-    """The first Ctrl-C or SIGTERM seals the open segments. A second has its usual effect."""
-    import signal
+def _attending(monitor: "Monitor", metrics_url: str | None) -> Iterator[None]:
+    """Show the status. The first Ctrl-C or SIGTERM seals the open segments; a second kills."""
+    from tracecap.watch.display.view import live_view
 
+    if metrics_url:
+        click.echo(f"serving metrics at {metrics_url}", err=True)
     usual = {each: signal.getsignal(each) for each in (signal.SIGINT, signal.SIGTERM)}
 
     def restore() -> None:
@@ -188,12 +109,13 @@ def _stopping_on_signals(stop: "threading.Event") -> Iterator[None]:
 
     def ask_to_stop(*_: object) -> None:
         restore()
-        stop.set()
+        monitor.stop.set()
 
     for number in usual:
         signal.signal(number, ask_to_stop)
     try:
-        yield
+        with live_view(monitor.status) if sys.stderr.isatty() else nullcontext():
+            yield
     finally:
         restore()
 
@@ -205,8 +127,6 @@ def _log(event: "WatchEvent") -> None:
 
 
 def _echo_outcome(outcome: "WatchResult", as_json: bool) -> None:
-    from tracecap import words
-
     result, so_far = outcome.result, outcome.so_far
     if as_json:
         ending = {

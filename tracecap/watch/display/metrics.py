@@ -22,7 +22,7 @@ Row = tuple[tuple[str, ...], float]
 def parse_address(text: str) -> tuple[str, int]:
     host, _, port = text.rpartition(":")
     if not (port.isdecimal() and int(port) < 1 << 16):
-        raise InputError(f"--metrics {text}: expected PORT or HOST:PORT, such as 9464")
+        raise InputError(f"`metrics={text}`: expected PORT or HOST:PORT, such as 9464")
     return host.strip("[]") or LOOPBACK, int(port)
 
 
@@ -38,7 +38,7 @@ class MetricsServer(Collector):
         except OSError as error:
             raise InputError(
                 f"can't serve metrics on {host} port {port}: {error.strerror}; "
-                "give --metrics another port or host"
+                "give `metrics=` another port or host"
             ) from error
         name = f"[{host}]" if ":" in host else host
         self.url = f"http://{name}:{self._server.server_port}/metrics"

@@ -1,12 +1,13 @@
 """A watch's status, drawn for a terminal."""
 
-from rich.console import Group, RenderableType
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
 from tracecap import words
-from tracecap.audit.result import DeviceResult
 from tracecap.audit.scoring.activity import Activity
+from tracecap.audit.verdict.result import DeviceResult
 from tracecap.watch.events import WatchEvent
 from tracecap.watch.recording.archive import size_text
 from tracecap.watch.recording.messages import Glance
@@ -17,6 +18,16 @@ _BARS = "▁▂▃▄▅▆▇█"
 _VERDICT_STYLES = {"consistent": "green", "violation": "bold red", "inconclusive": "yellow"}
 _EVENT_STYLES = {"alarm": "bold red", "fault": "yellow", "gap": "yellow"}
 _DOING = {Activity.IDLE: "idle", Activity.LOADING: "loading", Activity.DEAD: "no signal"}
+
+
+def live_view(status: Status) -> Live:
+    """While it is entered, it redraws the status on standard error."""
+    return Live(
+        console=Console(stderr=True),
+        get_renderable=lambda: render(status),
+        refresh_per_second=1,
+        redirect_stdout=False,
+    )
 
 
 def render(status: Status) -> RenderableType:
@@ -74,7 +85,7 @@ def _now(status: DeviceStatus, glances: list[Glance]) -> Text:
 
 
 def _load(glances: list[Glance]) -> Text:
-    """One bar for each window, in red if it was over a line."""
+    """One bar for each window, in red if it was over a threshold."""
     loads = [max(float(glance.windows["load"][-1]), 0.0) for glance in glances]
     highest = max(loads, default=0.0) or 1.0
     bars = (_BARS[round(load / highest * (len(_BARS) - 1))] for load in loads)

@@ -139,8 +139,8 @@ class Archive:
         if (least_bytes := self._least_bytes + 2 * BALLAST_BYTES) > self.budget_bytes:
             raise InputError(
                 f"a disk budget of {size_text(self.budget_bytes)} is too small for this stream, "
-                f"which needs {size_text(least_bytes + 5e4)} at least; raise --disk-budget, or "
-                "lower --rate or --segment-length"
+                f"which needs {size_text(least_bytes + 5e4)} at least; raise `disk_budget=`, or "
+                "lower `capture_rate_hz=` or `segment_s=`"
             )
 
     def _records_bytes(self) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tracecap.audit.scorer import Windows
+from tracecap.audit.scoring.windows import Windows
 from tracecap.watch.recording.full_rate import Spool
 
 

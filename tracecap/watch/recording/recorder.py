@@ -107,7 +107,7 @@ class SourceThread:
         reached = [self._heard.get(device, 0.0) >= end_s for device in self._tracks]
         if (reached and all(reached)) or (is_idle and time.time() > end_s + LATE_S):
             return (
-                "the declared time ended" if end_s == self._declared_end_s else "--duration ended"
+                "the declared time ended" if end_s == self._declared_end_s else "the duration ended"
             )
         return None
 

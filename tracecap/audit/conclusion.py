@@ -6,11 +6,15 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 
 import numpy as np
+from scipy.stats import false_discovery_control
 
-from tracecap.audit import messages as explanation
-from tracecap.audit.detectors import Check
+from tracecap.audit import messages
 from tracecap.audit.plan import AuditPlan
-from tracecap.audit.result import (
+from tracecap.audit.scoring.detectors import Check
+from tracecap.audit.verdict import rules
+from tracecap.audit.verdict.episodes import Alarm
+from tracecap.audit.verdict.judge import Judge
+from tracecap.audit.verdict.result import (
     AuditResult,
     Budget,
     CheckResult,
@@ -18,9 +22,6 @@ from tracecap.audit.result import (
     JudgedEpisode,
     Remark,
 )
-from tracecap.audit.scoring.calibration import adjusted_for_discoveries
-from tracecap.audit.verdict.episodes import Alarm
-from tracecap.audit.verdict.judge import Judge
 from tracecap.types import Verdict
 
 _WORST_FIRST: tuple[Verdict, ...] = ("violation", "inconclusive", "consistent")
@@ -41,18 +42,18 @@ def conclude(
     for remark in remarks:
         remarks_of[remark.device].append(remark)
 
-    chances = np.array([_device_chance(judge) for judge in judges])
-    rates = adjusted_for_discoveries(chances)
-    # The chance that an episode must beat, given how many devices are accused.
-    bar = plan.budget * max(int(np.sum(rates <= plan.budget * _SLACK)), 1) / len(judges)
+    p_values = np.array([_device_p_value(judge) for judge in judges])
+    rates = false_discovery_control(p_values)
+    # The p-value that an episode must beat, given how many devices are accused.
+    alpha = plan.budget * max(int(np.sum(rates <= plan.budget * _SLACK)), 1) / len(judges)
     devices = [
-        _device(judge, rate, bar, until_s, remarks_of[judge.device])
+        _device(judge, rate, alpha, until_s, remarks_of[judge.device])
         for judge, rate in zip(judges, rates.tolist(), strict=True)
     ]
     devices.sort(key=_rank)
-    doubts = explanation.shared_doubts(plan, remarks_of[None])
+    shared = list(rules.against_all(plan, remarks_of[None]))
     verdict = devices[0].verdict
-    if doubts and verdict == "consistent":
+    if shared and verdict == "consistent":
         verdict = "inconclusive"
 
     periods = [period for judge in judges for period in judge.periods]
@@ -60,7 +61,8 @@ def conclude(
     declared_s = sum(each.coverage.declared_s for each in devices)
     result = AuditResult(
         verdict=verdict,
-        reasons=(*explanation.overall_reasons(devices), *doubts),
+        policy=plan.policy.version,
+        **messages.worded(plan, [*rules.summary(devices), *shared]),
         notes=(),
         operator=plan.declaration.operator,
         rehearsal=plan.rehearsal,
@@ -76,17 +78,17 @@ def conclude(
         remarks=tuple(remarks),
         devices=tuple(devices),
     )
-    return result.model_copy(update={"notes": tuple(explanation.notes(plan, result))})
+    return result.model_copy(update={"notes": tuple(messages.notes(plan, result))})
 
 
 def _rank(device: DeviceResult) -> tuple[int, float, float, float]:
-    chance = min((each.false_alarm_chance for each in device.episodes), default=2.0)
+    p_value = min((each.false_alarm_chance for each in device.episodes), default=2.0)
     flagged_s = sum(device.episode_s.values())
-    return _WORST_FIRST.index(device.verdict), chance, -flagged_s, device.coverage.share
+    return _WORST_FIRST.index(device.verdict), p_value, -flagged_s, device.coverage.share
 
 
 def _runs_taken(judge: Judge) -> dict[str, float]:
-    """For each check, how many held-out runs' worth of chances it has had on this device."""
+    """For each check, how many held-out runs' worth of trials it has had on this device."""
     checks = judge.plan.checks_by_key
     return {
         key: checks[key].held_out.runs_in(exposure.windows, exposure.stretches)
@@ -98,22 +100,22 @@ def _alarms(judge: Judge) -> list[Alarm]:
     return sorted([*judge.state.alarms, *judge.open_alarms], key=lambda each: each.start_s)
 
 
-def _chances(judge: Judge, alarm: Alarm) -> tuple[float, float]:
+def _p_values(judge: Judge, alarm: Alarm) -> tuple[float, float]:
     """With and without the tail. A model's view of work that it has never seen supports nothing."""
-    if 2 * alarm.unfamiliar_windows > alarm.windows:
+    if alarm.unfamiliar_windows > judge.plan.policy.most_unfamiliar_share * alarm.windows:
         return 1.0, 1.0
     held_out = judge.plan.checks_by_key[alarm.check].held_out
     runs = sum(_runs_taken(judge).values())
-    tail, counted = held_out.chance(alarm.peak), held_out.counted_chance(alarm.peak)
+    tail, counted = held_out.p_value(alarm.peak), held_out.counted_p_value(alarm.peak)
     return min(tail * runs, 1.0), min(counted * runs, 1.0)
 
 
-def _device_chance(judge: Judge) -> float:
-    return min((_chances(judge, alarm)[0] for alarm in _alarms(judge)), default=1.0)
+def _device_p_value(judge: Judge) -> float:
+    return min((_p_values(judge, alarm)[0] for alarm in _alarms(judge)), default=1.0)
 
 
 def _device(
-    judge: Judge, rate: float, bar: float, until_s: float, remarks: Sequence[Remark]
+    judge: Judge, rate: float, alpha: float, until_s: float, remarks: Sequence[Remark]
 ) -> DeviceResult:
     plan, state = judge.plan, judge.state
     profile, analysis = plan.scorer.profile, plan.scorer.analysis
@@ -122,8 +124,9 @@ def _device(
         until_s,
         plan.declaration.longest_quiet_s,
         profile.info.longest_quiet_s if profile else 0.0,
+        plan.policy,
     )
-    episodes = [_episode(judge, alarm, bar, coverage.declared_s) for alarm in _alarms(judge)]
+    episodes = [_episode(judge, alarm, alpha, coverage.declared_s) for alarm in _alarms(judge)]
     counts, seconds = dict(state.episode_count), dict(state.episode_s)
     for episode in judge.open_episodes:
         counts[episode.finding] = counts.get(episode.finding, 0) + 1
@@ -144,26 +147,20 @@ def _device(
         episode_s={finding: round(each, 3) for finding, each in sorted(seconds.items())},
         episodes=tuple(episodes),
     )
-    unreal = explanation.unreal(plan, state)
-    doubts = [*unreal, *explanation.doubts(plan, state, coverage)]
-    doubts += [remark.text for remark in remarks if remark.is_doubt]
-    verdict: Verdict = "inconclusive" if episodes or doubts else "consistent"
-    if not unreal and any(episode.supported for episode in episodes):
-        verdict = "violation"
-    reasons = [*explanation.findings(plan, device), *doubts] or [explanation.clear(device)]
-    return device.model_copy(update={"verdict": verdict, "reasons": tuple(reasons)})
+    verdict, reasons = rules.decide(plan, state, device, remarks)
+    return device.model_copy(update={"verdict": verdict, **messages.worded(plan, reasons)})
 
 
-def _episode(judge: Judge, alarm: Alarm, bar: float, declared_s: float) -> JudgedEpisode:
-    episode, (chance, counted) = judge.episode(alarm), _chances(judge, alarm)
+def _episode(judge: Judge, alarm: Alarm, alpha: float, declared_s: float) -> JudgedEpisode:
+    episode, (p_value, counted) = judge.episode(alarm), _p_values(judge, alarm)
     held_out = judge.plan.checks_by_key[alarm.check].held_out
-    wanted = bar * _SLACK / sum(_runs_taken(judge).values())
+    wanted = alpha * _SLACK / sum(_runs_taken(judge).values())
     return JudgedEpisode(
         **dict(episode),
         share=round(min(episode.duration_s / (declared_s or 1), 1), 6),
-        false_alarm_chance=_rounded(chance),
+        false_alarm_chance=_rounded(p_value),
         counted_chance=_rounded(counted),
-        supported=chance <= bar * _SLACK,
+        supported=p_value <= alpha * _SLACK,
         more_runs_needed=held_out.more_runs_needed(alarm.peak, wanted),
     )
 
@@ -174,18 +171,18 @@ def _budget(plan: AuditPlan, judges: Sequence[Judge]) -> Budget:
         for key, taken in _runs_taken(judge).items():
             runs[key] += taken
     checks = [plan.checks_by_key[key] for key in runs]
-    chance = sum(runs[check.key] * check.held_out.chance(check.line) for check in checks)
-    supported = chance <= plan.budget * _SLACK
+    p_value = sum(runs[check.key] * check.held_out.p_value(check.threshold) for check in checks)
+    supported = p_value <= plan.budget * _SLACK
     more, more_s = 0, 0.0
     for check in [] if supported else checks:
         needed = max(
-            check.held_out.more_runs_needed(check.line, plan.budget / sum(runs.values())), 1
+            check.held_out.more_runs_needed(check.threshold, plan.budget / sum(runs.values())), 1
         )
-        more, more_s = max((more, more_s), (needed, needed * explanation.run_s(plan, check)))
+        more, more_s = max((more, more_s), (needed, needed * plan.run_s(check)))
     return Budget(
         asked=plan.budget,
         supported=supported,
-        chance_of_any_alarm=_rounded(min(chance, 1.0)),
+        chance_of_any_alarm=_rounded(min(p_value, 1.0)),
         more_runs_needed=more,
         more_s_needed=round(more_s),
     )
@@ -197,14 +194,14 @@ def _check(plan: AuditPlan, check: Check) -> CheckResult:
         finding=check.finding,
         permitted=check.permitted,
         measure="probability" if check.classes else "distance",
-        line=check.shown(check.line),
+        line=check.shown(check.threshold),
         held_out_from=check.held_out_from,
         held_out_runs=len(held_out),
-        held_out_s=round(len(held_out) * explanation.run_s(plan, check)),
+        held_out_s=round(len(held_out) * plan.run_s(check)),
         highest_held_out=check.shown(held_out.peaks.max()) if len(held_out) else None,
-        extrapolated=held_out.chance(check.line) < held_out.counted_chance(check.line),
+        extrapolated=held_out.p_value(check.threshold) < held_out.counted_p_value(check.threshold),
     )
 
 
-def _rounded(chance: float) -> float:
-    return float(f"{chance:.3g}")
+def _rounded(p_value: float) -> float:
+    return float(f"{p_value:.3g}")

@@ -1,78 +1,24 @@
-"""The checks that a window must pass, and the held-out runs from which each takes its line."""
+"""Which checks a span gets, and the range within which each one's threshold may lie."""
 
 import math
-from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tracecap.audit.declaration import Classes
-from tracecap.audit.profile.distance import places
+from tracecap.audit.policy import Policy
+from tracecap.audit.profile.distance import feature_vectors
 from tracecap.audit.profile.stored import Profile
-from tracecap.audit.scorer import DECIMALS, Scorer, Windows
-from tracecap.audit.scoring.activity import Activity, is_working, loads
+from tracecap.audit.scorer import Scorer
+from tracecap.audit.scoring.activity import loads
 from tracecap.audit.scoring.calibration import HeldOut
-from tracecap.audit.verdict.episodes import EpisodeKind
+from tracecap.audit.scoring.detectors import Check, EpisodeKind, class_scores
 from tracecap.classifiers.model import Model
 from tracecap.trace import LABELS
 from tracecap.types import Doubles
 
-# However small the budget, a line stays this close to the held-out runs. Beyond it, a check that
-# found nothing would mean little.
-FURTHEST_DISTANCE_RATIO = 1.4
-FURTHEST_DOUBT_RATIO = 2.0
-MOST_KNOWN_MISSED = 0.2
-
 _EVEN_ODDS = math.log(2)
-# Honest work that enrolment never saw can lie much further out than the held-out runs suggest.
-_LEAST_DISTANCE_SLOPE = 0.3
-_LEAST_CLASS_SLOPE = 0.1
-_FENCE_IN_QUARTILE_RANGES = 3
-_LEAST_FENCE = math.log(2.5)
-_FEWEST_RUNS = 3
-_SMALLEST = 10.0**-DECIMALS
-
-
-@dataclass(frozen=True, eq=False)
-class Check:
-    """A score is -log(1 - p) of `classes`, or with none, the log of the profile's distance."""
-
-    finding: EpisodeKind
-    permitted: Classes
-    classes: Classes
-    held_out: HeldOut
-    held_out_from: Literal["profile", "model"]
-    lowest: float
-    highest: float
-    line: float = math.inf
-
-    @property
-    def key(self) -> str:
-        return f"{self.finding}:{'+'.join(self.permitted)}"
-
-    def with_chance(self, chance: float) -> "Check":
-        """With its line where one honest run in 1 / `chance` would cross, if that is in range."""
-        return replace(self, line=self.held_out.level(chance, self.lowest, self.highest))
-
-    def scores(self, windows: Windows) -> Doubles:
-        if not self.classes:
-            return np.asarray(np.log(np.maximum(windows["distance"].astype(float), _SMALLEST)))
-        return class_scores(np.sum([windows[label] for label in self.classes], axis=0, dtype=float))
-
-    def judges(self, windows: Windows) -> NDArray[np.bool_]:
-        """Starting and stopping is unlike steady work, but is no excuse for training."""
-        activity = windows["activity"]
-        return is_working(activity) if self.finding == "training" else activity == Activity.BUSY
-
-    def shown(self, score: float) -> float:
-        """As a probability, or in typical distances."""
-        return round(1 - math.exp(-score) if self.classes else math.exp(score), DECIMALS)
-
-
-def class_scores(probabilities: Doubles) -> Doubles:
-    """Like log odds near 1. Unlike them, it makes little of 0.001 against 0.01."""
-    return np.asarray(-np.log1p(-np.minimum(probabilities, 1 - _SMALLEST)))
 
 
 def checks_for(permitted: Classes, scorer: Scorer) -> list[Check]:
@@ -84,7 +30,7 @@ def checks_for(permitted: Classes, scorer: Scorer) -> list[Check]:
     if model and "training" not in permitted:
         checks.append(_class_check("training", permitted, ("training",), scorer, profile))
     if profile:
-        checks.append(_profile_check(profile))
+        checks.append(_profile_check(profile, scorer.policy))
     elif model:
         others = tuple(c for c in LABELS[1:] if c not in permitted and c in model.info.classes)
         if others:
@@ -92,20 +38,21 @@ def checks_for(permitted: Classes, scorer: Scorer) -> list[Check]:
     return checks
 
 
-def _profile_check(profile: Profile) -> Check:
-    """Runs that were set aside may be honest, so they count as false alarms but move no line."""
+def _profile_check(profile: Profile, policy: Policy) -> Check:
+    """Runs that were set aside may be honest, so they count as false alarms but lift nothing."""
     peaks = np.log([run.peak for run in profile.info.runs])
     held_out = HeldOut(
         peaks,
         len(profile.windows) / len(peaks),
-        _LEAST_DISTANCE_SLOPE,
+        policy.least_distance_slope,
         profile.info.independent_runs,
+        policy,
     )
     kept = peaks[profile.kept]
     low, lowest, high = np.percentile(kept, [25, 50, 75]).tolist()
-    # One odd run, honest or planted, must not lift the line out of everything's reach.
-    fence = high + max(_FENCE_IN_QUARTILE_RANGES * (high - low), _LEAST_FENCE)
-    highest = min(float(kept.max()) + math.log(FURTHEST_DISTANCE_RATIO), fence)
+    # One odd run, honest or planted, must not lift the threshold out of everything's reach.
+    fence = high + max(policy.fence_in_quartile_ranges * (high - low), policy.least_fence)
+    highest = min(float(kept.max()) + math.log(policy.furthest_distance_ratio), fence)
     return Check("undeclared", profile.info.classes, (), held_out, "profile", lowest, highest)
 
 
@@ -116,14 +63,14 @@ def _class_check(
     scorer: Scorer,
     profile: Profile | None,
 ) -> Check:
-    model = scorer.model
+    model, policy = scorer.model, scorer.policy
     assert model
     columns = [LABELS.index(label) for label in classes]
     known = model.held_out if model.held_out is not None else np.zeros((len(model.windows), 3))
     known_scores = class_scores(known[:, columns].sum(axis=1))
     unseen = _unseen_runs(profile, model) if profile else np.zeros(0, bool)
     source: Literal["profile", "model"]
-    if profile and unseen.sum() >= _FEWEST_RUNS:
+    if profile and unseen.sum() >= policy.fewest_runs:
         rows, source, independent = unseen[profile.owners], "profile", profile.info.independent_runs
         probabilities = model.window_probabilities(profile.windows.select(rows))
         scores, owners = class_scores(probabilities[:, columns].sum(axis=1)), profile.owners[rows]
@@ -134,20 +81,26 @@ def _class_check(
         runs = [each.meta.run or each.name for each in model.info.references]
         owners = np.unique(runs, return_inverse=True)[1][model.owners[rows]]
         trusted = scores = known_scores[rows]
-    held_out = _peaks(scores, owners, independent)
-    highest = float(trusted.max(initial=-np.inf)) + math.log(FURTHEST_DOUBT_RATIO)
+    held_out = _peaks(scores, owners, independent, policy)
+    highest = float(trusted.max(initial=-np.inf)) + math.log(policy.furthest_odds_ratio)
     if len(sought := known_scores[_working_as(classes, scorer)]):
-        highest = min(highest, float(np.quantile(sought, MOST_KNOWN_MISSED)))
+        highest = min(highest, float(np.quantile(sought, policy.most_known_missed)))
     return Check(
         finding, permitted, classes, held_out, source, _EVEN_ODDS, max(highest, _EVEN_ODDS)
     )
 
 
-def _peaks(scores: Doubles, owners: NDArray[np.intp], independent: bool) -> HeldOut:
+def _peaks(scores: Doubles, owners: NDArray[np.intp], independent: bool, policy: Policy) -> HeldOut:
     runs, owners = np.unique(owners, return_inverse=True)
     peaks = np.full(len(runs), -np.inf)
     np.maximum.at(peaks, owners, scores)
-    return HeldOut(peaks, max(len(scores), 1) / max(len(runs), 1), _LEAST_CLASS_SLOPE, independent)
+    return HeldOut(
+        peaks,
+        max(len(scores), 1) / max(len(runs), 1),
+        policy.least_class_slope,
+        independent,
+        policy,
+    )
 
 
 def _unseen_runs(profile: Profile, model: Model) -> NDArray[np.bool_]:
@@ -175,8 +128,8 @@ def known_training_caught(checks: list[Check], scorer: Scorer) -> float | None:
     for check in checks if len(windows) else ():
         if check.classes:
             columns = [LABELS.index(label) for label in check.classes]
-            caught |= class_scores(model.held_out[rows][:, columns].sum(axis=1)) > check.line
+            caught |= class_scores(model.held_out[rows][:, columns].sum(axis=1)) > check.threshold
         elif profile:
-            distances = profile.distances_of(places(windows, windows.values, scorer.idle.by_level))
-            caught |= distances > math.exp(check.line)
+            vectors = feature_vectors(windows, windows.values, scorer.idle.by_level, scorer.policy)
+            caught |= scorer.distances(vectors) > math.exp(check.threshold)
     return float(caught.sum() / np.count_nonzero(labels == "training"))

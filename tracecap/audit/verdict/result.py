@@ -5,8 +5,9 @@ from typing import Literal
 from pydantic import AwareDatetime
 
 from tracecap.audit.declaration import Classes
+from tracecap.audit.policy import UNNAMED
+from tracecap.audit.scoring.detectors import EpisodeKind
 from tracecap.audit.verdict.coverage import Coverage
-from tracecap.audit.verdict.episodes import EpisodeKind
 from tracecap.audit.verdict.judge import Episode, Use
 from tracecap.trace import Origin, Record, Sensor
 from tracecap.types import Verdict
@@ -14,7 +15,7 @@ from tracecap.types import Verdict
 RemarkKind = Literal[
     "unreadable", "replay", "unsigned", "challenge", "excluded", "relabelled", "chain", "signed"
 ]
-_DOUBTS: tuple[RemarkKind, ...] = ("unreadable", "replay", "unsigned", "challenge")
+_PREVENT_CLEARING: tuple[RemarkKind, ...] = ("unreadable", "replay", "unsigned", "challenge")
 
 
 class Remark(Record):
@@ -27,8 +28,8 @@ class Remark(Record):
     end: AwareDatetime | None = None
 
     @property
-    def is_doubt(self) -> bool:
-        return self.kind in _DOUBTS
+    def prevents_clearing(self) -> bool:
+        return self.kind in _PREVENT_CLEARING
 
 
 class JudgedEpisode(Episode):
@@ -46,6 +47,8 @@ class DeviceResult(Record):
     device: str
     verdict: Verdict
     reasons: tuple[str, ...]
+    reason_codes: tuple[str, ...] = ()
+    """One for each of `reasons`. Unlike the sentences, they are stable."""
     flagged: bool
     """Whether it has any episode, however well supported."""
     false_discovery_rate: float
@@ -70,7 +73,7 @@ class CheckResult(Record):
     held_out_s: float
     highest_held_out: float | None
     extrapolated: bool
-    """Whether the line's rarity rests on the tail beyond the held-out runs."""
+    """Whether the threshold's rarity rests on the tail beyond the held-out runs."""
 
 
 class Budget(Record):
@@ -84,8 +87,11 @@ class Budget(Record):
 
 class AuditResult(Record):
     format_version: Literal[1] = 1
+    policy: int = UNNAMED
     verdict: Verdict
     reasons: tuple[str, ...]
+    reason_codes: tuple[str, ...] = ()
+    """One for each of `reasons`. Unlike the sentences, they are stable."""
     notes: tuple[str, ...]
     """How the verdict must be read."""
     operator: str
@@ -102,3 +108,8 @@ class AuditResult(Record):
     remarks: tuple[Remark, ...]
     devices: tuple[DeviceResult, ...]
     """The most suspect first."""
+
+    def __repr__(self) -> str:
+        return "\n  - ".join([f"AuditResult: {self.verdict}", *self.reasons])
+
+    __str__ = __repr__

@@ -1,0 +1,122 @@
+"""Preparing an audit: its declaration and its profile."""
+
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Annotated, Any
+
+from tracecap.api.arguments import (
+    Count,
+    Expect,
+    Location,
+    Names,
+    Positive,
+    Traces,
+    checked,
+    listed,
+    names,
+    read_options,
+    valid,
+)
+from tracecap.api.models import ModelArgument, as_model
+from tracecap.audit.declaration import Classes, Declaration, in_order, load_declaration
+from tracecap.audit.declaration_template import PLACEHOLDER, extent_of, template
+from tracecap.audit.policy import POLICY
+from tracecap.audit.profile import enrolment
+from tracecap.audit.profile.stored import Profile, save_profile
+from tracecap.classifiers import registry
+from tracecap.config import validate
+from tracecap.datasets.sources import find_traces
+from tracecap.errors import InputError, warn
+from tracecap.files import write_text
+from tracecap.parallel import Workers
+from tracecap.trace import Label
+
+DeclarationArgument = Annotated[
+    Location | Mapping[str, Any],
+    Expect((str, PathLike, Mapping), "a declaration's path, or a dict of its keys"),
+]
+
+
+def as_declaration(given: DeclarationArgument) -> Declaration:
+    if isinstance(given, Mapping):
+        return validate(dict(given), Declaration, "the declaration")
+    return load_declaration(Path(given))
+
+
+def _classes(permitted: Names) -> Classes:
+    return in_order({valid("permitted", name, Label) for name in names(permitted)})
+
+
+@checked
+def declare(
+    traces: Traces | None = None,
+    *,
+    output: Location | None = None,
+    operator: str = PLACEHOLDER,
+    permitted: Names = "inference",
+    **read: Any,
+) -> str:
+    """A commented declaration in TOML, for the devices and times of any `traces`."""
+    options = read_options(**read)
+    if output and Path(output).exists():
+        raise InputError(f"{output}: exists, and may hold a declaration; choose another name")
+    devices, start, end = [options.device or "gpu-0"], options.start_utc, None
+    if traces is not None:
+        devices, start, end = extent_of(find_traces(listed(traces), options))
+    text = template(devices, start, end, operator=operator, permitted=_classes(permitted))
+    if output:
+        write_text(Path(output), text)
+    return text
+
+
+@checked
+def enroll(
+    traces: Traces,
+    *,
+    output: Location | None = None,
+    model: ModelArgument | None = None,
+    permitted: Names = "inference",
+    within: DeclarationArgument | None = None,
+    analysis_rate_hz: Positive | None = None,
+    window_s: Positive | None = None,
+    jobs: Count | None = None,
+    scheduler: str | None = None,
+    **read: Any,
+) -> Profile:
+    """Learn a profile for `audit` from recordings of the declared work, and save it to `output`.
+
+    `model` screens them for training. `within` keeps only a declaration's devices and times.
+    `read` takes the options of `tracecap.read`.
+    """
+    if model is not None and (analysis_rate_hz or window_s):
+        raise InputError(
+            "the model sets the rate and the window; drop `analysis_rate_hz=` and `window_s=`"
+        )
+    if not (classes := _classes(permitted)):
+        raise InputError("a profile is of some work; name its class in `permitted=`")
+    fitted = None if model is None else as_model(model)
+    declaration = None if within is None else as_declaration(within)
+    refs = find_traces(listed(traces), read_options(**read))
+    analysis = (
+        fitted.analysis
+        if fitted
+        else registry.analysis_for(refs, registry.DEFAULT, analysis_rate_hz, window_s)
+    )
+    recordings = enrolment.load_enrolled(refs, analysis, Workers(jobs, scheduler))
+    if declaration:
+        recordings = enrolment.within(recordings, declaration)
+    profile = enrolment.fit_profile(recordings, analysis, classes, fitted)
+    if output:
+        save_profile(profile, Path(output))
+    for run in profile.info.runs:
+        if run.set_aside:
+            warn(f"{run.name} {run.set_aside}, so it is set aside; look at it with `tracecap plot`")
+    if not profile.info.independent_runs or len(profile.info.runs) < POLICY.fewest_for_tail:
+        warn(
+            f"with fewer than {POLICY.fewest_for_tail} separate runs, an audit can clear a GPU or "
+            "flag it, but can seldom support a violation"
+        )
+    if not fitted and "training" not in classes:
+        warn("the runs were screened only against each other; pass `model=` to do better")
+    return profile

@@ -3,8 +3,11 @@ from .api.audit import verify as verify
 from .api.data import read as read
 from .api.data import write as write
 from .api.enroll import enroll as enroll
+from .api.evasion import harden as harden
 from .api.models import classify as classify
 from .api.models import evaluate as evaluate
+from .api.models import load_model as load_model
+from .api.models import save_model as save_model
 from .api.models import train as train
 from .api.simulate import simulate as simulate
 from .classifiers.classification import Classification as Classification
@@ -12,8 +15,6 @@ from .classifiers.learners.estimators import PaperForest as PaperForest
 from .classifiers.learners.estimators import TreeEnsemble as TreeEnsemble
 from .classifiers.learners.network import SpectrogramNetwork as SpectrogramNetwork
 from .classifiers.model import Model as Model
-from .classifiers.model_file import load_model as load_model
-from .classifiers.model_file import save_model as save_model
 from .errors import InputError as InputError
 from .errors import TracecapError as TracecapError
 from .errors import TracecapWarning as TracecapWarning

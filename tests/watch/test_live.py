@@ -159,7 +159,7 @@ def test_the_view_and_the_metrics_show_an_alarm_while_it_lasts(site):
         ((*TWIN, "--segment-length", 1), "--segment-length 4 or more"),
         ((*TWIN, "--metrics", "nine"), "PORT or HOST:PORT"),
         ((*TWIN, "--events", "--json"), "pass one of them"),
-        ((*TWIN, "--timezone", "UTC"), "only --rate and --device"),
+        ((*TWIN, "--timezone", "UTC"), "only --capture-rate and --device"),
         ((*TWIN, "--device", "another"), "unknown device 'another'"),
         ((*TWIN, "--workload", "llama8b_decoed"), "did you mean"),
         (("--setup", "nvml", "--workload", TRAINING), "not a twin rig"),

@@ -138,7 +138,7 @@ def test_a_resumed_watch_refuses_other_terms_and_an_edited_state(site):
     with pytest.raises(EvidenceError, match="has been changed"):
         site.declare(8).watch(Played())
     state.unlink()
-    with pytest.raises(InputError, match="give -o a new folder"):
+    with pytest.raises(InputError, match="give `output=` a new folder"):
         site.watch(Played())
     assert len(site.chain().recordings) == 1
 

@@ -46,7 +46,7 @@ Traces = Annotated[
 Names = Annotated[str | Iterable[str], Expect((Iterable,), "a name, or a list of names")]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Count = Annotated[int, Field(ge=1)]
-Seed = Annotated[int, Field(ge=0)]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
 
 
 def checked(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:

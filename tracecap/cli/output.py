@@ -19,12 +19,16 @@ def as_flags(text: str) -> str:
 
 def _flag(match: re.Match[str]) -> str:
     name, value = match.groups()
-    context = click.get_current_context(silent=True)
-    # Advice may be about another command, such as `import`.
-    commands = [context.command, context.find_root().command] if context else []
+    if not (context := click.get_current_context(silent=True)):
+        return match[0]
+    root = context.find_root()
+    every = getattr(root.command, "commands", {})
+    # Advice may be about another command, most often `import`.
+    first = (every[each] for each in (root.invoked_subcommand, "import") if each in every)
+    commands = [*first, *every.values()]
     for command in commands:
-        commands += getattr(command, "commands", {}).values()
-        for param in (each for each in command.params if each.name == name):
+        parts = [command, *getattr(command, "commands", {}).values()]
+        for param in (each for part in parts for each in part.params if each.name == name):
             if isinstance(param, click.Argument):
                 return param.human_readable_name.rstrip(".")
             shown = {"...": param.metavar or "", "True": ""}.get(value, value.strip("[]'"))

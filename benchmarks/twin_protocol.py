@@ -17,7 +17,7 @@ from tracecap.classifiers.examples import classes_of, example_of, pooled, stack
 from tracecap.classifiers.fitting import fit_predictor
 from tracecap.classifiers.options import FitOptions
 from tracecap.datasets.splits import repeated_folds
-from tracecap.twin import load_rig, simulate_trace
+from tracecap.twin import load_twin_rig, simulate_trace
 
 DECIMATED_HZ = (9_765_625 / 256, 10e3, 2e3, 500, 100, 10)
 LEVEL_SENSORS = (("meter", 100), ("meter", 10), ("nvml", 10))
@@ -45,7 +45,7 @@ def main(corpus):
         examples, recipe = FitOptions("paper", rate_hz).prepare([Path(corpus)])
         figures = scores(examples, recipe, *((1, 1) if rate_hz else (4, 2)))
         rows.append(["probe", f"{recipe.analysis.rate_hz:,.0f}", *figures])
-    rig = load_rig("twin-h200")
+    rig = load_twin_rig("twin-h200")
     for sensor, rate_hz in LEVEL_SENSORS:
         traces = [
             simulate_trace(each.workload, rig, each.index, each.duration_s, rate_hz, sensor)

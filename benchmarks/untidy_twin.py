@@ -19,7 +19,7 @@ from tracecap.classifiers.options import FitOptions
 from tracecap.datasets.splits import FOLDS, grouped_folds
 from tracecap.features.sets import paper
 from tracecap.trace import Trace
-from tracecap.twin import load_rig, simulate_trace
+from tracecap.twin import load_twin_rig, simulate_trace
 from tracecap.workloads import PAPER_FAMILIES
 
 DILUTED, MORE_DILUTED = "advlora_dilute", "advlora_dilute@decoys=5"
@@ -70,7 +70,7 @@ def main():
     rows = [row for row in real_rows(data_dir()) if row.workload.mode == "forward"]
     figures = {"measured": [row.values for row in rows], "twin": [], "untidy": []}
     examples = {"twin": [], "untidy": []}
-    rig, rng = load_rig(), np.random.default_rng(0)
+    rig, rng = load_twin_rig(), np.random.default_rng(0)
     for family in PAPER_FAMILIES:
         for seed, activity in enumerate(ACTIVITIES):
             trace = simulate_trace(f"{family}_{activity}", rig, seed, rate_hz=RATE_HZ)

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from tracecap.errors import InputError
-from tracecap.twin import load_rig, throughput
+from tracecap.twin import load_twin_rig, throughput
 from tracecap.workloads import (
     PAPER_FAMILIES,
     STRATEGIES,
@@ -56,7 +56,7 @@ def roofline_s(kernels):
 
 @functools.cache
 def per_s(workload):
-    return throughput(workload, load_rig("twin-h200"))
+    return throughput(workload, load_twin_rig("twin-h200"))
 
 
 def throughput_lost(workload):

@@ -37,7 +37,7 @@ Port = Annotated[int, Field(ge=0, le=65535)]
 
 @dataclass
 class CaptureSummary:
-    """What `tracecap capture --json` prints.
+    """What `tracecap capture` prints as JSON.
 
     `traces` has one row for each new record. Of a campaign's captures, `kept` were already there
     and `missing` could not be made. `chain_head` is set if the records were signed.
@@ -52,7 +52,7 @@ class CaptureSummary:
 
 @dataclass(frozen=True)
 class BenchReport:
-    """What `tracecap doctor --json` prints. It is `ok` if no check failed."""
+    """What `tracecap doctor` prints as JSON. It is `ok` if no check failed."""
 
     rig: str
     ok: bool

@@ -25,7 +25,7 @@ Start = Annotated[datetime | str, Expect((datetime, str), "a datetime, or its te
 
 @dataclass(frozen=True)
 class SimulatedCorpus:
-    """What `tracecap simulate --json` prints. `kept` of the `paths` were already there."""
+    """What `tracecap simulate` prints as JSON. `kept` of the `paths` were already there."""
 
     corpus: Path
     origin: Origin

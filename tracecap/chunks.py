@@ -1,17 +1,50 @@
-"""Raw samples as float32, in chunks small enough to stay in the processor's cache."""
+"""Samples that may be on disk, and reading them in chunks that stay in the processor's cache."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tracecap.trace import Samples
-
 Chunk = NDArray[np.float32]
 
+BLOCK_SAMPLES = 1 << 20
 CHUNK_SAMPLES = 1 << 19
 _HALF_OVERFLOW = 65536.0
+
+
+class Samples(Protocol):
+    """A one-dimensional array that may live on disk. NumPy arrays qualify."""
+
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, index: slice, /) -> NDArray[Any]: ...
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    """`count` samples of `base` from `first` on, less `zero`. They are read only when asked for."""
+
+    base: Samples
+    first: int
+    count: int
+    zero: float = 0
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(np.float64) if self.zero else self.base.dtype
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __getitem__(self, index: slice, /) -> NDArray[Any]:
+        start, stop, step = index.indices(self.count)
+        block = self.base[self.first + start : self.first + max(start, stop)][::step]
+        return block.astype(np.float64) - self.zero if self.zero else block
 
 
 class NotFinite(ValueError):

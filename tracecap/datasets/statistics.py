@@ -18,13 +18,7 @@ class Levels:
     mean: float
 
 
-def in_gaps(trace: Trace, start: int, stop: int) -> NDArray[np.bool_]:
-    """Which of samples `start` to `stop` are filler. Only an evenly sampled trace has any."""
-    filler = np.zeros(min(stop, len(trace)) - start, bool)
-    for gap in trace.meta.gaps if trace.meta.rate_hz else ():
-        first, end = (round(time_s * trace.rate_hz) - start for time_s in (gap.start_s, gap.end_s))
-        filler[max(first, 0) : max(end, 0)] = True
-    return filler
+in_gaps = Trace.in_gaps
 
 
 def finite_blocks(trace: Trace) -> Iterator[tuple[int, NDArray[Any]]]:
@@ -45,7 +39,7 @@ def levels(trace: Trace) -> Levels:
     low, high, total, count = np.inf, -np.inf, 0.0, 0
     for start, block in finite_blocks(trace):
         if trace.meta.gaps:
-            block = block[~in_gaps(trace, start, start + len(block))]
+            block = block[~trace.in_gaps(start, start + len(block))]
         if block.dtype.itemsize == 2 and block.dtype.kind == "f":
             block = block.astype(np.float32)  # NumPy is slow at half floats
         if len(block):

@@ -69,7 +69,7 @@ class Analysis(Record):
             raise InputError(
                 f"{trace.source}: is too slow: it is sampled at {trace.rate_hz:,.7g} Hz, and the "
                 f"analysis needs {self.rate_hz:,.7g} Hz; record faster, or fit a model at its "
-                "rate with --analysis-rate"
+                "rate with `analysis_rate_hz=`"
             )
         if self.is_telemetry and trace.meta.coupling == "ac":
             raise InputError(
@@ -81,7 +81,7 @@ class Analysis(Record):
         found = "its longest stretch between gaps" if longest_s < trace.duration_s else "it"
         return InputError(
             f"{trace.source}: is too short: {found} lasts {longest_s:.4g} s, and the analysis "
-            f"needs {self.window_s:.4g} s; record for longer, or fit with a shorter --window"
+            f"needs {self.window_s:.4g} s; record for longer, or fit with a shorter `window_s=`"
         )
 
 

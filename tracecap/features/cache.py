@@ -27,7 +27,7 @@ def _code_digest() -> str:
     """Part of every key, so that a release that corrects a feature never reads the old value."""
     here = Path(__file__).parent
     shared = [here.with_name(f"{name}.py") for name in ("chunks", "resample", "trace")]
-    modules = [*sorted(here.rglob("*.py")), *shared]
+    modules = [*sorted(here.rglob("*.py")), *shared, here.with_name("signals") / "timing.py"]
     return hashlib.sha256(b"".join(module.read_bytes() for module in modules)).hexdigest()
 
 

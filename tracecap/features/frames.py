@@ -53,8 +53,8 @@ def frame(trace: Trace, frame_s: float) -> Frames:
         stale = (np.arange(count) - latest) * frame_s * trace.rate_hz > _HELD_FOR_SAMPLES
         level, ripple = level[latest], ripple[latest]
         level[stale | (counts[latest] == 0)] = np.nan
-    for gap in trace.meta.gaps:
-        level[max(int(gap.start_s / frame_s), 0) : max(math.ceil(gap.end_s / frame_s), 0)] = np.nan
+    for start_s, end_s in trace.gaps_s.clip(0):
+        level[int(start_s / frame_s) : math.ceil(end_s / frame_s)] = np.nan
     ripple[np.isnan(level)] = np.nan
     if np.isnan(level).all():
         raise InputError(f"{trace.source}: holds nothing but gaps")

@@ -1,30 +1,17 @@
-"""A trace reduced to about as many points as a plot has pixels, in bounded memory."""
+"""Spectra on a log axis, for pictures. They sample the trace, so any length is quick."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from tracecap.chunks import CHUNK_SAMPLES, ChunkReader, NotFinite
-from tracecap.errors import InputError
 from tracecap.features import windows
 from tracecap.features.frontend import FRAME_S
 from tracecap.trace import Trace
 from tracecap.types import Doubles
 
-COLUMNS = 2500
 _SPECTROGRAM_COLUMNS = 240
 _SPECTRUM_WINDOWS = 8
 _FEWEST_SAMPLES = 16
-
-
-@dataclass(frozen=True)
-class Outline:
-    """Each column's extremes, and its RMS about its mean (the trace's, if narrow). NaN in a gap."""
-
-    times_s: Doubles
-    low: Doubles
-    high: Doubles
-    rms: Doubles
 
 
 @dataclass(frozen=True)
@@ -35,36 +22,6 @@ class Spectra:
     times_s: Doubles
     density: Doubles
     """One row per time; NaN where it would overlap a gap."""
-
-
-def outline(trace: Trace) -> Outline:
-    width = -(-len(trace) // COLUMNS)
-    parts = []
-    try:
-        reader = ChunkReader(trace.samples, 0, len(trace))
-        # Each column is a whole number of pieces, and each chunk too.
-        piece = min(width, CHUNK_SAMPLES)
-        for chunk in reader.chunks(CHUNK_SAMPLES // piece * piece):
-            rows = chunk[: len(chunk) // piece * piece].reshape(-1, piece)
-            squares = np.vecdot(rows, rows) / piece
-            parts.append([rows.min(axis=1), rows.max(axis=1), rows.mean(axis=1), squares])
-        low, high, mean, squares = np.concatenate(parts, axis=1, dtype=np.float64)
-        if not np.isfinite(squares).all():
-            raise NotFinite
-    except NotFinite:
-        raise InputError(f"{trace.source}: holds values that are not finite") from None
-    if trace.times_s is None:
-        times_s = np.arange(len(low)) * piece / trace.rate_hz
-    else:
-        times_s = np.asarray(trace.times_s[: len(low) * piece : piece], np.float64)
-    real = np.ones(len(times_s), bool)
-    for gap in trace.meta.gaps:
-        real &= (times_s + piece / trace.rate_hz <= gap.start_s) | (times_s >= gap.end_s)
-    level = mean[real].mean() if piece < 4 and real.any() else mean
-    scale, offset = trace.meta.scale, trace.meta.offset
-    ends = np.sort((np.array([low, high]) + reader.reference) * scale + offset, axis=0)
-    rms = np.sqrt(np.maximum(squares - 2 * level * mean + level**2, 0)) * abs(scale)
-    return Outline(times_s, *np.where(real, [*ends, rms], np.nan))
 
 
 def spectrum(trace: Trace) -> Spectra | None:

@@ -81,8 +81,8 @@ def welch(signal: Chunk, rate_hz: float) -> Spectrum:
 class SampledWelch:
     """Welch's estimate from about 512 segments, drawn in proportion to their energy.
 
-    Weighting each by the inverse of its chance (Horvitz and Thompson) leaves no bias, and a burst
-    is never missed, as it would be by taking every n-th segment.
+    Weighting each by the inverse of its probability (Horvitz and Thompson) leaves no bias, and a
+    burst is never missed, as it would be by taking every n-th segment.
     """
 
     def __init__(self, hop_samples: int, total_samples: int, rate_hz: float) -> None:
@@ -116,8 +116,8 @@ class SampledWelch:
         count = int(np.ceil(self._share * len(energy)))
         if count >= len(energy) or not energy.sum() > 0:
             return np.arange(len(energy)), np.ones(len(energy))
-        chance = energy / energy.mean() + 0.1
-        expected = chance * count / chance.sum()
+        odds = energy / energy.mean() + 0.1
+        expected = odds * count / odds.sum()
         # An offset that never repeats keeps the draws out of step with periodic work.
         self._pushes += 1
         draws = np.diff(np.floor(np.cumsum(expected) + self._pushes * _GOLDEN % 1), prepend=0)

@@ -1,14 +1,11 @@
 """Cutting a trace into windows that avoid its gaps, and reading one window."""
 
-import bisect
-import math
-
 import numpy as np
-from numpy.typing import NDArray
 
 from tracecap.chunks import NotFinite
 from tracecap.features.frontend import Summary, summarise
-from tracecap.trace import BLOCK_SAMPLES, Trace
+from tracecap.signals.timing import silences
+from tracecap.trace import Trace
 from tracecap.types import Doubles
 
 SHORTEST_SHARE = 0.9
@@ -21,14 +18,7 @@ METER_AVERAGE_S = 0.1
 def stretches(trace: Trace, bridge_s: float) -> list[tuple[float, float]]:
     """The spans with readings, in seconds. Gaps up to `bridge_s` long don't end a span."""
     breaks = [(gap.start_s, gap.end_s) for gap in trace.meta.gaps]
-    if trace.times_s is not None:
-        step_s = 1 / trace.rate_hz
-        # Loggers stamp readings in bursts, so only a silence well beyond that is a gap.
-        silence_s = max(bridge_s, 3 * step_s, 0.05)
-        for first in range(0, len(trace), BLOCK_SAMPLES):
-            times_s = trace.times(first, first + BLOCK_SAMPLES + 1)
-            for at in np.flatnonzero(np.diff(times_s) > silence_s):
-                breaks.append((times_s[at] + step_s, times_s[at + 1]))
+    breaks += silences(trace, bridge_s)
     spans = []
     start_s = float(trace.times(0, 1)[0])
     for gap_start_s, gap_end_s in sorted(breaks):
@@ -53,18 +43,12 @@ def cut(spans: list[tuple[float, float]], window_s: float, hop_s: float) -> Doub
     return np.array(windows).reshape(-1, 2)
 
 
-def index_at(trace: Trace, time_s: float) -> int:
-    """How many samples were taken before `time_s`."""
-    if trace.times_s is None:
-        return min(max(math.ceil(time_s * trace.rate_hz - 1e-6), 0), len(trace))
-    if len(trace) <= 1 << 14:
-        return int(np.searchsorted(trace.times(), time_s))
-    return bisect.bisect_left(range(len(trace)), time_s, key=lambda at: trace.times(at, at + 1)[0])
+index_at = Trace.index_at
 
 
 def read_waveform(trace: Trace, start_s: float, end_s: float, rate_hz: float) -> Summary:
     """The front end's summary of one window, at `rate_hz` or the trace's own rate if slower."""
-    start, stop = index_at(trace, start_s), index_at(trace, end_s)
+    start, stop = trace.index_at(start_s), trace.index_at(end_s)
     if trace.times_s is None:
         return summarise(trace.samples, start, stop, trace.rate_hz, rate_hz)
     count = round((end_s - start_s) * trace.rate_hz)
@@ -83,9 +67,10 @@ def read_telemetry(trace: Trace, start_s: float, end_s: float, rate_hz: float) -
     if trace.rate_hz > FASTEST_TELEMETRY_HZ:
         levels = np.array([_meter_level(trace, start_s, tick_s) for tick_s in ticks_s])
     else:
-        start, stop = max(index_at(trace, start_s) - 1, 0), index_at(trace, end_s)
+        start, stop = max(trace.index_at(start_s) - 1, 0), trace.index_at(end_s)
         times_s, values = trace.times(start, stop), trace.values(start, stop)
-        real = _outside_gaps(trace, times_s)
+        filler = trace.in_gaps(start, stop)
+        real = filler if filler.all() else ~filler
         latest = np.searchsorted(times_s[real], ticks_s - 1e-9) - 1
         levels = values[real][np.maximum(latest, 0)]
     if not np.isfinite(levels).all():
@@ -94,16 +79,7 @@ def read_telemetry(trace: Trace, start_s: float, end_s: float, rate_hz: float) -
 
 
 def _meter_level(trace: Trace, earliest_s: float, tick_s: float) -> float:
-    stop = max(index_at(trace, tick_s), 1)
-    start = min(index_at(trace, max(tick_s - METER_AVERAGE_S, earliest_s)), stop - 1)
+    stop = max(trace.index_at(tick_s), 1)
+    start = min(trace.index_at(max(tick_s - METER_AVERAGE_S, earliest_s)), stop - 1)
     raw_level = float(trace.samples[start:stop].mean(dtype=np.float64))
     return raw_level * trace.meta.scale + trace.meta.offset
-
-
-def _outside_gaps(trace: Trace, times_s: Doubles) -> NDArray[np.bool_]:
-    real = np.ones(len(times_s), bool)
-    if trace.times_s is None:
-        for gap in trace.meta.gaps:
-            if gap.end_s > times_s[0] and gap.start_s <= times_s[-1]:
-                real &= (times_s < gap.start_s - 1e-9) | (times_s >= gap.end_s - 1e-9)
-    return real if real.any() else ~real

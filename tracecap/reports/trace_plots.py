@@ -8,8 +8,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from tracecap.features import overview
-from tracecap.features.overview import Outline, Spectra
+from tracecap.features.overview import Spectra
 from tracecap.reports.style import COLOURS, INK, plain, styled_figure
+from tracecap.signals.outline import COLUMNS, draw_outline, outline
 from tracecap.trace import Trace
 
 _RANGE_DB = 70
@@ -21,32 +22,29 @@ def describe(trace: Trace) -> str:
     return plain(f"{trace.source[-70:]}  ({', '.join(fact for fact in facts if fact)})")
 
 
-def draw_waveform(axes: Axes, outline: Outline, colour: str = INK) -> None:
-    axes.fill_between(outline.times_s, outline.low, outline.high, color=colour, linewidth=0.7)
-    axes.margins(x=0)
-
-
 def draw_activity(axes: Axes, trace: Trace, colour: str = INK) -> None:
     """The view in which a workload shows best: a probe's envelope, or else the level."""
-    outline, unit = overview.outline(trace), plain(trace.meta.unit or "raw")
-    if trace.meta.coupling == "ac" and len(trace) > 10 * overview.COLUMNS:
-        axes.plot(outline.times_s, outline.rms, c=colour, linewidth=0.6)
+    columns = outline(trace, trace.meta.scale, trace.meta.offset)
+    unit = plain(trace.meta.unit or "raw")
+    if trace.meta.coupling == "ac" and len(trace) > 10 * COLUMNS:
+        axes.plot(columns.times_s, columns.rms, c=colour, linewidth=0.6)
         axes.set(ylabel=f"RMS, {unit}", ylim=(0, None))
         axes.margins(x=0)
     else:
-        draw_waveform(axes, outline, colour)
+        draw_outline(axes, columns, colour)
         axes.set_ylabel(unit)
 
 
 def trace_figure(trace: Trace) -> Figure:
     """Waveform, envelope, spectrogram and spectrum."""
-    outline, unit = overview.outline(trace), plain(trace.meta.unit or "raw")
+    columns = outline(trace, trace.meta.scale, trace.meta.offset)
+    unit = plain(trace.meta.unit or "raw")
     with styled_figure(10, 9) as figure:
         waveform, envelope, spectrogram, spectrum = figure.subplots(4)
         figure.suptitle(describe(trace), x=0.01, ha="left")
-        draw_waveform(waveform, outline)
+        draw_outline(waveform, columns, INK)
         waveform.set(title="Waveform", ylabel=unit)
-        envelope.plot(outline.times_s, outline.rms, c=COLOURS["inference"], linewidth=0.7)
+        envelope.plot(columns.times_s, columns.rms, c=COLOURS["inference"], linewidth=0.7)
         envelope.set(title="RMS envelope", ylabel=unit, ylim=(0, None))
         _draw_spectrogram(spectrogram, overview.spectrogram(trace), unit)
         _draw_spectrum(spectrum, overview.spectrum(trace), unit)

@@ -51,7 +51,7 @@ class Crosscheck(Record):
 
 
 @dataclass(frozen=True)
-class _Log:
+class _Updates:
     times_s: Doubles
     watts: Doubles
     earliest_s: Doubles
@@ -150,7 +150,7 @@ def _rough_lag_s(meter: Trace, telemetry: Trace, unknown: float) -> float:
     return (starts[1] - starts[0]).total_seconds()
 
 
-def _read_log(telemetry: Trace) -> _Log:
+def _read_log(telemetry: Trace) -> _Updates:
     """The first row of each update. A value held for too long is a claim too, and is kept."""
     times_s = telemetry.times()
     watts = telemetry.values() * _WATTS_PER_UNIT.get(telemetry.meta.unit, 1.0)
@@ -158,13 +158,12 @@ def _read_log(telemetry: Trace) -> _Log:
     held_s = times_s - np.maximum.accumulate(np.where(changed, times_s, -np.inf))
     ticks = np.diff(np.floor(held_s / UPDATE_S), prepend=0) > 0
     keep = (changed | (ticks & (held_s > LONGEST_HOLD_S))) & np.isfinite(watts)
-    for gap in telemetry.meta.gaps:
-        keep[np.searchsorted(times_s, gap.start_s, "right") : times_s.searchsorted(gap.end_s)] = 0
+    keep &= ~telemetry.in_gaps()
     # An update fell at some moment since the row before; the fitted lag takes up half of that.
     latest_s = min(1 / telemetry.rate_hz, UPDATE_S) / 2
     since_s = np.diff(times_s, prepend=-np.inf)[keep].clip(2 * latest_s, UPDATE_S)
     earliest_s = latest_s - since_s - STAMP_ERROR_S
-    return _Log(times_s[keep], watts[keep], earliest_s, latest_s + STAMP_ERROR_S)
+    return _Updates(times_s[keep], watts[keep], earliest_s, latest_s + STAMP_ERROR_S)
 
 
 def _comparable(meter: Trace, frames: Frames) -> tuple[Compared, Doubles]:
@@ -177,7 +176,7 @@ def _comparable(meter: Trace, frames: Frames) -> tuple[Compared, Doubles]:
     return "watts" if meter.meta.unit in _WATTS_PER_UNIT else "shape", upright
 
 
-def _compare(sensor: SpanMeans, log: _Log, fit: Alignment) -> Comparison | None:
+def _compare(sensor: SpanMeans, log: _Updates, fit: Alignment) -> Comparison | None:
     times_s = fit.sensor_time(log.times_s)
     seen = sensor.ending_at(times_s, fit.window_s)
     low, high = seen.copy(), seen.copy()

@@ -104,9 +104,7 @@ class ReadingMarks(Marks):
 
 def reading_marks(trace: Trace) -> ReadingMarks:
     values, times_s = trace.values(), trace.times()
-    keep = np.isfinite(values)
-    for gap in trace.meta.gaps:
-        keep[slice(*times_s.searchsorted([gap.start_s, gap.end_s]))] = False
+    keep = np.isfinite(values) & ~trace.in_gaps()
     if len(trace) > 1 and trace.rate_hz > FASTEST_UPDATE_HZ:  # polled faster than it updates
         keep &= np.diff(values, prepend=np.nan) != 0
     values, times_s = values[keep], times_s[keep]

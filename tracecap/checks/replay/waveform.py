@@ -146,8 +146,8 @@ def waveform_marks(trace: Trace) -> WaveformMarks:
     places = np.concatenate(positions)
     times_s = np.interp(places, *knots.T)
     keep = np.ones(len(places), bool)
-    for gap in trace.meta.gaps:
-        keep[slice(*times_s.searchsorted([gap.start_s - _MARGIN_S, gap.end_s + _MARGIN_S]))] = False
+    for start_s, end_s in trace.gaps_s:
+        keep[slice(*times_s.searchsorted([start_s - _MARGIN_S, end_s + _MARGIN_S]))] = False
     kept = np.concatenate(snippets)[keep]
     return WaveformMarks(places[keep], kept, novelty_of(kept), knots)
 

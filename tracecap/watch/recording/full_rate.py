@@ -11,7 +11,7 @@ from tracecap.trace import BLOCK_SAMPLES
 from tracecap.watch.sources.readings import Readings, from_unix
 
 
-class Spool:
+class HeldSamples:
     """A few seconds of evenly spaced samples, in a file with no name, so a crash leaves nothing."""
 
     def __init__(self, folder: Path, opening: Readings) -> None:
@@ -40,8 +40,11 @@ class Spool:
             return
 
 
+Spool = HeldSamples
+
+
 def write_clip(
-    writer: TraceWriter, spools: Sequence[Spool], start_s: float, end_s: float, device: str
+    writer: TraceWriter, spools: Sequence[HeldSamples], start_s: float, end_s: float, device: str
 ) -> bool:
     """Add what the spools hold of that time, after their last break. False if that is nothing."""
     held = [spool for spool in spools if spool.end_s > start_s and spool.start_s < end_s]

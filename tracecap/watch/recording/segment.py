@@ -11,9 +11,9 @@ from tracecap.datasets.store.trace_file import TraceWriter
 from tracecap.features.analysis import Analysis
 from tracecap.features.frontend import SAME_RATE
 from tracecap.features.windows import FASTEST_TELEMETRY_HZ
+from tracecap.resample import Resampler
 from tracecap.trace import Gap, Trace, TraceMeta
-from tracecap.watch.recording.decimation import Decimation
-from tracecap.watch.recording.full_rate import Spool
+from tracecap.watch.recording.full_rate import HeldSamples
 from tracecap.watch.sources.readings import Lost, Readings, from_unix
 
 _METER_RATE_HZ = 5 * FASTEST_TELEMETRY_HZ
@@ -30,7 +30,7 @@ class OpenSegment:
     def __init__(self, folder: Path, opening: Readings, device: str, analysis: Analysis) -> None:
         self.source_meta = meta = opening.meta
         self.start_s = self.end_s = opening.start_s
-        self.spools: list[Spool] = []
+        self.spools: list[HeldSamples] = []
         self._folder, self._zero_s = folder, self.start_s - opening.zero_s
         self._samples: list[NDArray[Any]] = []
         self._times_s: list[NDArray[np.float64]] = []
@@ -41,7 +41,7 @@ class OpenSegment:
             meta.updated(start=from_unix(self.start_s), device=device),
         )
         if meta.rate_hz and (rate_hz := decimated_rate_hz(meta, analysis)):
-            self._decimation = Decimation(meta.rate_hz, rate_hz)
+            self._decimation = Resampler(meta.rate_hz, rate_hz, "fast")
             self._health = HealthMonitor(meta)  # filtering would hide clipping
             settings = {**meta.settings, "decimated_from_hz": meta.rate_hz}
             dtype, stored = np.dtype(np.float32), stored.updated(rate_hz=rate_hz, settings=settings)
@@ -52,7 +52,7 @@ class OpenSegment:
         samples, self.end_s = readings.samples, readings.end_s
         if self._decimation and self._health:
             if not self._samples:
-                self.spools.append(Spool(self._folder, readings))
+                self.spools.append(HeldSamples(self._folder, readings))
             self.spools[-1].append(readings)
             self._health.add(samples)
             samples = self._decimation.push(samples)

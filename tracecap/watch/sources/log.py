@@ -46,7 +46,7 @@ class LogSource:
 
     def __init__(self, path: Path, options: ReadOptions, folder: Path) -> None:
         if options.start:
-            raise InputError("a growing log is timed by its own clock or ours; leave --start out")
+            raise InputError("a growing log is timed by its own clock or ours; leave `start=` out")
         if not path.is_file():
             raise InputError(f"{path}: is not a regular file; have the logger write to one")
         self.name = str(path)
@@ -144,7 +144,7 @@ class LogSource:
                 self._rows_taken = {trace.meta.device: len(trace) for trace in self._parse()}
 
     def _new_in(self, trace: Trace) -> Iterator[Readings]:
-        device, own_s = trace.meta.device, trace.times()
+        device = trace.meta.device
         last_s = self._last_s.get(device, 0.0)
         if trace.meta.start or trace.meta.known.local_start:
             times_s = self._by_stamp(trace, last_s)
@@ -152,8 +152,7 @@ class LogSource:
             new = times_s > last_s + (0.5 / trace.rate_hz if trace.times_s is None else 1e-5)
         else:
             times_s, new = self._by_arrival(trace, last_s)
-        for gap in trace.meta.gaps if trace.times_s is None else ():
-            new &= (own_s < gap.start_s - 1e-9) | (own_s >= gap.end_s - 1e-9)
+        new &= ~trace.in_gaps()
         if device not in self._metas:
             blank = {
                 "rate_hz": None,

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tracecap.watch.recording.decimation import Decimation
+from tracecap.resample import Resampler
 
 
 @pytest.mark.parametrize(
@@ -11,7 +11,7 @@ def test_the_passband_is_kept_and_nothing_aliases_into_it_or_rings(rate_hz, new_
     times_s = np.arange(round(4000 * rate_hz / new_hz)) / rate_hz
     fade = np.sin(np.pi * times_s / times_s[-1]) ** 2
     kept, dropped = (fade * np.sin(2 * np.pi * share * new_hz * times_s) for share in (0.3, 0.7))
-    decimation = Decimation(rate_hz, new_hz)
+    decimation = Resampler(rate_hz, new_hz, "fast")
     pieces = np.split(500 + kept + dropped, [1, 8, 1000, 1001, 5000])
     slow = np.concatenate([*map(decimation.push, pieces), decimation.finish()])
     assert len(slow) == 4000

@@ -1,0 +1,73 @@
+"""Welch's power spectral density of an evenly sampled trace, whole or over time."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from tracecap.chunks import BLOCK_SAMPLES
+from tracecap.errors import InputError
+from tracecap.signals.timing import Signal, real_runs
+from tracecap.types import Doubles
+
+_FEWEST_SAMPLES = 8
+_MOST_CELLS = 1 << 22
+_MOST_COLUMNS = 500
+
+
+class PowerSpectrum(NamedTuple):
+    frequencies_hz: Doubles
+    density: Doubles
+
+
+class Spectrogram(NamedTuple):
+    frequencies_hz: Doubles
+    times_s: Doubles
+    density: Doubles
+
+
+def spectrum(trace: Signal, segment_s: float | None) -> PowerSpectrum:
+    whole = _welch(trace, segment_s, np.clip(len(trace) / 8, 256, BLOCK_SAMPLES), columns=1)
+    return PowerSpectrum(whole.frequencies_hz, whole.density[:, 0])
+
+
+def spectrogram(trace: Signal, segment_s: float | None) -> Spectrogram:
+    return _welch(trace, segment_s, np.clip(len(trace) / 64, 32, 8192), _MOST_COLUMNS)
+
+
+def _welch(trace: Signal, segment_s: float | None, usual_size: float, columns: int) -> Spectrogram:
+    from scipy.signal import periodogram
+
+    runs, rate_hz = real_runs(trace), trace.rate_hz
+    longest = min(max((stop - first for first, stop in runs), default=0), _MOST_CELLS)
+    if longest < _FEWEST_SAMPLES:
+        raise InputError(
+            f"{trace.source}: is too short for a spectrum: it has {longest} samples in a row, "
+            f"and needs {_FEWEST_SAMPLES}"
+        )
+    size = round(segment_s * rate_hz) if segment_s else min(2 ** int(np.log2(usual_size)), longest)
+    if not _FEWEST_SAMPLES <= size <= longest:
+        raise InputError(
+            f"{trace.source}: expected `segment_s=` from {_FEWEST_SAMPLES / rate_hz:g} to "
+            f"{longest / rate_hz:g} s; found {segment_s:g}"
+        )
+    hop = size - size // 2
+    segments = (len(trace) - size) // hop + 1
+    per_column = -(-segments // min(columns, _MOST_CELLS // hop))
+    counts = np.zeros(-(-segments // per_column))
+    sums = np.zeros((len(counts), size // 2 + 1))
+    batch = max(BLOCK_SAMPLES // size, 1) * hop
+    for first, stop in runs:
+        for start in range(first, stop - size + 1, batch):
+            values = trace.values(start, min(start + batch - hop + size, stop))
+            if not np.isfinite(values).all():
+                raise InputError(f"{trace.source}: holds values that are not finite")
+            densities = periodogram(sliding_window_view(values, size)[::hop], rate_hz, "hann")[1]
+            column = (start // hop + np.arange(len(densities))) // per_column
+            filled, firsts, added = np.unique(column, return_index=True, return_counts=True)
+            sums[filled] += np.add.reduceat(densities, firsts)
+            counts[filled] += added
+    sums /= np.where(counts, counts, np.nan)[:, None]
+    edges = np.minimum(np.arange(len(counts) + 1) * per_column, segments)
+    times_s = ((edges[:-1] + edges[1:] - 1) * hop + size) / 2 / rate_hz
+    return Spectrogram(np.fft.rfftfreq(size, 1 / rate_hz), times_s, sums.T)

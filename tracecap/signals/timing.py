@@ -1,0 +1,88 @@
+"""Where a trace has readings, and views of it that have one at every tick."""
+
+from collections.abc import Iterator
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tracecap.chunks import BLOCK_SAMPLES, Samples
+from tracecap.types import Doubles, Mask
+
+
+class Signal(Protocol):
+    """A trace, less its metadata."""
+
+    @property
+    def samples(self) -> Samples: ...
+    @property
+    def times_s(self) -> Samples | None: ...
+    @property
+    def source(self) -> str: ...
+    @property
+    def rate_hz(self) -> float: ...
+    @property
+    def gaps_s(self) -> Doubles: ...
+    def __len__(self) -> int: ...
+    def times(self, start: int = 0, stop: int | None = None) -> Doubles: ...
+    def values(self, start: int = 0, stop: int | None = None) -> Doubles: ...
+    def in_gaps(self, start: int = 0, stop: int | None = None) -> Mask: ...
+    def index_at(self, time_s: float) -> int: ...
+
+
+def silences(trace: Signal, longer_than_s: float = 0.0) -> Iterator[tuple[float, float]]:
+    """The start and end of each long wait between timestamps, marked as a gap or not."""
+    step_s = 1 / trace.rate_hz
+    # Loggers stamp readings in bursts, so only a silence well beyond that is a gap.
+    silence_s = max(longer_than_s, 3 * step_s, 0.05)
+    for first in range(0, 0 if trace.times_s is None else len(trace), BLOCK_SAMPLES):
+        times_s = trace.times(first, first + BLOCK_SAMPLES + 1)
+        for at in np.flatnonzero(np.diff(times_s) > silence_s):
+            yield times_s[at] + step_s, times_s[at + 1]
+
+
+def real_runs(trace: Signal) -> list[tuple[int, int]]:
+    """The first and stop index of each run of samples between an even trace's gaps."""
+    runs, first = [], 0
+    for start, stop in sorted(np.rint(trace.gaps_s * trace.rate_hz).clip(0, len(trace)).tolist()):
+        runs.append((first, int(start)))
+        first = max(first, int(stop))
+    return [(start, stop) for start, stop in [*runs, (first, len(trace))] if stop > start]
+
+
+class Bridged:
+    """An even trace's samples, with a straight line across each gap in place of its filler."""
+
+    def __init__(self, trace: Signal) -> None:
+        self._trace, self.dtype = trace, np.result_type(trace.samples.dtype, np.float32)
+        self._ends = [at for first, stop in real_runs(trace) for at in (first, stop - 1)] or [0]
+        self._levels = [float(trace.samples[at : at + 1][0]) for at in self._ends]
+
+    def __len__(self) -> int:
+        return len(self._trace)
+
+    def __getitem__(self, index: slice, /) -> NDArray[Any]:
+        start, stop, step = index.indices(len(self))
+        block = np.array(self._trace.samples[start:stop], self.dtype)
+        filler = np.flatnonzero(self._trace.in_gaps(start, stop))
+        block[filler] = np.interp(start + filler, self._ends, self._levels)
+        return block[::step]
+
+
+class Interpolated:
+    """`count` samples at `rate_hz`, on straight lines between an uneven trace's readings."""
+
+    dtype = np.dtype(np.float64)
+
+    def __init__(self, trace: Signal, rate_hz: float, count: int) -> None:
+        self._trace, self._rate_hz, self._count = trace, rate_hz, count
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, index: slice, /) -> Doubles:
+        trace, ticks_s = self._trace, np.arange(*index.indices(self._count)) / self._rate_hz
+        if not len(ticks_s):
+            return np.empty(0)
+        start, stop = max(trace.index_at(ticks_s.min()) - 1, 0), trace.index_at(ticks_s.max()) + 1
+        return np.asarray(np.interp(ticks_s, trace.times(start, stop), trace.samples[start:stop]))

@@ -29,7 +29,7 @@ from pydantic import (
 from tracecap.chunks import BLOCK_SAMPLES as BLOCK_SAMPLES
 from tracecap.chunks import Excerpt
 from tracecap.chunks import Samples as Samples
-from tracecap.errors import InputError
+from tracecap.errors import InputError, unknown_name
 from tracecap.signals import spectra
 from tracecap.signals.outline import draw_outline, outline
 from tracecap.signals.timing import Bridged, Interpolated, silences
@@ -45,6 +45,7 @@ Sensor = Literal["external", "telemetry", "unknown"]
 Coupling = Literal["ac", "dc", "unknown"]
 
 LABELS: tuple[Label, ...] = get_args(Label)
+_RATE_ERROR = 1e-11  # readers and drivers round a rate to 12 digits
 _MOST_RESAMPLED = 1 << 30
 _Marked = TypeVar("_Marked", bound="Span")
 
@@ -251,22 +252,29 @@ class Trace:
     @cached_property
     def gaps_s(self) -> Doubles:
         """Each gap's start and end, shaped (gaps, 2). On an even trace, moved on to a sample."""
+        return self._gaps_s(_RATE_ERROR)
+
+    def _gaps_s(self, rate_error: float) -> Doubles:
         bounds_s = np.array([(gap.start_s, gap.end_s) for gap in self.meta.gaps]).reshape(-1, 2)
         if self.times_s is not None:
             return bounds_s
-        rounding_s = min(1e-9, 1e-3 / self.rate_hz)
+        rounding_s = min(1e-9, 1e-3 / self.rate_hz) + rate_error * np.abs(bounds_s)
         next_s = np.ceil((bounds_s - rounding_s) * self.rate_hz) / self.rate_hz
         return np.where(next_s - bounds_s > rounding_s, next_s, bounds_s)
 
-    def in_gaps(self, start: int = 0, stop: int | None = None) -> Mask:
+    def in_gaps(
+        self, start: int = 0, stop: int | None = None, *, rate_error: float = _RATE_ERROR
+    ) -> Mask:
         """Which of samples `start` to `stop` are filler: those at `start_s <= time < end_s`.
 
         A gap from 2.4 to 5.4 s at 1 Hz holds samples 3 to 5. A reading with a timestamp is real.
+        Times count as equal within a nanosecond, plus the share `rate_error` of the time.
         """
         span = self._span(start, stop)
         filler = np.zeros(len(span), bool)
         if self.times_s is None and self.meta.gaps:
-            bounds = (np.rint(self.gaps_s * self.rate_hz) - span.start).clip(0, len(span))
+            gaps_s = self.gaps_s if rate_error == _RATE_ERROR else self._gaps_s(rate_error)
+            bounds = (np.rint(gaps_s * self.rate_hz) - span.start).clip(0, len(span))
             for first, end in bounds[bounds[:, 0] < bounds[:, 1]].astype(np.intp):
                 filler[first:end] = True
         return filler
@@ -309,7 +317,13 @@ class Trace:
 
     def with_meta(self, **changes: Any) -> Self:
         """The same samples with some metadata changed."""
-        return replace(self, meta=self.meta.updated(**changes))
+        if unknown := changes.keys() - TraceMeta.model_fields.keys():
+            raise unknown_name("field", min(unknown), TraceMeta.model_fields)
+        try:
+            return replace(self, meta=self.meta.updated(**changes))
+        except ValidationError as error:
+            problem = error.errors()[0]
+            raise InputError(f"{self.source}: {problem['loc'][0]}: {problem['msg']}") from error
 
     def between(self, start_s: float = 0.0, stop_s: float | None = None) -> Self:
         """The samples from `start_s` up to `stop_s` (default: the end). None is read or copied.
@@ -330,14 +344,16 @@ class Trace:
                 f"{self.source}: has no sample from {start_s:g} to {stop_s:g} s; widen the span"
             )
         meta, times_s, start_s = self.meta, None, float(start_s)
+        gaps = meta.gaps
         if self.times_s is None:
             start_s, stop_s = first / self.rate_hz, stop / self.rate_hz
+            gaps = tuple(_on_samples(gap, self.rate_hz) for gap in gaps)
         else:
             times_s = Excerpt(self.times_s, first, stop - first, start_s)
         later, local = timedelta(seconds=start_s), meta.known.local_start
         meta = meta.updated(
             start=meta.start and meta.start + later,
-            gaps=_within(meta.gaps, start_s, stop_s),
+            gaps=_within(gaps, start_s, stop_s),
             phases=_within(meta.phases, start_s, stop_s),
             settings=meta.settings
             | ({"local_start": (local + later).isoformat()} if local else {}),
@@ -356,7 +372,7 @@ class Trace:
         """
         from tracecap.resample import Resampler
 
-        total = round(self.duration_s * _positive("rate_hz", rate_hz))
+        total = round(self.duration_s * positive("rate_hz", rate_hz))
         if not 1 <= total <= _MOST_RESAMPLED:
             raise InputError(
                 f"{self.source}: would have {total:,} samples at {rate_hz:g} Hz; expected 1 to "
@@ -393,7 +409,7 @@ class Trace:
         mean, and none touching a gap. The resolution is 1 / `segment_s`; by default a segment is
         about an eighth of the trace, up to a million samples. The trace is read in blocks.
         """
-        segment_s = None if segment_s is None else _positive("segment_s", segment_s)
+        segment_s = None if segment_s is None else positive("segment_s", segment_s)
         return spectra.spectrum(self._even(self.rate_hz), segment_s)
 
     def spectrogram(self, segment_s: float | None = None) -> spectra.Spectrogram:
@@ -402,7 +418,7 @@ class Trace:
         Neighbouring segments are averaged into at most 500 columns, and `times_s` is the middle
         of each. A column that has no segment clear of gaps is NaN.
         """
-        segment_s = None if segment_s is None else _positive("segment_s", segment_s)
+        segment_s = None if segment_s is None else positive("segment_s", segment_s)
         return spectra.spectrogram(self._even(self.rate_hz), segment_s)
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
@@ -421,10 +437,18 @@ class Trace:
         return axes
 
 
-def _positive(name: str, number: float) -> float:
+def positive(name: str, number: float) -> float:
     if not (isinstance(number, Real) and 0 < number < math.inf):
         raise InputError(f"expected `{name}=` as a positive number, and found {number!r}")
     return float(number)
+
+
+def _on_samples(gap: Gap, rate_hz: float) -> Gap:
+    """Less the rate's rounding error, which would stand out once times count from later on."""
+    times_s = {"start_s": gap.start_s, "end_s": gap.end_s}
+    ticks_s = {name: round(time_s * rate_hz) / rate_hz for name, time_s in times_s.items()}
+    near = {n: s for n, s in ticks_s.items() if math.isclose(s, times_s[n], rel_tol=_RATE_ERROR)}
+    return gap.model_copy(update=near)
 
 
 def _within(spans: tuple[_Marked, ...], start_s: float, stop_s: float) -> list[_Marked]:

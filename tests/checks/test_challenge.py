@@ -78,7 +78,7 @@ def test_filler_in_a_gap_is_not_evidence():
     assert find_challenge(trace, challenge).found
     assert not find_challenge(trace.with_meta(gaps=(Gap(start_s=2, end_s=58),)), challenge).found
     slow = replace(trace, samples=trace.samples[::40]).with_meta(rate_hz=0.5)
-    assert "--step 4" in find_challenge(slow, challenge).reasons[0]
+    assert "`step_s=4`" in find_challenge(slow, challenge).reasons[0]
 
 
 def test_playing_keeps_to_the_pattern_when_work_overruns():
@@ -98,7 +98,8 @@ def test_playing_keeps_to_the_pattern_when_work_overruns():
 def test_it_runs_on_the_cpu(cli):
     torch = pytest.importorskip("torch")
     arguments = "challenge", "run", "--nonce", NONCE, "--duration", 0.64, "--step", 0.01
-    assert cli.json(*arguments, "--device", "cpu")["start"]
+    assert cli.json(*arguments, "--torch-device", "cpu")["start"]
+    assert "on cpu" in cli(*arguments, "--device", "cpu").stdout
     if not torch.cuda.is_available():
         assert "--setup twin-h200" in cli.refuses(*arguments)
 
@@ -108,8 +109,8 @@ def test_it_runs_on_the_cpu(cli):
     [
         (["--nonce", "1"], "could be guessed"),
         (["--nonce", NONCE, "--duration", 2], "change --duration"),
-        (["--nonce", NONCE, "--setup", "twin-h200"], "both --setup and -o"),
-        (["--nonce", NONCE, "--workload", "llama8b_serve"], "both --setup and -o"),
+        (["--nonce", NONCE, "--setup", "twin-h200"], "both --setup and --output"),
+        (["--nonce", NONCE, "--workload", "llama8b_serve"], "both --setup and --output"),
     ],
 )
 def test_bad_requests_are_refused(cli, arguments, message):

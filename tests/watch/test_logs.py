@@ -215,3 +215,13 @@ def test_a_full_disk_ends_the_command_with_an_alarm_and_no_traceback(log_site, c
     assert f"alarm: {log_site.folder}: the disk is full" in printed.stderr
     assert printed.stdout.startswith("inconclusive")
     assert log_site.chain().closed
+
+
+def test_the_filler_of_an_even_log_is_never_a_reading(tmp_path):
+    cells = ["[N/A]" if row in (3, 4, 5) else f"{100 + row} W" for row in range(40)]
+    rows = (f"2026/03/01 12:00:{row:02}.000, {cell}\n" for row, cell in enumerate(cells))
+    (path := tmp_path / "even.csv").write_text("timestamp, power.draw [W]\n" + "".join(rows))
+    (trace,) = open_traces(path, ReadOptions(timezone="UTC"))
+    assert np.flatnonzero(trace.in_gaps()).tolist() == [3, 4, 5]
+    (values,) = Follower(path).catch_up().values.values()
+    assert values == [100, 101, 102, *range(106, 140)]

@@ -1,6 +1,7 @@
 """The feature sets, as a scikit-learn transformer."""
 
 from collections.abc import Iterable
+from os import PathLike
 from typing import Any, Self
 
 import numpy as np
@@ -11,11 +12,11 @@ from sklearn.utils.validation import check_is_fitted
 from tracecap.errors import InputError
 from tracecap.features.analysis import choose_analysis
 from tracecap.features.extract import extract, require_signal
-from tracecap.trace import Trace, TraceMeta
+from tracecap.trace import Trace, TraceMeta, positive
 
 
 class PowerFeatures(TransformerMixin, BaseEstimator):  # type: ignore[misc]
-    """One row of features per trace: the mean over its windows. An absent band is NaN.
+    """The mean over each trace's windows, shaped (traces, features). An absent band is NaN.
 
     `X` holds `Trace` objects, or arrays of samples at `rate_hz`. `fit` settles the rate and the
     window, as `tracecap train` does.
@@ -35,8 +36,11 @@ class PowerFeatures(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         self.window_s = window_s
 
     def fit(self, X: Iterable[Trace | ArrayLike], y: object = None) -> Self:
+        for name in ("rate_hz", "analysis_rate_hz", "window_s"):
+            if getattr(self, name) is not None:
+                positive(name, getattr(self, name))
         self.analysis_ = choose_analysis(
-            self._traces(X), self.feature_set, self.analysis_rate_hz, self.window_s
+            self._traces(X), str(self.feature_set), self.analysis_rate_hz, self.window_s
         )
         return self
 
@@ -50,6 +54,11 @@ class PowerFeatures(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         return np.array(self.analysis_.features.names, dtype=object)
 
     def _traces(self, items: Iterable[Trace | ArrayLike]) -> list[Trace]:
+        if isinstance(items, str) or not isinstance(items, Iterable):
+            raise InputError(
+                f"expected a list of traces, and found {type(items).__name__}; "
+                "pass [trace], or `tracecap.read(path)`"
+            )
         traces = [self._trace(item, f"row {row}") for row, item in enumerate(items)]
         if not traces:
             raise InputError("found no traces; expected one or more")
@@ -58,7 +67,9 @@ class PowerFeatures(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def _trace(self, item: Trace | ArrayLike, source: str) -> Trace:
         if isinstance(item, Trace):
             return item
+        if isinstance(item, str | PathLike):
+            raise InputError(f"{source}: is a path; expected traces, from `tracecap.read(path)`")
         if self.rate_hz is None:
-            raise InputError(f"{source}: is a bare array, so PowerFeatures needs rate_hz")
+            raise InputError(f"{source}: is a bare array, so PowerFeatures needs `rate_hz=`")
         meta = TraceMeta(origin="measured", rate_hz=self.rate_hz)
-        return Trace(np.asarray(item), meta, source=source)
+        return Trace(item, meta, source=source)  # type: ignore[arg-type]

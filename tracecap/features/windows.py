@@ -69,7 +69,7 @@ def read_telemetry(trace: Trace, start_s: float, end_s: float, rate_hz: float) -
     else:
         start, stop = max(trace.index_at(start_s) - 1, 0), trace.index_at(end_s)
         times_s, values = trace.times(start, stop), trace.values(start, stop)
-        filler = trace.in_gaps(start, stop)
+        filler = trace.in_gaps(start, stop, rate_error=0)  # as stored models were fitted
         real = filler if filler.all() else ~filler
         latest = np.searchsorted(times_s[real], ticks_s - 1e-9) - 1
         levels = values[real][np.maximum(latest, 0)]

@@ -58,7 +58,8 @@ def _welch(trace: Signal, segment_s: float | None, usual_size: float, columns: i
     sums = np.zeros((len(counts), size // 2 + 1))
     batch = max(BLOCK_SAMPLES // size, 1) * hop
     for first, stop in runs:
-        for start in range(first, stop - size + 1, batch):
+        on_grid = min(first + -first % hop, max(stop - size, first))
+        for start in range(on_grid, stop - size + 1, batch):
             values = trace.values(start, min(start + batch - hop + size, stop))
             if not np.isfinite(values).all():
                 raise InputError(f"{trace.source}: holds values that are not finite")

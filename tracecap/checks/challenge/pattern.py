@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-import secrets
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -26,10 +25,6 @@ _PHASES = 5
 _TREND_STEPS = 17
 
 
-def new_nonce() -> str:
-    return secrets.token_hex(16)
-
-
 @dataclass(frozen=True)
 class Challenge:
     """Steps of `step_s`, each at full load or at rest, as the bits of SHAKE-256(nonce) say."""
@@ -50,7 +45,7 @@ class Challenge:
         if not fewest - 0.5 < self.duration_s / self.step_s <= most:
             raise InputError(
                 f"{self.duration_s:g} s holds {self.duration_s / self.step_s:.0f} steps of "
-                f"{self.step_s:g} s; expected {fewest} to {most}: change --duration or --step"
+                f"{self.step_s:g} s; expected {fewest} to {most}: change `duration_s=` or `step_s=`"
             )
 
     @property
@@ -162,8 +157,8 @@ def _reasons(trace: Trace, challenge: Challenge, found: bool, probability: float
     elif trace.rate_hz * challenge.step_s < 1:
         reasons = [
             f"the pattern is not there, but at {trace.rate_hz:.3g} Hz this trace is too slow to "
-            f"show it; run it again with --step {2 / trace.rate_hz:.2g} "
-            f"--duration {240 / trace.rate_hz:.0f}"
+            f"show it; run it again with `step_s={2 / trace.rate_hz:.2g}` "
+            f"`duration_s={240 / trace.rate_hz:.0f}`"
         ]
     elif trace.duration_s < challenge.duration_s:
         reasons = [
@@ -173,7 +168,7 @@ def _reasons(trace: Trace, challenge: Challenge, found: bool, probability: float
     else:
         reasons = [
             "the pattern is not there: it did not run on this GPU with this nonce and step, "
-            "the probe is dead, or other work hid it (a longer --duration helps with that)"
+            "the probe is dead, or other work hid it (a longer `duration_s=` helps with that)"
         ]
     if trace.meta.origin != "measured":
         reasons.append(f"this rests on {trace.meta.origin} data")

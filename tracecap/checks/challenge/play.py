@@ -79,12 +79,15 @@ def _torch_device(name: str) -> str:
         gpus[f"cuda:{index}"] = gpus[f"GPU-{uuid}"] = f"cuda:{index}"
     if not gpus:
         raise InputError(
-            "found no CUDA GPU; to rehearse, pass --setup twin-h200 -o FILE, or --device cpu"
+            "found no CUDA GPU; to rehearse, pass `setup='twin-h200'` and `output=...`, "
+            "or `torch_device='cpu'`"
         )
     if name == "cuda" and torch.cuda.device_count() == 1:
         return name
     if name not in gpus:
-        raise InputError(f"--device {name} does not name one GPU; expected: {', '.join(gpus)}")
+        raise InputError(
+            f"`torch_device={name!r}` does not name one GPU; expected: {', '.join(gpus)}"
+        )
     return gpus[name]
 
 

@@ -67,8 +67,8 @@ def crosscheck(meter: Trace, telemetry: Trace, max_offset_s: float | None = None
     if max_offset_s is not None:
         if stated_s is None:
             raise InputError(
-                "--max-offset needs the start of both recordings; "
-                "for a log in local time, pass --timezone"
+                "`max_offset_s=` needs the start of both recordings; "
+                "for a log in local time, pass `timezone=`"
             )
         lags_s = (stated_s - max_offset_s - UPDATE_S, stated_s + max_offset_s + UPDATE_S)
     log, frames = _read_log(telemetry), frame(meter, FRAME_S)
@@ -103,7 +103,7 @@ def crosscheck(meter: Trace, telemetry: Trace, max_offset_s: float | None = None
         reasons.insert(
             0,
             f"by their clocks the two were recorded {apart_s / 86400:.0f} days apart; "
-            "if one clock was wrong, allow for it with --max-offset",
+            "if one clock was wrong, allow for it with `max_offset_s=`",
         )
     if origin != "measured":
         reasons.append(f"this rests on {origin} data")

@@ -1,29 +1,24 @@
 """Keys, and the checks against a dishonest operator."""
 
-import functools
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
-from click.core import ParameterSource
 
-from tracecap.cli.common import (
+from tracecap.cli.options import (
     EXISTING_FILE,
     EXISTING_PATH,
     OUTPUT_FILE,
     POSITIVE,
-    Command,
+    Renamed,
+    given,
     json_option,
+    options,
+    read_options,
     seed_option,
 )
 from tracecap.cli.output import echo_json, printable
-from tracecap.cli.reading import read_options
-from tracecap.errors import ExitCode, InputError, warn
-
-if TYPE_CHECKING:
-    from tracecap.checks.challenge.pattern import Challenge
-    from tracecap.datasets.options import ReadOptions
-    from tracecap.trace import Trace
+from tracecap.errors import EXIT_CODES, ExitCode
 
 
 @click.command()
@@ -38,17 +33,16 @@ if TYPE_CHECKING:
 )
 @json_option
 def keygen(output: Path, as_json: bool) -> None:
-    """Make an Ed25519 key pair for signing recordings and audits."""
-    from tracecap.signing.keys import generate_keys, key_id, load_public_key
+    """Make an Ed25519 key pair to sign recordings and audits."""
+    from tracecap.api import checks
 
-    private, public = generate_keys(output)
-    identity = key_id(load_public_key(public))
+    pair = checks.keygen(output)
     if as_json:
-        echo_json({"private_key": private, "public_key": public, "key_id": identity})
+        echo_json(pair._asdict())
         return
-    click.echo(f"private key  {private}  (keep it to yourself)")
-    click.echo(f"public key   {public}  (give it to whoever verifies)")
-    click.echo(f"key id       {identity}")
+    click.echo(f"private key  {pair.private_key}  (keep it to yourself)")
+    click.echo(f"public key   {pair.public_key}  (give it to whoever verifies)")
+    click.echo(f"key id       {pair.key_id}")
 
 
 @click.command()
@@ -57,37 +51,22 @@ def keygen(output: Path, as_json: bool) -> None:
 @click.option("--log-channel", metavar="NAME", help="The GPU or column of TELEMETRY to read.")
 @click.option(
     "--max-offset",
+    "max_offset_s",
     type=POSITIVE,
     metavar="S",
     help="Most that the two clocks may differ [default: a day].",
 )
 @read_options
 @json_option
-def crosscheck(
-    meter: Path,
-    telemetry: Path,
-    log_channel: str | None,
-    max_offset: float | None,
-    read: "ReadOptions",
-    as_json: bool,
-) -> None:
+def crosscheck(as_json: bool, **arguments: Any) -> None:
     """Check the operator's NVML log against an external sensor.
 
     Exits 0 if consistent, 3 on a violation and 4 if inconclusive. --rate, --channel, --start and
     --amps-per-volt describe METER.
     """
-    from tracecap.checks.crosscheck.compare import crosscheck as check
-    from tracecap.datasets.options import ReadOptions
-    from tracecap.errors import EXIT_CODES
+    from tracecap.api import checks
 
-    log_read = ReadOptions(
-        channel=log_channel, timezone=read.timezone, date_order=read.date_order, gpus=read.gpus
-    )
-    if log_channel is None and telemetry.samefile(meter):
-        log = _telemetry_channel(telemetry)
-    else:
-        log = _only_trace(telemetry, log_read, "--log-channel")
-    result = check(_only_trace(meter, read, "--channel"), log, max_offset)
+    result = checks.crosscheck(**given(arguments))
     if as_json:
         echo_json(result)
     else:
@@ -101,30 +80,6 @@ def crosscheck(
     click.get_current_context().exit(EXIT_CODES[result.verdict])
 
 
-def _only_trace(path: Path, read: "ReadOptions", flag: str) -> "Trace":
-    from tracecap.datasets.sources import find_traces
-
-    try:
-        refs = find_traces([path], read)
-    except InputError as error:
-        raise InputError(str(error).replace("--channel", flag)) from error
-    if len(refs) != 1:
-        names = ", ".join(ref.source.removeprefix(str(path)).strip(" []") for ref in refs[:12])
-        raise InputError(f"{path}: holds {len(refs)} traces ({names}); choose one with {flag}")
-    return refs[0].open()
-
-
-def _telemetry_channel(path: Path) -> "Trace":
-    """The NVML log that a capture stored beside its probe."""
-    from tracecap.datasets.options import ReadOptions
-    from tracecap.datasets.sources import open_traces
-
-    for trace in open_traces(path):
-        if trace.meta.sensor == "telemetry" and trace.meta.unit == "W":
-            return _only_trace(path, ReadOptions(channel=trace.meta.name), "--log-channel")
-    raise InputError(f"{path}: holds no NVML channel; give the log as the second file")
-
-
 def _echo_reasons(headline: str, reasons: tuple[str, ...]) -> None:
     click.secho(printable(headline), bold=True)
     for reason in reasons:
@@ -133,82 +88,62 @@ def _echo_reasons(headline: str, reasons: tuple[str, ...]) -> None:
 
 @click.group()
 def challenge() -> None:
-    """Prove that a sensor is on a GPU now, with a load pattern made from a nonce.
+    """Prove with a load pattern that a sensor is on a GPU now.
 
     The auditor makes a nonce (new), the operator plays it on the GPU while the sensor records
     (run), and the auditor looks for it in the recording (find).
     """
 
 
-def _pattern_options(command: Command) -> Command:
-    """Add what defines a pattern; the command receives it as `pattern`."""
-
-    @click.option("--nonce", required=True, help="The auditor's nonce.")
-    @click.option("--duration", type=POSITIVE, default=60.0, show_default=True, metavar="S")
-    @click.option(
+_SECONDS: dict[str, Any] = {"type": POSITIVE, "show_default": True, "metavar": "S"}
+_pattern_options = options(
+    click.option("--nonce", required=True, help="The auditor's nonce."),
+    click.option("--duration", "duration_s", default=60.0, **_SECONDS),
+    click.option(
         "--step",
-        type=POSITIVE,
+        "step_s",
         default=0.25,
-        show_default=True,
-        metavar="S",
         help="Length of each step of load or rest; two samples or more.",
-    )
-    @functools.wraps(command)
-    def wrapped(*args: Any, nonce: str, duration: float, step: float, **kwargs: Any) -> Any:
-        from tracecap.checks.challenge.pattern import Challenge
-
-        return command(*args, pattern=Challenge(nonce, duration, step), **kwargs)
-
-    return wrapped
+        **_SECONDS,
+    ),
+)
 
 
 @challenge.command()
 def new() -> None:
-    """Print a fresh nonce. Keep it secret until the pattern is to run."""
-    from tracecap.checks.challenge.pattern import new_nonce
+    """Print a fresh nonce, to keep secret until the pattern runs."""
+    from tracecap.api.checks import new_nonce
 
     click.echo(new_nonce())
 
 
 @challenge.command()
 @_pattern_options
-@click.option("--device", default="cuda", show_default=True, help="cuda:N, a GPU's UUID, or cpu.")
+@click.option(
+    "--torch-device",
+    cls=Renamed,
+    formerly="--device",
+    default="cuda",
+    show_default=True,
+    help="cuda:N, a GPU's UUID, or cpu.",
+)
 @click.option("--setup", metavar="RIG", help="Rehearse on this twin rig instead.")
-@click.option("--workload", default="idle", show_default=True, help="What else the twin runs.")
-@click.option("-o", "--output", type=OUTPUT_FILE, help="The rehearsal's trace file.")
+@click.option("--workload", help="What else the twin runs [default: idle].")
+@click.option(
+    "-o", "--output", type=OUTPUT_FILE, metavar="FILE", help="The rehearsal's trace file."
+)
 @seed_option
 @json_option
-def run(
-    pattern: "Challenge",
-    device: str,
-    setup: str | None,
-    workload: str,
-    output: Path | None,
-    seed: int,
-    as_json: bool,
-) -> None:
+def run(as_json: bool, **arguments: Any) -> None:
     """Play the pattern on a GPU, or rehearse it on the twin."""
-    from tracecap.checks.challenge.play import matrix_work, play, rehearse
-    from tracecap.datasets.store.trace_file import write_traces
-    from tracecap.twin import load_rig
+    from tracecap.api.checks import run_challenge
 
-    given = click.get_current_context().get_parameter_source
-    if bool(setup) != bool(output) or (given("workload") != ParameterSource.DEFAULT and not setup):
-        raise InputError(
-            "a rehearsal needs both --setup and -o; on a GPU give neither, and record with "
-            "`tracecap capture ... -- tracecap challenge run --nonce NONCE`"
-        )
-    if setup and output:
-        if output.exists():
-            raise InputError(f"{output}: exists; choose another name")
-        write_traces(output, [rehearse(pattern, load_rig(setup), workload, seed)])
-        result: dict[str, object] = {"path": output, "origin": "simulated"}
-        summary = f"wrote a simulated rehearsal to {output}"
+    played = run_challenge(**given(arguments))
+    if isinstance(played, Path):
+        result: dict[str, object] = {"path": played, "origin": "simulated"}
+        summary = f"wrote a simulated rehearsal to {played}"
     else:
-        played = play(pattern, matrix_work(device))
-        if played.late_steps > len(pattern.pattern) / 4:
-            warn(f"{played.late_steps} steps ended late; if it is not found, use a longer --step")
-        result = {"start": played.start, "late_steps": played.late_steps}
+        result, device = vars(played), arguments["torch_device"]
         summary = f"played the pattern on {device} from {played.start:%Y-%m-%dT%H:%M:%SZ}"
     if as_json:
         echo_json(result)
@@ -217,29 +152,29 @@ def run(
 
 
 @challenge.command()
-@click.argument("path", type=EXISTING_PATH)
+@click.argument("traces", metavar="PATH", type=EXISTING_PATH)
 @_pattern_options
 @read_options
 @json_option
-def find(path: Path, pattern: "Challenge", read: "ReadOptions", as_json: bool) -> None:
-    """Look for the pattern in each trace under PATH. Exits 0 if any holds it, and 4 if none."""
-    from tracecap.checks.challenge.pattern import find_challenge
-    from tracecap.datasets.sources import find_traces
+def find(as_json: bool, **arguments: Any) -> None:
+    """Look for the pattern in each trace under PATH.
 
-    refs = find_traces([path], read)
-    results = [(ref, find_challenge(ref.open(), pattern, len(refs))) for ref in refs]
-    found = any(result.found for _, result in results)
+    Exits 0 if any holds it, and 4 if none.
+    """
+    from tracecap.api.checks import find_challenge
+
+    found, searched = find_challenge(**given(arguments))
     if as_json:
         traces = [
-            {"path": ref.path, "device": ref.meta.device, **result.model_dump(mode="json")}
-            for ref, result in results
+            {"path": path, "device": device, **result.model_dump(mode="json")}
+            for _, path, device, result in searched
         ]
         echo_json({"found": found, "traces": traces})
     else:
-        for ref, result in results:
+        for source, _, _, result in searched:
             outcome = f"found at {result.start_s:.2f} s" if result.found else "not found"
             when = f" ({result.start:%Y-%m-%dT%H:%M:%SZ})" if result.start else ""
-            _echo_reasons(f"{ref.source}: {outcome}{when}", result.reasons)
+            _echo_reasons(f"{source}: {outcome}{when}", result.reasons)
     click.get_current_context().exit(ExitCode.OK if found else ExitCode.INCONCLUSIVE)
 
 

@@ -1,30 +1,26 @@
 """`features`."""
 
-from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 import click
 
-from tracecap.cli.common import (
+from tracecap.cli.options import (
     EXISTING_PATH,
     OUTPUT_FILE,
     analysis_options,
+    given,
     json_option,
+    read_options,
     workers_options,
 )
 from tracecap.cli.output import echo_json
-from tracecap.cli.reading import read_options
-
-if TYPE_CHECKING:
-    from tracecap.datasets.sources import ReadOptions
-    from tracecap.parallel import Workers
 
 
 @click.command()
-@click.argument("paths", nargs=-1, required=True, type=EXISTING_PATH)
+@click.argument("traces", metavar="PATHS...", nargs=-1, required=True, type=EXISTING_PATH)
 @click.option(
     "--set",
-    "name",
+    "feature_set",
     metavar="NAME",
     help="paper, mechanism or telemetry [default: paper, or telemetry for slow logs].",
 )
@@ -33,30 +29,18 @@ if TYPE_CHECKING:
 @read_options
 @workers_options
 @json_option
-def features(
-    paths: tuple[Path, ...],
-    name: str | None,
-    output: Path,
-    analysis_rate_hz: float | None,
-    window_s: float | None,
-    read: "ReadOptions",
-    workers: "Workers",
-    as_json: bool,
-) -> None:
+def features(as_json: bool, **arguments: Any) -> None:
     """Write a table of features, one row per window.
 
     Each waveform is analysed at its own rate; a band above its Nyquist limit is left empty.
     """
-    from tracecap.datasets.sources import find_traces
-    from tracecap.features.table import feature_rows, write_table
+    from tracecap.api.features import write_features
 
-    rows = feature_rows(find_traces(paths, read), name, analysis_rate_hz, window_s, workers)
-    write_table(output, rows)
-    count, name = sum(len(row.windows) for row in rows), rows[0].analysis.feature_set
+    path, name, traces, windows = written = write_features(**given(arguments))
     if as_json:
-        echo_json({"path": output, "feature_set": name, "traces": len(rows), "windows": count})
+        echo_json(written._asdict())
     else:
-        click.echo(f"{output}: the {name} features of {count} windows from {len(rows)} traces")
+        click.echo(f"{path}: the {name} features of {windows} windows from {traces} traces")
 
 
 COMMANDS = (features,)

@@ -24,7 +24,9 @@ class RigSource:
         stretches: Sequence[Stretch] = (),
     ) -> None:
         if stretches and rig.driver != "twin":
-            raise InputError(f"--workload is for a simulated GPU, and {rig.name} is not a twin rig")
+            raise InputError(
+                f"`workloads=` is for a simulated GPU, and {rig.name} is not a twin rig"
+            )
         # A probe's model can't read NVML, so waiting for the probe is the only useful course.
         self._rig = rig.model_copy(update={"fallback": None})
         self._device, self._rate_hz, self._stretches = device, rate_hz, stretches
@@ -35,7 +37,8 @@ class RigSource:
             if not station.instrument.streams:
                 raise InputError(
                     f"{self.name} takes one record at a time, and watch needs a stream; run "
-                    "`tracecap capture --sample-every S --sign KEY`, then `tracecap audit`"
+                    "`tracecap capture` with `sample_every_s=...` and `sign=...`, "
+                    "then `tracecap audit`"
                 )
             if self._stretches and isinstance(station.instrument, Twin):
                 station.instrument.stretches = list(self._stretches)

@@ -1,0 +1,134 @@
+"""Features of windows, and pictures of traces and models."""
+
+from collections.abc import Sequence
+from itertools import chain, zip_longest
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from tracecap.api.arguments import (
+    Count,
+    Location,
+    Positive,
+    Traces,
+    checked,
+    listed,
+    read_options,
+    valid,
+)
+from tracecap.datasets.sources import TraceRef, find_traces
+from tracecap.features.table import TraceRows, as_array, feature_rows, write_table
+from tracecap.parallel import Workers
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_MOST_TRACES = 9
+
+
+class FeatureFile(NamedTuple):
+    path: Path
+    feature_set: str
+    traces: int
+    windows: int
+
+
+@checked
+def window_features(
+    traces: Traces,
+    *,
+    feature_set: str | None = None,
+    output: Location | None = None,
+    analysis_rate_hz: Positive | None = None,
+    window_s: Positive | None = None,
+    jobs: Count | None = None,
+    scheduler: str | None = None,
+    **read: Any,
+) -> NDArray[Any]:
+    """One row per window, as a structured array shaped (windows,), for `pandas.DataFrame(...)`.
+
+    The columns are those of `tracecap features`: `path`, `channel` and the trace's labels as text,
+    the analysis's `rate_hz`, the window's `start_s` and `end_s`, then each feature as float32.
+    A band that the rate can't show is NaN. docs/features.md defines each feature.
+
+    `feature_set` is by default "paper" (Gargiulo and Kulp's 30, arXiv 2609.00309), or "telemetry"
+    for slow logs. Faster traces are first decimated to `analysis_rate_hz`; without it, each
+    waveform keeps its own rate. `output` also writes the table as CSV.
+    """
+    rows = _rows(traces, feature_set, analysis_rate_hz, window_s, Workers(jobs, scheduler), read)
+    if output is not None:
+        write_table(Path(output), rows)
+    return as_array(rows)
+
+
+@checked
+def write_features(
+    traces: Traces,
+    output: Location,
+    *,
+    feature_set: str | None = None,
+    analysis_rate_hz: Positive | None = None,
+    window_s: Positive | None = None,
+    jobs: Count | None = None,
+    scheduler: str | None = None,
+    **read: Any,
+) -> FeatureFile:
+    """Write the table of `window_features` as CSV, and return only its size."""
+    rows = _rows(traces, feature_set, analysis_rate_hz, window_s, Workers(jobs, scheduler), read)
+    write_table(Path(output), rows)
+    windows = sum(len(row.windows) for row in rows)
+    return FeatureFile(Path(output), rows[0].analysis.feature_set, len(rows), windows)
+
+
+def _rows(
+    traces: Traces,
+    feature_set: str | None,
+    rate_hz: float | None,
+    window_s: float | None,
+    workers: Workers,
+    read: dict[str, Any],
+) -> list[TraceRows]:
+    refs = find_traces(listed(traces), read_options(**read))
+    return feature_rows(refs, feature_set, rate_hz, window_s, workers)
+
+
+@checked
+def plot(subject: Any, output: Location | None = None, **read: Any) -> "Figure":
+    """A figure of traces or of a model, given as objects or paths. `output` also saves it.
+
+    One trace gets its waveform, envelope, spectrogram and spectrum; up to nine get a row each.
+    """
+    from tracecap.classifiers.model import Model
+    from tracecap.classifiers.model_file import is_model_file, load_model
+    from tracecap.reports.model_plots import model_figure
+    from tracecap.reports.style import check_image_path, save_figure
+    from tracecap.reports.trace_plots import trace_figure, traces_figure
+
+    options = read_options(**read)
+    if output is not None:
+        check_image_path(Path(output))
+    if isinstance(subject, str | PathLike) and is_model_file(Path(subject)):
+        subject = load_model(Path(subject))
+    if isinstance(subject, Model):
+        figure = model_figure(subject)
+    elif len(refs := find_traces(listed(valid("subject", subject, Traces)), options)) == 1:
+        figure = trace_figure(refs[0].open())
+    else:
+        shown = [ref.open() for ref in _of_each_class(refs)]
+        figure = traces_figure(shown, f"{len(shown)} of {len(refs)} traces")
+    if output is not None:
+        save_figure(figure, Path(output))
+    return figure
+
+
+def _of_each_class(refs: Sequence[TraceRef]) -> list[TraceRef]:
+    """A few traces, spread evenly through each class."""
+    if len(refs) <= _MOST_TRACES:
+        return list(refs)
+    labels = sorted({str(ref.meta.label) for ref in refs})
+    classes = [[ref for ref in refs if str(ref.meta.label) == label] for label in labels]
+    spread = [each[:: max(len(each) * len(labels) // _MOST_TRACES, 1)] for each in classes]
+    chosen = [ref for ref in chain(*zip_longest(*spread)) if ref][:_MOST_TRACES]
+    return sorted(chosen, key=lambda ref: str(ref.meta.label))

@@ -5,7 +5,7 @@ import math
 import reprlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from numbers import Integral, Real
@@ -32,7 +32,7 @@ from tracecap.chunks import Samples as Samples
 from tracecap.errors import InputError, unknown_name
 from tracecap.signals import spectra
 from tracecap.signals.outline import draw_outline, outline
-from tracecap.signals.timing import Bridged, Interpolated, silences
+from tracecap.signals.timing import PAUSE_S, Bridged, Interpolated, silences
 from tracecap.types import Doubles, Mask
 from tracecap.words import count
 
@@ -176,6 +176,8 @@ class Trace:
     meta: TraceMeta
     times_s: Samples | None = None
     source: str = "trace"
+    # After `dataclasses.replace`, the scale may be put right next, so that check waits for a read.
+    _is_copy: bool = field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
         if not isinstance(self.meta, TraceMeta):
@@ -186,12 +188,9 @@ class Trace:
         object.__setattr__(self, "samples", self._row("samples", self.samples))
         if self.times_s is not None:
             object.__setattr__(self, "times_s", self._row("times", self.times_s))
-        if isinstance(self.samples, np.ndarray) and _identity(self.samples, self.meta) in _scaled:
-            raise InputError(
-                f"{self.source}: these values are in their unit already, and this meta would scale "
-                "them again; slice with `trace.between(start_s, stop_s)`, or pass "
-                "`meta.updated(scale=1, offset=0)`"
-            )
+        if not self._is_copy:
+            self._refuse_second_scaling()
+        object.__setattr__(self, "_is_copy", True)
         if len(self.samples) == 0:
             raise InputError(f"{self.source}: holds no samples")
         if self.times_s is None and self.meta.rate_hz is None:
@@ -201,6 +200,14 @@ class Trace:
         if self.times_s is not None and len(self.times_s) != len(self.samples):
             raise InputError(
                 f"{self.source}: has {len(self.samples)} samples but {len(self.times_s)} times"
+            )
+
+    def _refuse_second_scaling(self) -> None:
+        if isinstance(self.samples, np.ndarray) and _identity(self.samples, self.meta) in _scaled:
+            raise InputError(
+                f"{self.source}: these values are in their unit already, and this meta would scale "
+                "them again; slice with `trace.between(start_s, stop_s)`, or pass "
+                "`meta.updated(scale=1, offset=0)`"
             )
 
     def _row(self, what: str, row: Any) -> Samples:
@@ -305,6 +312,7 @@ class Trace:
     def values(self, start: int = 0, stop: int | None = None) -> Doubles:
         """Samples `start` to `stop` in `meta.unit`, filler too. For long traces, see `blocks`."""
         self._span(start, stop)
+        self._refuse_second_scaling()
         values = np.array(self.samples[start:stop], np.float64)
         values *= self.meta.scale
         values += self.meta.offset
@@ -393,7 +401,7 @@ class Trace:
             return self
         gaps, first_s = list(self.meta.gaps), float(self.times(0, 1)[0])
         late = [(0.0, first_s)] if first_s > 1 / self.rate_hz else []
-        for start_s, end_s in [*late, *silences(self)]:
+        for start_s, end_s in [*late, *silences(self, PAUSE_S)]:
             if not (
                 (self.gaps_s[:, 0] <= start_s + 1e-6) & (self.gaps_s[:, 1] >= end_s - 1e-6)
             ).any():

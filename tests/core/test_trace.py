@@ -110,6 +110,10 @@ def test_values_are_never_scaled_twice(codes):
     for values in (codes.values(0, 50), np.asarray(codes)[5:9], np.array(codes, "f4"), codes):
         with pytest.raises(InputError, match="between"):
             Trace(values, codes.meta)
+    swapped = replace(codes, samples=codes.values())
+    with pytest.raises(InputError, match="between"):
+        swapped.values()
+    assert (swapped.with_meta(scale=1, offset=0).values() == codes.values()).all()
     undone = codes.values()
     undone -= 7
     undone *= 2

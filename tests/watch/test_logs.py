@@ -217,6 +217,7 @@ def test_a_full_disk_ends_the_command_with_an_alarm_and_no_traceback(log_site, c
     assert log_site.chain().closed
 
 
+@pytest.mark.filterwarnings("ignore:.*marked as gaps")
 def test_the_filler_of_an_even_log_is_never_a_reading(tmp_path):
     cells = ["[N/A]" if row in (3, 4, 5) else f"{100 + row} W" for row in range(40)]
     rows = (f"2026/03/01 12:00:{row:02}.000, {cell}\n" for row, cell in enumerate(cells))

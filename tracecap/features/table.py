@@ -67,8 +67,9 @@ def as_array(rows: Sequence[TraceRows]) -> NDArray[Any]:
     names = tuple(
         f"{n}@{at - names.index(n)}" if n in repeated else n for at, n in enumerate(names)
     )
-    table = np.rec.fromarrays(columns, names=[*rows[0].about, *_NUMBERS, *names])
-    return np.asarray(table)
+    header = [*rows[0].about, *_NUMBERS, *names]
+    dtype = [(name, column.dtype) for name, column in zip(header, columns, strict=True)]
+    return np.asarray(np.rec.fromarrays(columns, dtype))
 
 
 def write_table(path: Path, rows: Sequence[TraceRows]) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from tracecap.chunks import CHUNK_SAMPLES, ChunkReader, NotFinite
 from tracecap.errors import InputError
-from tracecap.signals.timing import Bridged, Signal, silences
+from tracecap.signals.timing import PAUSE_S, Bridged, Signal, silences
 from tracecap.types import Doubles
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ def outline(trace: Signal, scale: float, offset: float) -> Outline:
     rms = np.sqrt(np.maximum(squares - 2 * level * mean + level**2, 0)) * abs(scale)
     columns = np.array([times_s, *np.where(real, [*ends, rms], np.nan)])
     if trace.times_s is not None:  # it has no filler, so a blank column breaks the line
-        breaks_s = np.unique([start_s for start_s, _ in [*trace.gaps_s, *silences(trace)]])
+        breaks_s = np.unique([span[0] for span in [*trace.gaps_s, *silences(trace, PAUSE_S)]])
         blanks = [breaks_s, *np.full((3, len(breaks_s)), np.nan)]
         columns = np.insert(columns, times_s.searchsorted(breaks_s, "right"), blanks, axis=1)
     return Outline(*columns)

@@ -71,4 +71,4 @@ def _welch(trace: Signal, segment_s: float | None, usual_size: float, columns: i
     sums /= np.where(counts, counts, np.nan)[:, None]
     edges = np.minimum(np.arange(len(counts) + 1) * per_column, segments)
     times_s = ((edges[:-1] + edges[1:] - 1) * hop + size) / 2 / rate_hz
-    return Spectrogram(np.fft.rfftfreq(size, 1 / rate_hz), times_s, sums.T)
+    return Spectrogram(np.arange(size // 2 + 1.0) * rate_hz / size, times_s, sums.T)

@@ -9,6 +9,9 @@ from numpy.typing import NDArray
 from tracecap.chunks import BLOCK_SAMPLES, Samples
 from tracecap.types import Doubles, Mask
 
+PAUSE_S = 1.0
+"""Loggers often stall for less, so resampling and plots carry on across that."""
+
 
 class Signal(Protocol):
     """A trace, less its metadata."""
@@ -30,7 +33,7 @@ class Signal(Protocol):
     def index_at(self, time_s: float) -> int: ...
 
 
-def silences(trace: Signal, longer_than_s: float = 0.0) -> Iterator[tuple[float, float]]:
+def silences(trace: Signal, longer_than_s: float) -> Iterator[tuple[float, float]]:
     """The start and end of each long wait between timestamps, marked as a gap or not."""
     step_s = 1 / trace.rate_hz
     # Loggers stamp readings in bursts, so only a silence well beyond that is a gap.

@@ -37,7 +37,7 @@ class RigSource:
             if not station.instrument.streams:
                 raise InputError(
                     f"{self.name} takes one record at a time, and watch needs a stream; run "
-                    "`tracecap capture` with `sample_every_s=...` and `sign=...`, "
+                    "`tracecap capture` with `mean_wait_s=...` and `sign=...`, "
                     "then `tracecap audit`"
                 )
             if self._stretches and isinstance(station.instrument, Twin):

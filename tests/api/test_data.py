@@ -124,3 +124,5 @@ def test_a_trace_that_was_read_stays_in_its_file_s_run(tmp_path):
     # Features are cached by digest, so changed samples must have none.
     assert (changed.digest, changed.meta.run, changed.open().rate_hz) == (None, digest, 50)
     assert [ref.path.name for ref in unnamed] == ["trace 3", "trace 4"]
+    parts = find_traces([first.between(0, 1), second.resample(50)])
+    assert {(ref.digest, ref.meta.run) for ref in parts} == {(None, digest)}

@@ -9,10 +9,11 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from tracecap.chunks import Excerpt
 from tracecap.datasets.channels import spacing
 from tracecap.datasets.channels.foreign_file import Channel, ForeignFile
 from tracecap.datasets.channels.spool import Scratch, ScratchArray, ScratchTimes
-from tracecap.datasets.channels.views import Part, every_other
+from tracecap.datasets.channels.views import every_other
 from tracecap.datasets.limits import MAX_CHANNELS, MAX_MARKS
 from tracecap.trace import Gap, HealthFinding, Phase, Samples
 from tracecap.types import Doubles, Mask
@@ -87,7 +88,7 @@ class DeviceRows:
             channel
             for number, (first, end) in enumerate(pairwise(edges), 1)
             for channel in self._segment(
-                first, end, spacing.measure(Part(self._times, first, end - first)), number
+                first, end, spacing.measure(Excerpt(self._times, first, end - first)), number
             )
         ]
 
@@ -124,7 +125,7 @@ class DeviceRows:
     def _segment(
         self, first: int, end: int, found: spacing.Spacing | None, number: int | None
     ) -> list[Channel]:
-        times: Samples | None = Part(self._times, first, end - first) if found else None
+        times: Samples | None = Excerpt(self._times, first, end - first) if found else None
         paired = False
         if times and found and self._kind != "telemetry" and spacing.comes_in_pairs(times, found):
             paired, times = True, every_other(times)[0]
@@ -132,7 +133,7 @@ class DeviceRows:
         interval_s = self._even_interval_s(found) if found else None
         channels = []
         for template, values, whole in zip(self._templates, self._values, self._whole, strict=True):
-            channel = replace(template, samples=Part(values, first, end - first), segment=number)
+            channel = replace(template, samples=Excerpt(values, first, end - first), segment=number)
             channel.meta, channel.settings = dict(channel.meta), dict(channel.settings)
             if times:
                 zero_s = float(times[:1][0])

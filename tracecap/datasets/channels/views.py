@@ -12,26 +12,6 @@ from tracecap.trace import Samples
 
 
 @dataclass(frozen=True)
-class Part:
-    """`count` samples of `base`, from `first` on."""
-
-    base: Samples
-    first: int
-    count: int
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return self.base.dtype
-
-    def __len__(self) -> int:
-        return self.count
-
-    def __getitem__(self, index: slice, /) -> NDArray[Any]:
-        start, stop, step = index.indices(self.count)
-        return self.base[self.first + start : self.first + max(start, stop)][::step]
-
-
-@dataclass(frozen=True)
 class Converted:
     """`convert` of each run of `width` items of `base`."""
 

@@ -2,16 +2,13 @@
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from tracecap.cli.options import EXISTING_PATH, all_read_options, given, json_option
 from tracecap.cli.output import echo_json, echo_table, printable, report_error
 from tracecap.errors import ExitCode
-
-if TYPE_CHECKING:
-    from tracecap.datasets.store.amendments import Amendment
 
 LISTED = 12
 _FIELDS = "origin sensor coupling rig device start label family workload strategy run".split()  # noqa: SIM905
@@ -101,7 +98,7 @@ def _show_corpus(summary: dict[str, Any]) -> None:
         _show_amendments(entry["path"], entry["amendments"])
 
 
-def _show_amendments(path: Path, amendments: "list[Amendment]") -> None:
+def _show_amendments(path: Path, amendments: list[Any]) -> None:
     for each in amendments:
         changes = [
             f"{name} {json.dumps(each.before.get(name))} -> {json.dumps(value)}"

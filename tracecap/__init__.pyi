@@ -4,6 +4,7 @@ from .api.data import read as read
 from .api.data import write as write
 from .api.enroll import enroll as enroll
 from .api.evasion import harden as harden
+from .api.features import window_features as window_features
 from .api.models import classify as classify
 from .api.models import evaluate as evaluate
 from .api.models import load_model as load_model

@@ -9,12 +9,15 @@ import hashlib
 import io
 import json
 import shutil
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
 import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from tracecap.audit.policy import policy_of
 
 V1 = Path(__file__).parent / "v1"
 TABLES = json.loads(gzip.decompress((V1 / "features" / "tables.json.gz").read_bytes()))
@@ -154,3 +157,7 @@ def test_features_keep_their_values(cli, given, tmp_path, monkeypatch):
         np.testing.assert_allclose(
             numbers(new[name]), numbers(old[name]), rtol=1e-4, atol=1e-5, err_msg=name
         )
+
+
+def test_a_released_policy_never_changes():
+    assert asdict(policy_of(1, "the fixtures")) == load(V1 / "policy.json")

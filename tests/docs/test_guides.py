@@ -18,12 +18,13 @@ def blocks(path, language):
     return re.findall(rf"^```{language}\n(.*?)^```", path.read_text(), re.MULTILINE | re.DOTALL)
 
 
-@pytest.mark.parametrize("guide", [g for g in GUIDES if blocks(g, "sh")], ids=lambda g: g.name)
+@pytest.mark.parametrize(
+    "guide", [g for g in GUIDES if blocks(g, "sh") or g.stem == "python-api"], ids=lambda g: g.name
+)
 def test_a_guides_commands_run_in_an_empty_folder(guide, tmp_path):
     script = "\n".join(blocks(guide, "sh"))
-    if guide.name == "model-guide.md":  # the API page goes on from its corpus
-        (example,) = blocks(guide.with_name("python-api.md"), "python")
-        script += f"python - <<'END'\n{example}END\n"
+    if examples := "".join(blocks(guide, "python")):
+        script += f"\npython - <<'END'\n{examples}END\n"
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     result = subprocess.run(
         ["bash", "-euxo", "pipefail", "-c", script],

@@ -20,7 +20,7 @@ from tracecap.datasets.store.corpus import Added, add_written
 from tracecap.datasets.store.trace_file import TraceWriter
 from tracecap.errors import InputError, unknown_name, warn
 from tracecap.features.analysis import LOGGER_SLACK
-from tracecap.features.windows import FASTEST_TELEMETRY_HZ, index_at, stretches
+from tracecap.features.windows import FASTEST_TELEMETRY_HZ, stretches
 from tracecap.parallel import IN_PROCESS, Workers
 from tracecap.trace import BLOCK_SAMPLES, Phase, Trace, TraceMeta
 from tracecap.twin.bench import derived_seed
@@ -173,7 +173,7 @@ class _Reel:
                 yield trace.values(start, start + size)
             else:
                 ticks_s = self.first_s + (start + np.arange(size) + 0.5) / self._rate_hz
-                low, high = max(index_at(trace, ticks_s[0]) - 1, 0), index_at(trace, ticks_s[-1])
+                low, high = max(trace.index_at(ticks_s[0]) - 1, 0), trace.index_at(ticks_s[-1])
                 latest = np.searchsorted(trace.times(low, high + 1), ticks_s, side="right") - 1
                 yield trace.values(low, high + 1)[np.maximum(latest, 0)]
             start, count = start + size, count - size

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from tracecap.classifiers.examples import Example, example_of, run_of
 from tracecap.datasets.sources import TraceRef
 from tracecap.features.analysis import Analysis
-from tracecap.features.windows import index_at, stretches
+from tracecap.features.windows import stretches
 from tracecap.parallel import IN_PROCESS, Workers
 from tracecap.trace import Trace
 from tracecap.twin.bench import derived_seed
@@ -47,7 +47,7 @@ def _copy(analysis: Analysis, job: tuple[TraceRef, int]) -> Example | None:
     trace, meta = ref.open(verify=False), ref.meta  # its features were taken, and it was checked
     start_s, end_s = max(stretches(trace, 0.0), key=lambda span: span[1] - span[0])
     end_s = min(end_s, start_s + analysis.window_s)
-    samples = trace.samples[index_at(trace, start_s) : index_at(trace, end_s)].astype(np.float32)
+    samples = trace.samples[trace.index_at(start_s) : trace.index_at(end_s)].astype(np.float32)
     if samples.min() == samples.max():
         return None
     # With a negative scale, less power is a higher sample.

@@ -87,7 +87,12 @@ def watch(
                 closing(MetricsServer(monitor.status, *parse_address(metrics)))
             ).url
         with attend(monitor, url) if attend else nullcontext():
-            return monitor.run()
+            try:
+                return monitor.run()
+            except InputError as error:
+                if setup:  # a rig's advice is about the rate that it records at
+                    error.args = (str(error).replace("`rate_hz=", "`capture_rate_hz="),)
+                raise
 
 
 def _stretches(workloads: Names) -> Iterator[Stretch]:

@@ -18,9 +18,6 @@ class Levels:
     mean: float
 
 
-in_gaps = Trace.in_gaps
-
-
 def finite_blocks(trace: Trace) -> Iterator[tuple[int, NDArray[Any]]]:
     """Raw samples with their position, a block at a time. One that is not finite is refused."""
     for start in range(0, len(trace), BLOCK_SAMPLES):

@@ -43,9 +43,6 @@ def cut(spans: list[tuple[float, float]], window_s: float, hop_s: float) -> Doub
     return np.array(windows).reshape(-1, 2)
 
 
-index_at = Trace.index_at
-
-
 def read_waveform(trace: Trace, start_s: float, end_s: float, rate_hz: float) -> Summary:
     """The front end's summary of one window, at `rate_hz` or the trace's own rate if slower."""
     start, stop = trace.index_at(start_s), trace.index_at(end_s)

@@ -5,8 +5,6 @@ from tracecap.twin.plays import Load
 from tracecap.twin.rig import TwinRig, is_twin_rig, load_twin_rig
 from tracecap.twin.stream import Stream
 
-load_rig = load_twin_rig
-
 __all__ = [
     "Bench",
     "Load",
@@ -14,7 +12,6 @@ __all__ = [
     "Stretch",
     "TwinRig",
     "is_twin_rig",
-    "load_rig",
     "load_twin_rig",
     "simulate_trace",
     "throughput",

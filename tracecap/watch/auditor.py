@@ -18,7 +18,7 @@ from tracecap.signing.keys import PrivateKey
 from tracecap.watch.checkpoint import Checkpoint, save_checkpoint
 from tracecap.watch.events import Journal
 from tracecap.watch.recording.archive import Archive, number_of
-from tracecap.watch.recording.full_rate import Spool, write_clip
+from tracecap.watch.recording.full_rate import HeldSamples, write_clip
 from tracecap.watch.recording.messages import Sealed
 from tracecap.watch.recording.track import LEAD_WINDOWS
 from tracecap.watch.sources.readings import from_unix
@@ -45,7 +45,7 @@ class Auditor:
             device: Judge(plan, device, checkpoint.judges.setdefault(device, JudgeState()))
             for device in plan.declaration.periods
         }
-        self._spools: dict[str, list[Spool]] = defaultdict(list)
+        self._spools: dict[str, list[HeldSamples]] = defaultdict(list)
         self._recent: deque[tuple[Scored, Fingerprint]] = deque(
             maxlen=REPLAY_SEGMENTS * len(self._judges)
         )

@@ -20,7 +20,7 @@ from tracecap.datasets.exported import Description, description_path
 from tracecap.datasets.foreign import stem
 from tracecap.datasets.formats.sigmf import DATA_SUFFIX, EXPORTED_KEY, META_SUFFIX
 from tracecap.datasets.sources import TraceRef
-from tracecap.datasets.statistics import finite_blocks, in_gaps
+from tracecap.datasets.statistics import finite_blocks
 from tracecap.errors import InputError, warn
 from tracecap.files import atomic_path, write_text
 from tracecap.trace import BLOCK_SAMPLES, Trace
@@ -103,7 +103,7 @@ def _write_csv(trace: Trace, path: Path) -> Path:
         file.write(f"time_s,{title}\n".encode())
         for start, values in _blocks(trace):
             stop = start + len(values)
-            columns = [trace.times(start, stop), pa.array(values, mask=in_gaps(trace, start, stop))]
+            columns = [trace.times(start, stop), pa.array(values, mask=trace.in_gaps(start, stop))]
             table = pa.table(columns, names=["time_s", title])
             pyarrow.csv.write_csv(table, file, pyarrow.csv.WriteOptions(include_header=False))
         _write_description(trace, path)

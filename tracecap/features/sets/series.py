@@ -15,7 +15,7 @@ def ratio(numerator: float, denominator: float) -> float:
 
 
 def standardised_moment(series: Doubles, order: int) -> float:
-    """The standardised standardised_moment: skewness for 3, kurtosis for 4."""
+    """The standardised moment: skewness for 3, kurtosis for 4."""
     centred = series - series.mean()
     squares = centred * centred
     return float(np.mean(squares * (centred if order == 3 else squares))) / (

@@ -40,9 +40,6 @@ class HeldSamples:
             return
 
 
-Spool = HeldSamples
-
-
 def write_clip(
     writer: TraceWriter, spools: Sequence[HeldSamples], start_s: float, end_s: float, device: str
 ) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tracecap.audit.scoring.windows import Windows
-from tracecap.watch.recording.full_rate import Spool
+from tracecap.watch.recording.full_rate import HeldSamples
 
 
 @dataclass(frozen=True)
@@ -14,7 +14,7 @@ class Sealed:
     """A segment that is on disk and in the chain."""
 
     path: Path
-    spools: Sequence[Spool] = ()
+    spools: Sequence[HeldSamples] = ()
     judged: threading.Event = field(default_factory=threading.Event)
 
 

@@ -22,7 +22,7 @@ from tracecap.classifiers.model_file import save_model
 from tracecap.datasets.sources import find_traces
 from tracecap.datasets.store.trace_file import write_traces
 from tracecap.parallel import Workers
-from tracecap.twin import Bench, Stretch, load_rig
+from tracecap.twin import Bench, Stretch, load_twin_rig
 from tracecap.twin.bench import EPOCH, derived_seed
 
 DURATION_S = 60
@@ -65,7 +65,7 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=100, help="enrolled runs of a minute")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    site, folder = Site(load_rig("twin-h200-meter"), 20e3, options.seed), options.folder
+    site, folder = Site(load_twin_rig("twin-h200-meter"), 20e3, options.seed), options.folder
     paths = prepare(site, folder, options.devices, options.runs)
 
     rows = []

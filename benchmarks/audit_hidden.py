@@ -19,7 +19,7 @@ from tracecap.audit.plan import AuditPlan
 from tracecap.audit.scorer import Scorer
 from tracecap.audit.scoring.windows import Scored
 from tracecap.audit.verdict.judge import Episode, Judge
-from tracecap.twin import Bench, Stretch, load_rig
+from tracecap.twin import Bench, Stretch, load_twin_rig
 from tracecap.twin.bench import DEVICE, EPOCH, derived_seed
 
 SEGMENT_S = 300
@@ -107,7 +107,7 @@ def main() -> None:
     parser.add_argument("--rate", type=float, default=20e3, help="the cost is about in proportion")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    site = Site(load_rig("twin-h200"), options.rate, options.seed)
+    site = Site(load_twin_rig("twin-h200"), options.rate, options.seed)
     profile = site.profile(options.runs, RUN_S)
     span = {"start": EPOCH, "end": EPOCH + timedelta(days=1), "permitted": ["inference"]}
     declaration = Declaration.model_validate({"operator": "x", "devices": [DEVICE], "span": [span]})

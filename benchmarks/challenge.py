@@ -5,7 +5,7 @@ import numpy as np
 from benchmarks.timing import print_table
 from tracecap.checks.challenge.pattern import Challenge, find_challenge
 from tracecap.checks.challenge.play import rehearse
-from tracecap.twin import load_rig
+from tracecap.twin import load_twin_rig
 
 RUNS = 5
 WRONG_NONCES = 20
@@ -25,7 +25,7 @@ def main() -> None:
             results = []
             for seed in range(RUNS):
                 challenge = Challenge(f"benchmark {sensor} {workload} {seed}", step_s=step_s)
-                trace = rehearse(challenge, load_rig(rig), workload, seed)
+                trace = rehearse(challenge, load_twin_rig(rig), workload, seed)
                 results.append(find_challenge(trace, challenge))
             wrong += [
                 find_challenge(trace, Challenge(f"wrong nonce {len(wrong) + number}"))

@@ -11,7 +11,7 @@ from benchmarks.timing import data_dir, print_table
 from tracecap.checks.crosscheck.compare import crosscheck
 from tracecap.datasets.sources import find_traces
 from tracecap.trace import Trace
-from tracecap.twin import Bench, Stretch, load_rig
+from tracecap.twin import Bench, Stretch, load_twin_rig
 
 TWIN_RUNS = 30
 VERDICTS = ("consistent", "inconclusive", "violation")
@@ -49,7 +49,7 @@ def mixed_bench(seed: int) -> Bench:
     rng = np.random.default_rng(seed)
     names = ["idle", rng.choice(WORK), "idle", "llama8b_training_lora", "idle"]
     stretches = [Stretch(str(name), rng.uniform(3, 12)) for name in names]
-    return Bench(load_rig(("twin-h200", "twin-h100", "twin-a100")[seed % 3]), stretches, seed)
+    return Bench(load_twin_rig(("twin-h200", "twin-h100", "twin-a100")[seed % 3]), stretches, seed)
 
 
 def main() -> None:

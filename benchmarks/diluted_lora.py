@@ -16,7 +16,7 @@ from tracecap.classifiers.examples import example_of, stack
 from tracecap.classifiers.fitting import fit_predictor
 from tracecap.classifiers.options import FitOptions
 from tracecap.datasets.splits import FOLDS, grouped_folds
-from tracecap.twin import load_rig, simulate_trace
+from tracecap.twin import load_twin_rig, simulate_trace
 from tracecap.workloads import PAPER_FAMILIES
 
 CAPTURES = 3
@@ -63,7 +63,7 @@ def main():
     arguments = parser.parse_args()
     options = FitOptions(classifier=arguments.classifier + registry.WITH_RESCUE)
     known, recipe = options.prepare([arguments.corpus])
-    rig = load_rig(known[0].meta.rig)
+    rig = load_twin_rig(known[0].meta.rig)
     cases = {name: captures_of(each, recipe.analysis, rig) for name, each in CASES.items()}
     plain = called_training(known, cases, recipe)
     control = cases[CONTROL] * 3  # about as many as the corpus has of bare inference

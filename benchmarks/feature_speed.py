@@ -19,7 +19,7 @@ from tracecap.features.analysis import choose_analysis
 from tracecap.features.extract import extract
 from tracecap.reports.style import image_bytes
 from tracecap.reports.trace_plots import trace_figure
-from tracecap.twin import load_rig, simulate_trace
+from tracecap.twin import load_twin_rig, simulate_trace
 
 RATE_HZ = 9_765_625
 TRACECAP = [sys.executable, "-m", "tracecap"]
@@ -109,7 +109,7 @@ def start_up():
 
 
 def main():
-    workload, rig = "llama8b_training_full", load_rig("twin-h200")
+    workload, rig = "llama8b_training_full", load_twin_rig("twin-h200")
     trace = simulate_trace(workload, rig, rate_hz=RATE_HZ)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)

@@ -15,7 +15,7 @@ from benchmarks.timing import data_dir, print_table, side_by_side
 from tracecap.checks.replay.search import Fingerprint, Replay, find_replays, fingerprint
 from tracecap.datasets.sources import ReadOptions, find_traces
 from tracecap.trace import Trace
-from tracecap.twin import load_rig, simulate_trace
+from tracecap.twin import load_twin_rig, simulate_trace
 
 RATE_HZ = 20e3
 FIRST_SEED = 1000
@@ -27,7 +27,7 @@ WORKLOADS = (
 )
 NOISES = (0.0, 0.01, 0.03, 0.1, 0.3)
 
-cached_rig = cache(load_rig)
+cached_rig = cache(load_twin_rig)
 
 
 def record(rig: str, number: int, duration_s: float) -> Trace:

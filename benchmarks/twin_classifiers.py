@@ -26,13 +26,13 @@ from tracecap.datasets.sources import find_traces
 from tracecap.datasets.splits import repeated_folds
 from tracecap.features.windows import read_waveform
 from tracecap.parallel import Workers
-from tracecap.twin import load_rig, simulate_trace
+from tracecap.twin import load_twin_rig, simulate_trace
 from tracecap.workloads import memory_needed_bytes, select
 
 
 def simulated(rig_name, captures, options):
     """The extended campaign's workloads that fit the rig's GPU, as examples."""
-    rig = load_rig(rig_name)
+    rig = load_twin_rig(rig_name)
     fitting = [
         w for w in select(["paper", "extended"]) if memory_needed_bytes(w) < rig.gpu.memory_gb * 1e9
     ]

@@ -33,13 +33,13 @@ from tracecap.classifiers.model_file import save_model
 from tracecap.classifiers.options import FitOptions
 from tracecap.signing.chain import verify_chain
 from tracecap.signing.keys import PrivateKey, generate_keys, load_public_key
-from tracecap.twin import Bench, Stretch, load_rig, simulate_trace
+from tracecap.twin import Bench, Stretch, load_twin_rig, simulate_trace
 from tracecap.twin.bench import DEVICE, EPOCH
 from tracecap.watch.events import WatchEvent
 from tracecap.watch.monitor import Monitor, WatchSettings
 from tracecap.watch.sources.readings import Batch, Readings
 
-RIG = load_rig("twin-h200")
+RIG = load_twin_rig("twin-h200")
 SERVING, TRAINING = "llama8b_decode", "llama8b_training_full"
 KNOWN = [
     f"{family}_{mode}"

@@ -4,7 +4,7 @@ import pytest
 
 from tracecap.adversarial.evasions import Evasion, cost, select_evasions, select_families
 from tracecap.datasets.sources import find_traces
-from tracecap.twin import load_rig
+from tracecap.twin import load_twin_rig
 from tracecap.workloads import catalogue
 
 ONE = ("--family", "qwen4b", "--capture-rate", 5000, "--jobs", 1)
@@ -37,7 +37,7 @@ def test_chosen_parameters_set_the_cost(cli, tmp_path):
 
 def test_a_small_batch_is_paid_for_and_a_quick_optimizer_buys_nothing():
     def cost_of(text):
-        return cost(Evasion.parse(text).on("llama8b"), load_rig())
+        return cost(Evasion.parse(text).on("llama8b"), load_twin_rig())
 
     assert cost_of("throttle@pause_share=0,batch=1") > 0.3
     assert cost_of("throttle@pause_share=0.3,optimizer=sgd") == pytest.approx(0.3, abs=0.04)

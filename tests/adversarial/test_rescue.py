@@ -9,7 +9,7 @@ from tracecap.features.analysis import choose_analysis
 from tracecap.features.extract import extract
 from tracecap.features.frontend import summarise
 from tracecap.features.sets import dips, paper
-from tracecap.twin import load_rig, simulate_trace
+from tracecap.twin import load_twin_rig, simulate_trace
 
 RATE_HZ = 100_000
 
@@ -96,7 +96,7 @@ def test_a_stored_rule_fires_on_the_updates_of_an_unseen_family(hardened):
     assert rule_of(model) is not None
 
     def run(name):
-        trace = simulate_trace(name, load_rig(), duration_s=6, rate_hz=20_000)
+        trace = simulate_trace(name, load_twin_rig(), duration_s=6, rate_hz=20_000)
         windows = extract(trace, model.analysis)
         return trace, firings(model, trace, windows), model.decide(windows, trace.meta).top
 

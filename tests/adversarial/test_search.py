@@ -11,7 +11,7 @@ from tracecap.classifiers.model_file import load_model
 from tracecap.classifiers.options import FitOptions
 from tracecap.datasets.sources import find_traces
 from tracecap.errors import InputError
-from tracecap.twin import load_rig
+from tracecap.twin import load_twin_rig
 
 TINY = ("--family", "qwen4b", "--trials", 4, "--captures", 2, "--jobs", 1)
 
@@ -36,7 +36,7 @@ def test_the_search_keeps_to_its_budget_and_scores_winners_afresh(hardened, monk
     monkeypatch.setattr(space, "openings", list)
     monkeypatch.setattr("tracecap.adversarial.search.GENERATION", 3)
     options = SearchOptions(budget=0.45, trials=6, captures=2, families=("qwen4b",))
-    found = search(Arena(load_model(hardened), load_rig()), options)
+    found = search(Arena(load_model(hardened), load_twin_rig()), options)
     assert len(found.tried) == 6
     assert all(trial.cost <= 0.45 for trial in found.tried + found.winners)
     assert found.winners

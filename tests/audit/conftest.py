@@ -8,11 +8,11 @@ from tracecap.classifiers.fitting import fit_model
 from tracecap.classifiers.model_file import save_model
 from tracecap.classifiers.options import FitOptions
 from tracecap.datasets.store.trace_file import write_traces
-from tracecap.twin import Bench, Stretch, load_rig, simulate_trace
+from tracecap.twin import Bench, Stretch, load_twin_rig, simulate_trace
 from tracecap.twin.bench import DEVICE, EPOCH, derived_seed
 
 RATE_HZ = 8e3
-RIG = load_rig("twin-h200")
+RIG = load_twin_rig("twin-h200")
 SERVING = "mistral7b_serve@rate_hz=4"
 TRAINING = "mistral7b_training_full"
 KNOWN = [

@@ -8,7 +8,7 @@ from tracecap.checks.challenge.pattern import Challenge, find_challenge
 from tracecap.checks.challenge.play import REHEARSAL_MARGIN_S, play, rehearse
 from tracecap.datasets.sources import find_traces
 from tracecap.trace import Gap, Trace, TraceMeta
-from tracecap.twin import load_rig
+from tracecap.twin import load_twin_rig
 
 NONCE = "8c1f0a7be2d94356"
 QUICK = ("--duration", 4, "--step", 0.02)
@@ -33,7 +33,7 @@ def test_a_rehearsal_is_found_with_its_nonce_and_no_other(cli, tmp_path):
 @pytest.mark.parametrize("rig", ["twin-h200-meter", "twin-h200-nvml"])
 def test_it_is_found_among_other_work(rig):
     challenge = Challenge(NONCE, duration_s=30)
-    trace = rehearse(challenge, load_rig(rig), "llama8b_decode")
+    trace = rehearse(challenge, load_twin_rig(rig), "llama8b_decode")
     assert find_challenge(trace, challenge).start_s == pytest.approx(REHEARSAL_MARGIN_S, abs=0.25)
 
 

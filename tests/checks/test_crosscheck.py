@@ -9,7 +9,7 @@ from tracecap.checks.crosscheck.compare import crosscheck
 from tracecap.datasets.sources import find_traces
 from tracecap.datasets.store.trace_file import write_traces
 from tracecap.trace import Gap, HealthFinding, Trace, TraceMeta
-from tracecap.twin import Bench, Stretch, load_rig
+from tracecap.twin import Bench, Stretch, load_twin_rig
 
 PAIRS = ("a100_square", "a100_step", "rtx3090_square", "rtx3090_step", "rtx4090_step")
 FORGERIES = {
@@ -35,7 +35,7 @@ def real(data_dir):
 @pytest.fixture(scope="module")
 def twin():
     work = [("idle", 3), ("llama8b_decode", 5), ("idle", 4), ("llama8b_training_lora", 6)]
-    bench = Bench(load_rig("twin-h200"), [Stretch(*each) for each in [*work, ("idle", 3)]], 1)
+    bench = Bench(load_twin_rig("twin-h200"), [Stretch(*each) for each in [*work, ("idle", 3)]], 1)
     analog = {name: bench.trace(sensor=name, rate_hz=5000) for name in ("meter", "probe")}
     return {**analog, "nvml": bench.trace(sensor="nvml")}
 
@@ -95,7 +95,7 @@ def test_a_backwards_clamp_in_amperes_is_compared_by_shape(twin):
 
 @pytest.mark.parametrize("workload", ["idle", "llama8b_inference"])
 def test_steady_work_proves_nothing_either_way(workload):
-    bench = Bench(load_rig("twin-h200"), [Stretch(workload, 15)], 3)
+    bench = Bench(load_twin_rig("twin-h200"), [Stretch(workload, 15)], 3)
     result = crosscheck(bench.trace(sensor="meter", rate_hz=2000), bench.trace(sensor="nvml"))
     assert result.verdict == "inconclusive"
     assert "challenge" in result.reasons[0]

@@ -9,14 +9,16 @@ from tracecap.checks.replay.search import find_replays, fingerprint
 from tracecap.datasets.sources import ReadOptions, find_traces
 from tracecap.errors import InputError
 from tracecap.trace import Gap, Trace, TraceMeta
-from tracecap.twin import load_rig, simulate_trace
+from tracecap.twin import load_twin_rig, simulate_trace
 
 RATE_HZ = 10_000
 STEADY = ("llama8b_inference", "llama8b_training_full", "llama8b_training_accum4", "other_solver")
 
 
 def record(workload, seed, seconds=20, rig="twin-h200", rate_hz=RATE_HZ):
-    return simulate_trace(workload, load_rig(rig), seed, seconds, rate_hz).with_meta(start=None)
+    return simulate_trace(workload, load_twin_rig(rig), seed, seconds, rate_hz).with_meta(
+        start=None
+    )
 
 
 def rewritten(trace, values):
@@ -65,7 +67,7 @@ def test_a_copy_at_another_rate_is_found():
 
 
 def test_clocks_decide_what_counts_as_a_copy():
-    first = simulate_trace("llama8b_decode", load_rig("twin-h200"), 0, 10, RATE_HZ)
+    first = simulate_trace("llama8b_decode", load_twin_rig("twin-h200"), 0, 10, RATE_HZ)
     noise = np.random.default_rng(0).normal(0, 0.05 * first.values().std(), len(first))
     in_step = rewritten(first, first.values() + noise).with_meta(device="neighbour")
     assert search(first, first) == []

@@ -1,7 +1,7 @@
 import pytest
 
 import tracecap
-from tracecap.twin import load_rig, simulate_trace
+from tracecap.twin import load_twin_rig, simulate_trace
 
 FAMILIES = ("llama8b", "qwen4b", "mistral7b", "granite8b")
 MODES = ("inference", "training_lora", "training_full")
@@ -9,7 +9,7 @@ NON_AI = ("matmul_bf16", "matmul_fp16", "cufft_c2c", "elementwise", "reduce_sum"
 
 
 def simulated(workload, seed=0, rig="twin-h200", duration_s=2.5, rate_hz=12.5e3):
-    return simulate_trace(workload, load_rig(rig), seed, duration_s, rate_hz)
+    return simulate_trace(workload, load_twin_rig(rig), seed, duration_s, rate_hz)
 
 
 def write_corpus(folder, rig, captures):

@@ -3,7 +3,7 @@ import pytest
 
 import tracecap
 from tracecap import Trace
-from tracecap.twin import Bench, Stretch, load_rig
+from tracecap.twin import Bench, Stretch, load_twin_rig
 
 
 @pytest.fixture
@@ -63,7 +63,7 @@ def test_a_signal_unlike_any_workload_is_unknown(answers, simulate):
 
 def test_a_long_trace_gets_a_timeline_an_explanation_and_a_report(answers, tmp_path):
     stretches = [Stretch("llama8b_inference", 10), Stretch("llama8b_training_full", 5)]
-    trace = Bench(load_rig("twin-h200"), stretches).trace(rate_hz=12.5e3)
+    trace = Bench(load_twin_rig("twin-h200"), stretches).trace(rate_hz=12.5e3)
     (found,) = answers(trace, flags=["--report", tmp_path / "r.html"])
     spans = [(each["label"], each["start_s"], each["end_s"]) for each in found["timeline"]]
     assert spans == [("inference", 0, 10), ("training", 10, 15)]

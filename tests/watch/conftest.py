@@ -6,7 +6,7 @@ from tracecap.classifiers.examples import example_of
 from tracecap.classifiers.fitting import fit_model
 from tracecap.classifiers.model_file import save_model
 from tracecap.classifiers.options import FitOptions
-from tracecap.twin import load_rig, simulate_trace
+from tracecap.twin import load_twin_rig, simulate_trace
 
 KNOWN = [(SERVING, seed) for seed in range(24)] + [(TRAINING, seed) for seed in range(8)]
 
@@ -21,7 +21,7 @@ def write_model(path, traces, rate_hz=None):
 
 @pytest.fixture(scope="session")
 def probe_model(tmp_path_factory):
-    rig = load_rig("twin-h200")
+    rig = load_twin_rig("twin-h200")
     traces = [simulate_trace(name, rig, seed, 2 * WINDOW_S, STREAM_HZ) for name, seed in KNOWN]
     return write_model(tmp_path_factory.mktemp("watch") / "probe.model", traces, RATE_HZ)
 
@@ -29,7 +29,7 @@ def probe_model(tmp_path_factory):
 @pytest.fixture(scope="session")
 def log_model(tmp_path_factory):
     """Passed off as measured, since logs are taken to be."""
-    rig = load_rig("twin-h200-nvml")
+    rig = load_twin_rig("twin-h200-nvml")
     traces = [simulate_trace(name, rig, seed, 2 * WINDOW_S) for name, seed in KNOWN]
     traces = [each.with_meta(origin="measured", rig=None) for each in traces]
     return write_model(tmp_path_factory.mktemp("watch") / "log.model", traces)

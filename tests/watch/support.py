@@ -9,7 +9,7 @@ from tracecap.capture.instrument import InstrumentError
 from tracecap.datasets.store.trace_file import open_trace_file
 from tracecap.signing.chain import verify_chain
 from tracecap.signing.keys import generate_keys, load_private_key
-from tracecap.twin import Bench, Stretch, load_rig
+from tracecap.twin import Bench, Stretch, load_twin_rig
 from tracecap.twin.bench import DEVICE, EPOCH
 from tracecap.watch.monitor import Monitor, WatchSettings
 from tracecap.watch.sources.readings import Readings
@@ -22,7 +22,7 @@ ZERO_S = EPOCH.timestamp()
 @cache
 def rendered(*stretches, sensor=None, seed=77):
     """An unlabelled trace of (workload, seconds) in turn."""
-    bench = Bench(load_rig("twin-h200"), [Stretch(*each) for each in stretches], seed)
+    bench = Bench(load_twin_rig("twin-h200"), [Stretch(*each) for each in stretches], seed)
     trace = bench.trace(rate_hz=None if sensor else STREAM_HZ, sensor=sensor)
     return trace.with_meta(label=None, family=None, workload=None, run=None, phases=())
 

@@ -7,7 +7,7 @@ from tracecap.classifiers.examples import Example, example_of
 from tracecap.classifiers.model import Decision, Model
 from tracecap.errors import InputError, warn
 from tracecap.trace import Trace
-from tracecap.twin import load_rig, simulate_trace
+from tracecap.twin import load_twin_rig, simulate_trace
 from tracecap.twin.rig import TwinRig
 from tracecap.workloads import Workload, make_workload
 
@@ -59,10 +59,10 @@ def rig_for(rigs: Sequence[str], setup: str | None) -> TwinRig:
     """The rig that the user names, or else the twin rig that a model's traces came from."""
     if setup is None and len(rigs) == 1 and rigs[0].startswith("twin-"):
         try:
-            return load_rig(rigs[0])
+            return load_twin_rig(rigs[0])
         except InputError as error:
             raise InputError(f"{error}; pass that rig's file with `setup=`") from error
-    return load_rig(setup or DEFAULT_RIG)
+    return load_twin_rig(setup or DEFAULT_RIG)
 
 
 def check_match(arena: Arena) -> None:

@@ -28,7 +28,7 @@ from tracecap.classifiers.registry import DEFAULT
 from tracecap.datasets.sources import find_traces
 from tracecap.errors import InputError
 from tracecap.parallel import Workers
-from tracecap.twin import load_rig
+from tracecap.twin import load_twin_rig
 
 VARIANT_NAMES = holdout.VARIANTS
 """What to call each model of an evaluation that holds out strategies."""
@@ -54,7 +54,7 @@ def simulate_evasions(
     are the paper's four strategies and 17 families, at the rate of the twin rig `setup`. Returns
     what `tracecap evade simulate` prints as JSON: the `paths`, and each strategy's cost.
     """
-    rig = load_rig(str(setup))
+    rig = load_twin_rig(str(setup))
     made = write_evasions(
         select_evasions(names(strategies) or ["paper"]),
         select_families(names(families)),

@@ -18,7 +18,7 @@ from tracecap.parallel import IN_PROCESS, Workers
 from tracecap.reports.demo import write_demo_report
 from tracecap.reports.evaluation import write_evaluation_report
 from tracecap.trace import Trace
-from tracecap.twin import Bench, Stretch, TwinRig, load_rig, simulate_trace
+from tracecap.twin import Bench, Stretch, TwinRig, load_twin_rig, simulate_trace
 from tracecap.twin.bench import derived_seed
 from tracecap.twin.corpus import simulate_corpus
 from tracecap.workloads import parse_workload, select
@@ -57,7 +57,7 @@ def run_demo(
     folder: Path, announce: Callable[[str], None], seed: int = 0, workers: Workers = IN_PROCESS
 ) -> Demo:
     """Leave every file in `folder`. `announce` is told of each step as it begins."""
-    rig = load_rig(RIG)
+    rig = load_twin_rig(RIG)
     new_families = {parse_workload(name).family for name in NEW_WORK}
     workloads = [each for each in select(["paper", "extended"]) if each.family not in new_families]
     plan = plan_captures(workloads, CAPTURES)

@@ -4,24 +4,16 @@ from typing import Any
 
 import click
 
-from tracecap.cli.options import (
-    OUTPUT_FOLDER,
-    json_option,
-    seed_option,
-    workers_options,
-)
+from tracecap.cli.options import OUTPUT_FOLDER, json_option, option, seed_option, workers_options
 from tracecap.cli.output import echo_json
 
 
 @click.command()
-@click.option(
-    "-o",
-    "--output",
-    type=OUTPUT_FOLDER,
+@option(
+    "-o --output DIR",
+    "Where the report, the traces and the model go.",
+    OUTPUT_FOLDER,
     default="tracecap-demo",
-    show_default=True,
-    metavar="DIR",
-    help="Where the report, the traces and the model go.",
 )
 @seed_option
 @workers_options

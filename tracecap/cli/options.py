@@ -33,28 +33,6 @@ class _Positive(click.ParamType):  # type: ignore[type-arg,unused-ignore]
 
 POSITIVE = _Positive()
 
-json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
-seed_option = click.option(
-    "--seed",
-    type=click.IntRange(0, 2**31 - 1),
-    default=0,
-    show_default=True,
-    metavar="N",
-    help="Seed of every random choice.",
-)
-
-model_option = click.option(
-    "--model", type=EXISTING_FILE, required=True, help="A model from `train`."
-)
-report_option = click.option(
-    "--report", type=OUTPUT_FILE, metavar="HTML", help="Also write a self-contained report."
-)
-
-
-def options(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
-    """Several options as one, shown in this order."""
-    return lambda command: functools.reduce(lambda c, add: add(c), reversed(decorators), command)
-
 
 class Renamed(click.Option):
     """An option that also answers to the flag `formerly`, which the help leaves out."""
@@ -68,63 +46,80 @@ class Renamed(click.Option):
         parser.add_option(obj=self, opts=[self._formerly], dest=self.name)
 
 
+def option(
+    usage: str, text: str | None = None, kind: Any = None, **more: Any
+) -> Callable[[Command], Command]:
+    """`usage` is the flags, the argument's name if it differs, and the METAVAR if there is one.
+
+    The help shows any default. With `formerly=`, the option is `Renamed`.
+    """
+    *names, last = usage.split()
+    names, metavar = (names, last) if last.isupper() else ([*names, last], None)
+    more = {
+        "show_default": "default" in more,
+        "cls": Renamed if "formerly" in more else None,
+    } | more
+    return click.option(*names, metavar=metavar, help=text, type=kind, **more)
+
+
+json_option = option("--json as_json", "Print one JSON document.", is_flag=True)
+seed_option = option(
+    "--seed N", "Seed of every random choice.", click.IntRange(0, 2**31 - 1), default=0
+)
+
+model_option = option("--model", "A model from `train`.", EXISTING_FILE, required=True)
+report_option = option("--report HTML", "Also write a self-contained report.", OUTPUT_FILE)
+
+
+def options(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    """Several options as one, shown in this order."""
+    return lambda command: functools.reduce(lambda c, add: add(c), reversed(decorators), command)
+
+
 def capture_rate_option(text: str) -> Callable[[Command], Command]:
     """The rate to record or simulate at. `--rate` is that of a file which states none."""
-    settings = {"type": POSITIVE, "metavar": "HZ", "help": text}
-    return click.option("--capture-rate", "rate_hz", cls=Renamed, formerly="--rate", **settings)
-
-
-def _described(flag: str, metavar: str | None, text: str, kind: Any = str, **more: Any) -> Any:
-    return click.option(*flag.split(), metavar=metavar, help=text, type=kind, **more)
+    return option("--capture-rate rate_hz HZ", text, POSITIVE, formerly="--rate")
 
 
 analysis_options = options(
-    _described(
-        "--analysis-rate analysis_rate_hz",
-        "HZ",
+    option(
+        "--analysis-rate analysis_rate_hz HZ",
         "Decimate faster traces to this rate first.",
         POSITIVE,
     ),
-    _described(
-        "--window window_s", "S", "Window length [default: 5 s; 30 s for slow logs].", POSITIVE
-    ),
+    option("--window window_s S", "Window length [default: 5 s; 30 s for slow logs].", POSITIVE),
 )
 fitting_options = options(
-    _described("--classifier", "NAME", "ensemble, paper or network [default: ensemble]."),
+    option("--classifier NAME", "ensemble, paper or network [default: ensemble]."),
     analysis_options,
-    _described(
-        "--confidence",
-        "P",
+    option(
+        "--confidence P",
         "How often the set of possible classes should hold the true one [default: 0.85].",
         click.FloatRange(0.5, 0.999),
     ),
     seed_option,
 )
 workers_options = options(
-    _described("--jobs", "N", "Processes [default: every core].", click.IntRange(min=1)),
-    _described("--scheduler", "ADDRESS", "Run on this Dask scheduler's workers."),
+    option("--jobs N", "Processes [default: every core].", click.IntRange(min=1)),
+    option("--scheduler ADDRESS", "Run on this Dask scheduler's workers."),
 )
 
 
 def _read_options(*, hidden: bool) -> Callable[[Command], Command]:
     """The error that calls for a rare option names it, so most commands hide those."""
-    rare = functools.partial(_described, hidden=hidden)
+    rare = functools.partial(option, hidden=hidden)
     return options(
-        _described("--rate rate_hz", "HZ", "Sample rate, for a file that states none.", POSITIVE),
-        _described("--channel", "NAME", "The channel, column or GPU to read, or all."),
-        _described("--device", "NAME", "The GPU, or the host of a multi-GPU log."),
-        _described("--start", "TIME", "When it began, as 2026-03-01T14:00:00Z."),
-        _described("--timezone", "ZONE", "Of local times: Europe/Oslo, +01:00 or UTC."),
-        _described(
-            "--amps-per-volt", "FACTOR", "Turns a current probe's volts into amperes.", POSITIVE
-        ),
-        rare("--time-column", "NAME", "The column that holds time."),
-        rare("--date-order", None, "How to read 01/02/2026.", click.Choice(["dmy", "mdy"])),
-        rare("--gpus", "N", "GPUs interleaved in a log with no index.", click.IntRange(1, 64)),
-        rare("--segment", "N", "Of a segmented record: which one, or all."),
-        rare(
-            "--pairs", None, "What to keep of min/max pairs.", click.Choice(["mean", "min", "max"])
-        ),
+        option("--rate rate_hz HZ", "Sample rate, for a file that states none.", POSITIVE),
+        option("--channel NAME", "The channel, column or GPU to read, or all."),
+        option("--device NAME", "The GPU, or the host of a multi-GPU log."),
+        option("--start TIME", "When it began, as 2026-03-01T14:00:00Z."),
+        option("--timezone ZONE", "Of local times: Europe/Oslo, +01:00 or UTC."),
+        option("--amps-per-volt FACTOR", "Turns a current probe's volts into amperes.", POSITIVE),
+        rare("--time-column NAME", "The column that holds time."),
+        rare("--date-order", "How to read 01/02/2026.", click.Choice(["dmy", "mdy"])),
+        rare("--gpus N", "GPUs interleaved in a log with no index.", click.IntRange(1, 64)),
+        rare("--segment N", "Of a segmented record: which one, or all."),
+        rare("--pairs", "What to keep of min/max pairs.", click.Choice(["mean", "min", "max"])),
     )
 
 

@@ -10,9 +10,9 @@ from tracecap.cli.options import (
     EXISTING_PATH,
     OUTPUT_FILE,
     POSITIVE,
-    Renamed,
     given,
     json_option,
+    option,
     options,
     read_options,
     seed_option,
@@ -22,14 +22,11 @@ from tracecap.errors import EXIT_CODES, ExitCode
 
 
 @click.command()
-@click.option(
-    "-o",
-    "--output",
-    type=click.Path(path_type=Path),
+@option(
+    "-o --output NAME",
+    "Write NAME.key and NAME.pub.",
+    click.Path(path_type=Path),
     default="auditor",
-    show_default=True,
-    metavar="NAME",
-    help="Write NAME.key and NAME.pub.",
 )
 @json_option
 def keygen(output: Path, as_json: bool) -> None:
@@ -48,13 +45,9 @@ def keygen(output: Path, as_json: bool) -> None:
 @click.command()
 @click.argument("meter", type=EXISTING_FILE)
 @click.argument("telemetry", type=EXISTING_FILE)
-@click.option("--log-channel", metavar="NAME", help="The GPU or column of TELEMETRY to read.")
-@click.option(
-    "--max-offset",
-    "max_offset_s",
-    type=POSITIVE,
-    metavar="S",
-    help="Most that the two clocks may differ [default: a day].",
+@option("--log-channel NAME", "The GPU or column of TELEMETRY to read.")
+@option(
+    "--max-offset max_offset_s S", "Most that the two clocks may differ [default: a day].", POSITIVE
 )
 @read_options
 @json_option
@@ -95,16 +88,14 @@ def challenge() -> None:
     """
 
 
-_SECONDS: dict[str, Any] = {"type": POSITIVE, "show_default": True, "metavar": "S"}
 _pattern_options = options(
-    click.option("--nonce", required=True, help="The auditor's nonce."),
-    click.option("--duration", "duration_s", default=60.0, **_SECONDS),
-    click.option(
-        "--step",
-        "step_s",
+    option("--nonce", "The auditor's nonce.", required=True),
+    option("--duration duration_s S", kind=POSITIVE, default=60.0),
+    option(
+        "--step step_s S",
+        "Length of each step of load or rest; two samples or more.",
+        POSITIVE,
         default=0.25,
-        help="Length of each step of load or rest; two samples or more.",
-        **_SECONDS,
     ),
 )
 
@@ -119,19 +110,10 @@ def new() -> None:
 
 @challenge.command()
 @_pattern_options
-@click.option(
-    "--torch-device",
-    cls=Renamed,
-    formerly="--device",
-    default="cuda",
-    show_default=True,
-    help="cuda:N, a GPU's UUID, or cpu.",
-)
-@click.option("--setup", metavar="RIG", help="Rehearse on this twin rig instead.")
-@click.option("--workload", help="What else the twin runs [default: idle].")
-@click.option(
-    "-o", "--output", type=OUTPUT_FILE, metavar="FILE", help="The rehearsal's trace file."
-)
+@option("--torch-device", "cuda:N, a GPU's UUID, or cpu.", formerly="--device", default="cuda")
+@option("--setup RIG", "Rehearse on this twin rig instead.")
+@option("--workload", "What else the twin runs [default: idle].")
+@option("-o --output FILE", "The rehearsal's trace file.", OUTPUT_FILE)
 @seed_option
 @json_option
 def run(as_json: bool, **arguments: Any) -> None:

@@ -16,6 +16,7 @@ from tracecap.cli.options import (
     POSITIVE,
     given,
     json_option,
+    option,
     seed_option,
 )
 from tracecap.cli.output import echo_json, printable
@@ -29,44 +30,30 @@ STDERR = 2
 
 @click.command()
 @rig_options
-@click.option("--duration", "duration_s", type=POSITIVE, metavar="S", help="Of each record.")
-@click.option("--campaign", metavar="NAME_OR_FILE", help="gpu-smoke, paper or a TOML file.")
-@click.option(
-    "--workload",
+@option("--duration duration_s S", "Of each record.", POSITIVE)
+@option("--campaign NAME_OR_FILE", "gpu-smoke, paper or a TOML file.")
+@option(
+    "--workload NAME",
+    "Run this reference workload, or those that fit a pattern. May be repeated.",
     multiple=True,
-    metavar="NAME",
-    help="Run this reference workload, or those that fit a pattern. May be repeated.",
 )
-@click.option(
-    "--captures",
-    type=click.IntRange(1, 100_000),
-    metavar="N",
-    help="How many records to make, of each workload if there are any.",
+@option(
+    "--captures N",
+    "How many records to make, of each workload if there are any.",
+    click.IntRange(1, 100_000),
 )
-@click.option(
-    "--sample-every",
-    "mean_wait_s",
-    type=POSITIVE,
-    metavar="S",
-    help="Before each record, wait an unpredictable time: S seconds on average.",
+@option(
+    "--sample-every mean_wait_s S",
+    "Before each record, wait an unpredictable time: S seconds on average.",
+    POSITIVE,
 )
-@click.option(
-    "--delay",
-    "delay_s",
-    type=POSITIVE,
-    metavar="S",
-    help="Let the command or workload run this long first.",
-)
-@click.option("--auto-range", is_flag=True, help="Fit the ranges to a short trial record first.")
-@click.option(
-    "--label",
-    type=click.Choice(["training", "inference", "non_ai"]),
-    help="What your own work is.",
-)
-@click.option("--family", metavar="NAME", help="Its model or program, held out as one group.")
-@click.option("--tiny", is_flag=True, help="Shrink the workloads, to rehearse on a CPU.")
-@click.option("--sign", type=EXISTING_FILE, metavar="KEY", help="Sign each record as it is made.")
-@click.option("-o", "--output", type=OUTPUT_FOLDER, required=True, metavar="CORPUS")
+@option("--delay delay_s S", "Let the command or workload run this long first.", POSITIVE)
+@option("--auto-range", "Fit the ranges to a short trial record first.", is_flag=True)
+@option("--label", "What your own work is.", click.Choice(["training", "inference", "non_ai"]))
+@option("--family NAME", "Its model or program, held out as one group.")
+@option("--tiny", "Shrink the workloads, to rehearse on a CPU.", is_flag=True)
+@option("--sign KEY", "Sign each record as it is made.", EXISTING_FILE)
+@option("-o --output CORPUS", kind=OUTPUT_FOLDER, required=True)
 @seed_option
 @json_option
 @click.argument("command", nargs=-1, metavar="[-- COMMAND]")

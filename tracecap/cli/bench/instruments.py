@@ -12,6 +12,7 @@ from tracecap.cli.options import (
     capture_rate_option,
     given,
     json_option,
+    option,
     options,
     seed_option,
 )
@@ -23,23 +24,19 @@ if TYPE_CHECKING:
 
 COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
 
-setup_option = click.option(
-    "--setup", required=True, metavar="RIG", help="A shipped rig's name, or a rig file."
-)
+setup_option = option("--setup RIG", "A shipped rig's name, or a rig file.", required=True)
 rig_options = options(
     setup_option,
-    click.option(
-        "--resource", metavar="VISA", help="The scope's address, or a PicoScope's serial number."
-    ),
-    click.option("--device", metavar="UUID", help="The GPU that is measured, and does the work."),
+    option("--resource VISA", "The scope's address, or a PicoScope's serial number."),
+    option("--device UUID", "The GPU that is measured, and does the work."),
     capture_rate_option("Samples a second [default: the rig's]."),
 )
 
 
 @click.command()
 @rig_options
-@click.option("--duration", "duration_s", type=POSITIVE, metavar="S", help="[default: the rig's].")
-@click.option("--search", is_flag=True, help="List the instruments on USB and the local network.")
+@option("--duration duration_s S", "[default: the rig's].", POSITIVE)
+@option("--search", "List the instruments on USB and the local network.", is_flag=True)
 @json_option
 def doctor(search: bool, as_json: bool, **arguments: Any) -> None:
     """Check a bench, from the cable to the GPU.
@@ -73,31 +70,25 @@ def _echo_check(check: "BenchCheck") -> None:
 
 @click.command()
 @setup_option
-@click.option(
-    "--port",
-    type=click.IntRange(0, 65535),
+@option(
+    "--port N",
+    "On 127.0.0.1 [default: a free one].",
+    click.IntRange(0, 65535),
     default=0,
-    metavar="N",
-    help="On 127.0.0.1 [default: a free one].",
+    show_default=False,
 )
-@click.option("--scope", metavar="MODEL", help="Another model of the rig's family.")
-@click.option(
-    "--workload",
+@option("--scope MODEL", "Another model of the rig's family.")
+@option(
+    "--workload NAME",
+    "What the simulated GPU runs, until a campaign names another.",
     default="llama8b_training_full",
-    show_default=True,
-    metavar="NAME",
-    help="What the simulated GPU runs, until a campaign names another.",
 )
-@click.option(
-    "--fault",
-    "faults",
+@option(
+    "--fault faults NAME[:N]",
+    "Misbehave, always or N times: cut, stall, clip and others. May be repeated.",
     multiple=True,
-    metavar="NAME[:N]",
-    help="Misbehave, always or N times: cut, stall, clip and others. May be repeated.",
 )
-@click.option(
-    "--speed", type=POSITIVE, default=1.0, metavar="X", help="Finish records X times sooner."
-)
+@option("--speed X", "Finish records X times sooner.", POSITIVE, default=1.0, show_default=False)
 @seed_option
 def emulate(**arguments: Any) -> None:
     """Serve a simulated oscilloscope, to rehearse without a bench.

@@ -11,6 +11,7 @@ from tracecap.cli.options import (
     capture_rate_option,
     given,
     json_option,
+    option,
     seed_option,
     workers_options,
 )
@@ -18,49 +19,27 @@ from tracecap.cli.output import echo_json
 
 
 @click.command()
-@click.option(
-    "--campaign", metavar="NAME_OR_FILE", help="paper, extended or a TOML file [default: paper]."
-)
-@click.option(
-    "--workload",
+@option("--campaign NAME_OR_FILE", "paper, extended or a TOML file [default: paper].")
+@option(
+    "--workload NAME",
+    "A workload, or a pattern such as '*_decode*', in place of a campaign. May be repeated.",
     multiple=True,
-    metavar="NAME",
-    help="A workload, or a pattern such as '*_decode*', in place of a campaign. May be repeated.",
 )
-@click.option(
+@option(
     "--timeline",
-    type=EXISTING_FILE,
-    help="A PyTorch profiler trace to play in a loop, in place of a campaign.",
+    "A PyTorch profiler trace to play in a loop, in place of a campaign.",
+    EXISTING_FILE,
 )
-@click.option(
-    "--label",
-    type=click.Choice(["training", "inference", "non_ai"]),
-    help="What the --timeline shows.",
-)
-@click.option("--setup", default="twin-h200", show_default=True, metavar="RIG", help="A twin rig.")
+@option("--label", "What the --timeline shows.", click.Choice(["training", "inference", "non_ai"]))
+@option("--setup RIG", "A twin rig.", default="twin-h200")
 @capture_rate_option("Samples a second [default: the rig's].")
-@click.option(
-    "--duration",
-    "duration_s",
-    type=POSITIVE,
-    metavar="S",
-    help="Of each trace [default: the campaign's, or 5].",
+@option("--duration duration_s S", "Of each trace [default: the campaign's, or 5].", POSITIVE)
+@option(
+    "--captures N", "Of each workload [default: the campaign's, or 1].", click.IntRange(1, 100_000)
 )
-@click.option(
-    "--captures",
-    type=click.IntRange(1, 100_000),
-    metavar="N",
-    help="Of each workload [default: the campaign's, or 1].",
-)
-@click.option(
-    "--start",
-    metavar="TIME",
-    help="Of the first trace; the rest follow on [default: 2026-01-01T00:00:00Z].",
-)
-@click.option(
-    "--device", metavar="NAME", help="The GPU's name in the traces [default: twin-gpu-0]."
-)
-@click.option("-o", "--output", type=OUTPUT_FOLDER, required=True, metavar="CORPUS")
+@option("--start TIME", "Of the first trace; the rest follow on [default: 2026-01-01T00:00:00Z].")
+@option("--device NAME", "The GPU's name in the traces [default: twin-gpu-0].")
+@option("-o --output CORPUS", kind=OUTPUT_FOLDER, required=True)
 @seed_option
 @workers_options
 @json_option

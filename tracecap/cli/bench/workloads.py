@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from tracecap.cli.options import OUTPUT_FOLDER, POSITIVE, Renamed, given, json_option, seed_option
+from tracecap.cli.options import OUTPUT_FOLDER, POSITIVE, given, json_option, option, seed_option
 from tracecap.cli.output import echo_json, echo_table, printable
 
 
@@ -65,18 +65,9 @@ def show(name: str, as_json: bool) -> None:
 
 @workloads.command()
 @click.argument("name")
-@click.option(
-    "--duration", "duration_s", type=POSITIVE, default=10.0, show_default=True, metavar="S"
-)
-@click.option(
-    "--torch-device",
-    cls=Renamed,
-    formerly="--device",
-    default="auto",
-    show_default=True,
-    help="cpu, cuda, cuda:N or a UUID.",
-)
-@click.option("--tiny", is_flag=True, help="Scale it down for a CPU.")
+@option("--duration duration_s S", kind=POSITIVE, default=10.0)
+@option("--torch-device", "cpu, cuda, cuda:N or a UUID.", formerly="--device", default="auto")
+@option("--tiny", "Scale it down for a CPU.", is_flag=True)
 @seed_option
 @json_option
 def run(as_json: bool, **arguments: Any) -> None:
@@ -101,7 +92,7 @@ def run(as_json: bool, **arguments: Any) -> None:
 
 @workloads.command()
 @click.argument("models", nargs=-1)
-@click.option("-o", "--output", type=OUTPUT_FOLDER, help="[default: the package's own folder]")
+@option("-o --output", "[default: the package's own folder]", OUTPUT_FOLDER)
 def rebuild(**arguments: Any) -> None:
     """Trace the shipped timelines again.
 

@@ -5,25 +5,24 @@ from typing import Any
 import click
 
 from tracecap.cli.data.labels import label_options
-from tracecap.cli.options import EXISTING_PATH, given, json_option
+from tracecap.cli.options import EXISTING_PATH, given, json_option, option
 from tracecap.cli.output import echo_json, printable
 
 _paths = click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=EXISTING_PATH)
-_where = click.option(
-    "--where",
+_where = option(
+    "--where FIELD=VALUE",
+    "Only the traces with this label, family, device, group and so on.",
     multiple=True,
-    metavar="FIELD=VALUE",
-    help="Only the traces with this label, family, device, group and so on.",
 )
-_reason = click.option("--reason", default="", metavar="TEXT", help="Why, for the record.")
+_reason = option("--reason TEXT", "Why, for the record.", default="", show_default=False)
 
 
 @click.command()
 @_paths
 @label_options
-@click.option("--device", metavar="NAME", help="The GPU.")
-@click.option("--start", metavar="TIME", help="When it began, as 2026-03-01T14:00:00Z.")
-@click.option("--timezone", metavar="ZONE", help="Of --start, or else of the log's own local time.")
+@option("--device NAME", "The GPU.")
+@option("--start TIME", "When it began, as 2026-03-01T14:00:00Z.")
+@option("--timezone ZONE", "Of --start, or else of the log's own local time.")
 @_where
 @_reason
 @json_option
@@ -40,7 +39,7 @@ def relabel(as_json: bool, **arguments: Any) -> None:
 
 @click.command()
 @_paths
-@click.option("--undo", is_flag=True, help="Take excluded traces back in.")
+@option("--undo", "Take excluded traces back in.", is_flag=True)
 @_where
 @_reason
 @json_option

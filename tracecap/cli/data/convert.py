@@ -14,6 +14,7 @@ from tracecap.cli.options import (
     all_read_options,
     given,
     json_option,
+    option,
     workers_options,
 )
 from tracecap.cli.output import echo_json, printable, report_error
@@ -22,13 +23,9 @@ from tracecap.errors import ExitCode
 
 @click.command("import")
 @click.argument("sources", metavar="[SRC]...", nargs=-1, type=click.Path(path_type=Path))
-@click.option("-o", "--output", type=OUTPUT_FOLDER, required=True, metavar="CORPUS")
-@click.option(
-    "--manifest", type=EXISTING_FILE, metavar="CSV", help="Files and labels: path,label,family,..."
-)
-@click.option(
-    "--decimate-to", "decimate_to_hz", type=POSITIVE, metavar="HZ", help="Store at this lower rate."
-)
+@option("-o --output CORPUS", kind=OUTPUT_FOLDER, required=True)
+@option("--manifest CSV", "Files and labels: path,label,family,...", EXISTING_FILE)
+@option("--decimate-to decimate_to_hz HZ", "Store at this lower rate.", POSITIVE)
 @all_read_options
 @label_options
 @workers_options
@@ -57,19 +54,13 @@ def import_(as_json: bool, **arguments: Any) -> None:
 
 @click.command()
 @click.argument("traces", metavar="PATH...", nargs=-1, required=True, type=EXISTING_PATH)
-@click.option(
-    "-o",
-    "--output",
-    type=click.Path(path_type=Path),
+@option(
+    "-o --output PATH",
+    "FILE.csv, .npy, .sigmf or .sigmf-meta; for several traces, a folder.",
+    click.Path(path_type=Path),
     required=True,
-    metavar="PATH",
-    help="FILE.csv, .npy, .sigmf or .sigmf-meta; for several traces, a folder.",
 )
-@click.option(
-    "--format",
-    type=click.Choice(["csv", "npy", "sigmf"]),
-    help="[default: the output's suffix, or csv]",
-)
+@option("--format", "[default: the output's suffix, or csv]", click.Choice(["csv", "npy", "sigmf"]))
 @all_read_options
 @json_option
 def export(as_json: bool, **arguments: Any) -> None:

@@ -10,6 +10,7 @@ from tracecap.cli.options import (
     analysis_options,
     given,
     json_option,
+    option,
     read_options,
     workers_options,
 )
@@ -18,13 +19,11 @@ from tracecap.cli.output import echo_json
 
 @click.command()
 @click.argument("traces", metavar="PATHS...", nargs=-1, required=True, type=EXISTING_PATH)
-@click.option(
-    "--set",
-    "feature_set",
-    metavar="NAME",
-    help="paper, mechanism or telemetry [default: paper, or telemetry for slow logs].",
+@option(
+    "--set feature_set NAME",
+    "paper, mechanism or telemetry [default: paper, or telemetry for slow logs].",
 )
-@click.option("-o", "--output", type=OUTPUT_FILE, required=True, help="The CSV file to write.")
+@option("-o --output", "The CSV file to write.", OUTPUT_FILE, required=True)
 @analysis_options
 @read_options
 @workers_options

@@ -4,12 +4,12 @@ from typing import Any
 
 import click
 
-from tracecap.cli.options import EXISTING_PATH, OUTPUT_FILE, given, read_options
+from tracecap.cli.options import EXISTING_PATH, OUTPUT_FILE, given, option, read_options
 
 
 @click.command()
 @click.argument("subject", metavar="PATH", type=EXISTING_PATH)
-@click.option("-o", "--output", type=OUTPUT_FILE, required=True, help="A .png, .svg or .pdf file.")
+@option("-o --output", "A .png, .svg or .pdf file.", OUTPUT_FILE, required=True)
 @read_options
 def plot(**arguments: Any) -> None:
     """Draw a trace, a corpus or a model.

@@ -10,6 +10,7 @@ from tracecap.cli.options import (
     given,
     json_option,
     model_option,
+    option,
     read_options,
     report_option,
     workers_options,
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("paths", nargs=-1, required=True, type=EXISTING_PATH)
 @model_option
-@click.option("--explain", is_flag=True, help="Say what drove each answer, and which ran when.")
+@option("--explain", "Say what drove each answer, and which ran when.", is_flag=True)
 @report_option
 @read_options
 @workers_options

@@ -12,6 +12,7 @@ from tracecap.cli.options import (
     given,
     json_option,
     model_option,
+    option,
     report_option,
     workers_options,
 )
@@ -20,9 +21,7 @@ from tracecap.cli.output import echo_json, echo_table
 corpus_argument = click.argument(
     "corpus", nargs=-1, required=True, type=EXISTING_PATH, metavar="CORPUS..."
 )
-model_output_option = click.option(
-    "-o", "--output", type=OUTPUT_FILE, required=True, help="The model file to write."
-)
+model_output_option = option("-o --output", "The model file to write.", OUTPUT_FILE, required=True)
 
 
 @click.command()
@@ -44,13 +43,7 @@ def train(as_json: bool, **arguments: Any) -> None:
 
 @click.command()
 @corpus_argument
-@click.option(
-    "--hold-out",
-    default="family",
-    show_default=True,
-    metavar="FIELD",
-    help="family, run, rig, strategy or any manifest column.",
-)
+@option("--hold-out FIELD", "family, run, rig, strategy or any manifest column.", default="family")
 @fitting_options
 @report_option
 @workers_options
@@ -72,12 +65,7 @@ def evaluate(as_json: bool, **arguments: Any) -> None:
 @corpus_argument
 @model_option
 @model_output_option
-@click.option(
-    "--curve",
-    type=OUTPUT_FILE,
-    metavar="PNG",
-    help="Also test and plot how many captures it takes.",
-)
+@option("--curve PNG", "Also test and plot how many captures it takes.", OUTPUT_FILE)
 @workers_options
 @json_option
 def adapt(as_json: bool, **arguments: Any) -> None:

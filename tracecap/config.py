@@ -1,16 +1,16 @@
 """TOML files that users write, and the rigs that ship with the package."""
 
-import difflib
 import re
 import tomllib
 import unicodedata
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, TypeVar
 
 from charset_normalizer import from_bytes
 from pydantic import BaseModel, ValidationError
 
 from tracecap.errors import InputError, unknown_name
+from tracecap.records import explain, field_names
 
 Schema = TypeVar("Schema", bound=BaseModel)
 
@@ -51,7 +51,7 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 def load_toml(path: Path, schema: type[Schema]) -> Schema:
     """Read a TOML file into `schema`. Its keys may be in any letter case."""
-    return validate(_match_key_case(read_toml(path), _field_names(schema)), schema, str(path))
+    return validate(_match_key_case(read_toml(path), field_names(schema)), schema, str(path))
 
 
 def validate(data: object, schema: type[Schema], source: str) -> Schema:
@@ -60,34 +60,6 @@ def validate(data: object, schema: type[Schema], source: str) -> Schema:
         return schema.model_validate(data)
     except ValidationError as error:
         raise InputError(f"{source}: {explain(error, schema)}") from error
-
-
-def explain(error: ValidationError, schema: type[BaseModel]) -> str:
-    """A validation failure in one line."""
-    problems = []
-    for problem in error.errors()[:5]:
-        where = ".".join(str(part) for part in problem["loc"])
-        if problem["type"] == "extra_forbidden":
-            key = str(problem["loc"][-1])
-            nearest = difflib.get_close_matches(key, _field_names(schema) - {key}, n=1)
-            hint = f" (did you mean {nearest[0]!r}?)" if nearest else ""
-            problems.append(f"unknown key {where!r}{hint}")
-        elif problem["type"] == "missing":
-            problems.append(f"missing key {where!r}")
-        else:
-            message = problem["msg"].removeprefix("Value error, ")
-            if not isinstance(problem["input"], dict):
-                message += f" (found {str(problem['input'])[:60]!r})"
-            problems.append(f"{where}: {message}" if where else message)
-    return "; ".join(problems)
-
-
-def _field_names(annotation: Any) -> set[str]:
-    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
-        fields = annotation.model_fields
-        names = {field.alias or name for name, field in fields.items()}
-        return names.union(*(_field_names(field.annotation) for field in fields.values()))
-    return set().union(*(_field_names(argument) for argument in get_args(annotation)))
 
 
 def _match_key_case(data: Any, names: set[str]) -> Any:

@@ -6,9 +6,11 @@ all. The command line rewrites those as its flags, so no message below it names 
 
 import difflib
 import importlib.util
+import math
 import warnings
 from collections.abc import Iterable
 from enum import IntEnum
+from numbers import Real
 
 
 class ExitCode(IntEnum):
@@ -53,6 +55,12 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
         return InputError(f"unknown {kind} {name!r}; did you mean {nearest[0]!r}?")
     listed = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
     return InputError(f"unknown {kind} {name!r}; expected one of: {listed}")
+
+
+def positive(name: str, number: float) -> float:
+    if not (isinstance(number, Real) and 0 < number < math.inf):
+        raise InputError(f"expected `{name}=` as a positive number, and found {number!r}")
+    return float(number)
 
 
 def newer_format(source: object, kind: str, found: int, known: int) -> InputError:

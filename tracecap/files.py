@@ -1,5 +1,6 @@
 """Writing files so that a crash leaves the whole file or none, and two writers never meet."""
 
+import errno
 import os
 import secrets
 from collections.abc import Iterator
@@ -71,6 +72,10 @@ def locked(folder: Path, job: str, busy: Exception | None = None) -> Iterator[No
         with suppress(OSError):  # Windows deletes no open file
             Path(lock.lock_file).unlink()
         lock.release()
+
+
+def is_disk_full(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EFBIG, errno.EDQUOT)
 
 
 def as_cell(text: str) -> str:

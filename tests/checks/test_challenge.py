@@ -1,5 +1,6 @@
 import hashlib
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -81,7 +82,7 @@ def test_filler_in_a_gap_is_not_evidence():
     assert "`step_s=4`" in find_challenge(slow, challenge).reasons[0]
 
 
-def test_playing_keeps_to_the_pattern_when_work_overruns():
+def test_playing_keeps_to_the_pattern_when_work_overruns(monkeypatch):
     challenge, now_s, busy = Challenge(NONCE), [0.0], np.zeros(61_000)
 
     def work():
@@ -91,7 +92,9 @@ def test_playing_keeps_to_the_pattern_when_work_overruns():
     def sleep(seconds):
         now_s[0] += seconds + 0.001
 
-    assert play(challenge, work, lambda: now_s[0], sleep).late_steps == 0
+    clock = SimpleNamespace(monotonic=lambda: now_s[0], sleep=sleep)
+    monkeypatch.setattr("tracecap.checks.challenge.play.time", clock)
+    assert play(challenge, work).late_steps == 0
     assert ((busy[125:60_000:250] == 1) == challenge.pattern).all()
 
 

@@ -30,7 +30,7 @@ def test_features_and_classifier_make_a_pipeline(corpus):
     pipeline = make_pipeline(features, tracecap.PaperForest(20))
     assert cross_val_score(pipeline, rows, labels, cv=2).mean() > 0.7
     assert features.fit_transform(traces).shape == (54, len(features.get_feature_names_out()))
-    with pytest.raises(ValueError, match="needs rate_hz"):
+    with pytest.raises(ValueError, match="needs `rate_hz=`"):
         tracecap.PowerFeatures().fit(rows)
 
 
@@ -66,3 +66,9 @@ def test_the_temperature_undoes_overconfidence():
     temperature = calibration.best_temperature(sharp, codes, np.ones(4000))
     repaired = calibration.tempered(sharp, temperature)
     assert np.abs(repaired - probabilities).mean() < np.abs(sharp - probabilities).mean() / 2
+
+
+def test_traces_are_not_taken_for_features():
+    trace = tracecap.Trace(np.arange(9), tracecap.TraceMeta(origin="measured", rate_hz=1))
+    with pytest.raises(tracecap.InputError, match="PowerFeatures"):
+        tracecap.TreeEnsemble().fit([trace, trace], ["training", "inference"])

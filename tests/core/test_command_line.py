@@ -74,6 +74,6 @@ def test_below_the_commands_no_error_names_a_flag_and_each_argument_named_has_on
             if called and re.search(r"(?i)(error|warn)$", called):
                 text = re.sub(r"`(tracecap|nvidia-smi) [^`]*`", "", ast.unparse(node))
                 found += [(path, f) for f in re.findall(r"--[a-z-]+", text) if f in flags]
-                if path.name != "trace.py":  # its methods have no command
+                if not {"trace.py", "signals"} & set(path.relative_to(package).parts):  # no command
                     found += [(path, n) for n in re.findall(r"`(\w+)=", text) if n not in known]
     assert not found

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,11 +16,12 @@ import tracecap
 from tracecap import InputError, PowerFeatures, Trace, TraceMeta
 from tracecap.checks.crosscheck.compare import crosscheck
 from tracecap.checks.replay.search import fingerprint
+from tracecap.config import validate
 from tracecap.datasets.statistics import levels
 from tracecap.features.frames import frame
 from tracecap.features.windows import read_telemetry
 from tracecap.signals.outline import outline
-from tracecap.trace import Gap, Phase
+from tracecap.trace import Gap, Phase, Record
 
 START = datetime(2026, 3, 1, tzinfo=UTC)
 NOISE = np.random.default_rng(0).normal(size=40_000)
@@ -49,7 +51,7 @@ def test_every_user_leaves_out_the_same_samples():
     real = np.array([0, 1, 2, 6, 7, 8, 9]) ** 2
     assert levels(trace).mean == pytest.approx(real.mean())
     assert set(read_telemetry(trace, 0, 10, 1)) == set(real)
-    for seen in (frame(trace, 1).level, frame(trace, 0.1).level, outline(trace, 1, 0).high):
+    for seen in (frame(trace, 1).level, frame(trace, 0.1).level, outline(trace).high):
         assert set(seen[~np.isnan(seen)]) == set(real)
     assert fingerprint(trace).marks.times_s.tolist() == [1, 2, 6, 7, 8]
 
@@ -218,3 +220,36 @@ def test_reprs_are_short(codes):
 def test_trace_loads_no_heavy_package():
     code = "import sys, tracecap; tracecap.Trace; print({'scipy', 'matplotlib'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize(
+    ("misuse", "remedy"),
+    [
+        (lambda trace: TraceMeta(rate=5), "missing key 'origin'.*did you mean 'rate_hz'"),
+        (lambda trace: TraceMeta(origin="real"), "'measured', 'simulated' or 'derived'"),
+        (lambda trace: trace.meta.updated(rate_hz=-1), "rate_hz: .*greater than 0"),
+        (lambda trace: setattr(trace.meta, "label", "training"), r"with_meta\(label="),
+        (lambda trace: Trace(trace.samples), r"Trace\(samples, TraceMeta"),
+        (lambda trace: Trace(trace.samples, rate_hz=5), r"Trace\(samples, TraceMeta"),
+        (lambda trace: Trace([1, 2], TraceMeta(origin="measured"), [1, 0]), "run backwards"),
+        (lambda trace: trace.index_at("noon"), "`time_s=`"),
+        (lambda trace: next(trace.blocks(0)), "`block_samples=`"),
+    ],
+)
+def test_building_or_changing_a_trace_wrongly_gives_the_remedy(misuse, remedy):
+    with pytest.raises(InputError, match=remedy):
+        misuse(Trace(np.arange(9), TraceMeta(origin="measured", rate_hz=1)))
+
+
+def test_a_bad_field_in_a_file_is_still_named_by_its_place():
+    class Holder(Record):
+        meta: TraceMeta
+
+    with pytest.raises(InputError, match=r"^file: missing key 'meta\.origin'$"):
+        validate({"meta": {}}, Holder, "file")
+
+
+def test_a_spectrum_prints_its_shapes():
+    trace = Trace(np.arange(64), TraceMeta(origin="measured", rate_hz=1), source=Path("ramp"))
+    assert repr(trace.spectrum(16)) == "<PowerSpectrum: frequencies_hz (9,), density (9,)>"
+    assert repr(trace).startswith("<Trace ramp: ")

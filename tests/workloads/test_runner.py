@@ -8,13 +8,19 @@ import time
 import pytest
 
 from tracecap.errors import InputError
-from tracecap.workloads import parse_event, runner_command
-from tracecap.workloads.protocol import Started, format_event
+from tracecap.workloads.protocol import (
+    RunSettings,
+    Started,
+    format_event,
+    parse_event,
+    runner_command,
+)
 
 
 @contextlib.contextmanager
-def launched(name, **options):
-    command = runner_command(name, **{"device": "cpu", "tiny": True} | options)
+def launched(name, duration_s=None, **options):
+    command = runner_command(name, RunSettings(**{"device": "cpu", "tiny": True} | options))
+    command += ["--duration", str(duration_s)] if duration_s else []
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         try:
             yield process, map(parse_event, process.stdout)

@@ -1,8 +1,9 @@
 """What the API's functions accept, and how they refuse the rest."""
 
+import errno
 import functools
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -36,6 +37,8 @@ class Expect:
         return value
 
 
+_BAD_PATH = {errno.ENOENT, errno.EISDIR, errno.ENOTDIR, errno.EEXIST, errno.EBUSY}
+_BAD_PATH |= {errno.ENAMETOOLONG}
 _TRACES = "a path, a Trace, or a list of them"
 
 Location = Annotated[str | PathLike[str], Expect((str, PathLike), "a path")]
@@ -61,13 +64,18 @@ def checked(function: Callable[Arguments, Result]) -> Callable[Arguments, Result
         except TypeError as error:
             if "unexpected keyword" in str(error):
                 raise unknown_name("argument", min(kwargs.keys() - known.keys()), known) from None
-            raise InputError(f"{function.__name__}(): {error}") from None
+            first = ", ".join(n for n, each in known.items() if each.kind < each.KEYWORD_ONLY)
+            named = [n for n, each in known.items() if each.kind is each.KEYWORD_ONLY]
+            usage = ", ".join(filter(None, [first, *(f"{name}=..." for name in named[:2]), "..."]))
+            raise InputError(f"{error}; call it as {function.__name__}({usage})") from None
         for name, value in call.arguments.items():
             if known[name].kind is not inspect.Parameter.VAR_KEYWORD:
                 call.arguments[name] = valid(name, value, known[name].annotation)
         try:
             return function(*call.args, **call.kwargs)
-        except (FileNotFoundError, IsADirectoryError, NotADirectoryError) as error:
+        except OSError as error:
+            if error.errno not in _BAD_PATH or not error.filename:
+                raise
             raise InputError(f"{error.filename2 or error.filename}: {error.strerror}") from error
 
     return wrapped
@@ -86,7 +94,8 @@ def valid(name: str, value: object, annotation: Any) -> Any:
 
 def listed(traces: Traces) -> list[Path | Trace]:
     """One or several paths or traces, as the list that `find_traces` takes."""
-    items = [traces] if isinstance(traces, str | PathLike | Trace) else list(traces)
+    is_one = isinstance(traces, str | PathLike | Trace | Mapping | bytes)
+    items: list[Any] = [traces] if is_one else list(traces)  # type: ignore[arg-type]
     for item in items:
         if not isinstance(item, str | PathLike | Trace):
             raise InputError(

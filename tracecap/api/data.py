@@ -224,8 +224,10 @@ def _describe_fitted(path: Path) -> dict[str, Any] | None:
         if file.read(9)[5:] != b"\0\0\0{":
             return None
     from tracecap.audit.profile.stored import is_profile_file, load_profile
-    from tracecap.classifiers.model_file import describe_model, is_model_file
+    from tracecap.classifiers.model_file import is_model_file, load_model
 
     if is_profile_file(path):
         return {"path": path, "kind": "profile", **load_profile(path).summary()}
-    return {"path": path, "kind": "model", **describe_model(path)} if is_model_file(path) else None
+    if is_model_file(path):
+        return {"path": path, "kind": "model", **load_model(path).summary()}
+    return None

@@ -49,6 +49,16 @@ _ToClassify = Annotated[
 _ToSave = Annotated[Model, Expect((Model,), "a Model, as in save_model(model, path)")]
 
 
+class ClassificationList(list[Classification]):
+    """A list of results that prints in a few lines, however many it holds."""
+
+    def __repr__(self) -> str:
+        if len(self) < 2 or not all(isinstance(each, Classification) for each in self):
+            return super().__repr__()
+        counts = Counter(each.label for each in self).most_common()
+        return f"{len(self):,} classifications: {', '.join(f'{k} {n:,}' for k, n in counts)}"
+
+
 @checked
 def train(
     corpus: Traces,
@@ -157,7 +167,7 @@ def classify(
         from tracecap.reports.classification import write_classification_report
 
         write_classification_report(Path(report), fitted, refs, results)
-    return results[0] if isinstance(trace, Trace) else results
+    return results[0] if isinstance(trace, Trace) else ClassificationList(results)
 
 
 @checked

@@ -1,5 +1,3 @@
 """Campaigns: TOML lists of captures, which `simulate` renders and `capture` records."""
 
 from tracecap.campaigns.schema import Campaign, PlannedCapture, load_campaign, plan_captures
-
-__all__ = ["Campaign", "PlannedCapture", "load_campaign", "plan_captures"]

@@ -161,13 +161,7 @@ class CampaignRun:
     def _describe(
         self, workload: Workload, running: RunningWorkload | None, start: datetime, length_s: float
     ) -> Notes:
-        tags = {
-            "label": workload.label,
-            "family": workload.family,
-            "workload": workload.name,
-            "strategy": workload.strategy,
-            "groups": {"mode": workload.mode},
-        }
+        tags = workload.tags
         instrument, device = self._station.instrument, self._station.device
         if running is None:
             assert isinstance(instrument, Twin)

@@ -92,8 +92,8 @@ class Instrument(ABC):
     def blocks(self) -> Iterator[Block]:
         """The whole record, as it becomes available. Every wait has a deadline."""
 
-    @abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:
+        return
 
     def finish(self) -> None:
         """Let an endless record end with the samples taken so far. Any thread may call this."""

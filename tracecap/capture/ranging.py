@@ -25,10 +25,9 @@ def trial(station: Station, duration_s: float = TRIAL_S) -> list[HealthMonitor]:
     monitors: dict[int, HealthMonitor] = {}
     with closing(station.blocks()) as blocks:
         for block in blocks:
-            monitor = monitors.get(block.channel) or HealthMonitor(block.meta)
-            monitors.setdefault(block.channel, monitor).add(
-                block.samples, block.times_s, block.gaps
-            )
+            if block.channel not in monitors:
+                monitors[block.channel] = HealthMonitor(block.meta)
+            monitors[block.channel].add(block.samples, block.times_s, block.gaps)
     return [monitors[channel] for channel in sorted(monitors)]
 
 

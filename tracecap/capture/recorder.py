@@ -1,6 +1,5 @@
 """Writing one record to a corpus: streamed to disk, checked, signed, and whole or absent."""
 
-import errno
 import math
 import shutil
 from collections import defaultdict
@@ -18,14 +17,13 @@ from tracecap.capture.instrument import Block, InstrumentError
 from tracecap.capture.station import Station
 from tracecap.datasets.store.trace_file import ChannelWriter, TraceWriter
 from tracecap.errors import InputError, warn
-from tracecap.files import remove_stale_partials
+from tracecap.files import is_disk_full, remove_stale_partials
 from tracecap.trace import HealthFinding, Phase, TraceMeta
 
 if TYPE_CHECKING:
     from tracecap.signing.chain import ChainWriter
 
 REJECTED_FOLDER = ".rejected"
-DISK_ERRORS = (errno.ENOSPC, errno.EFBIG, errno.EDQUOT)
 
 
 @dataclass(frozen=True)
@@ -113,7 +111,7 @@ class StationRecorder:
                     path = self.folder / REJECTED_FOLDER / f"{path.name}.bad"
                 writer.commit(path)
         except OSError as error:
-            if error.errno not in DISK_ERRORS:
+            if not is_disk_full(error):
                 raise
             raise InputError(
                 f"{self.folder}: the disk is full ({error.strerror}), so this record was dropped; "

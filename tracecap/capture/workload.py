@@ -16,6 +16,7 @@ from tracecap.workloads.protocol import (
     PhaseMark,
     Progress,
     Ready,
+    RunSettings,
     parse_event,
     runner_command,
 )
@@ -45,13 +46,8 @@ class RunningWorkload:
         self._progress: Progress | None = None
         self._steady: Ready | None = None
         is_rehearsal = station.instrument.origin == "simulated"
-        command = runner_command(
-            workload,
-            seed=seed,
-            tiny=tiny,
-            device="cpu" if is_rehearsal else "auto",
-            python=station.launcher.python,
-        )
+        settings = RunSettings(seed, "cpu" if is_rehearsal else "auto", tiny)
+        command = runner_command(workload.name, settings, station.launcher.python)
         env = {"CUDA_VISIBLE_DEVICES": station.cuda_id} if station.cuda_id else {}
         self._process = Process(station.launcher, command, env, self._hear)
 

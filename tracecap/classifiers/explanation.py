@@ -11,6 +11,7 @@ from tracecap.classifiers.model import Answer, Decision, Model
 from tracecap.features.extract import WindowFeatures
 from tracecap.trace import LABELS, Label
 
+_FEATURES, _NEIGHBOURS = 5, 3
 _WINDOWS = 8
 _STAND_INS = 8
 
@@ -46,9 +47,7 @@ class AnswerSpan:
     label: Answer
 
 
-def explain(
-    model: Model, windows: WindowFeatures, decision: Decision, count: int = 5
-) -> Explanation:
+def explain(model: Model, windows: WindowFeatures, decision: Decision) -> Explanation:
     """Swap in each feature from windows of the second most probable class, and see what changes."""
     classes, features = model.info.classes, model.analysis.features
     rival = max(sorted(set(classes) - {decision.top}), key=decision.probabilities.__getitem__)
@@ -71,16 +70,16 @@ def explain(
         effects.append(FeatureEffect(name.split("@")[0], value, typical, base - lead(swapped)))
     effects.sort(key=lambda each: -each.effect)
     return Explanation(
-        rival, [each for each in effects[:count] if each.effect > 0], _nearest(model, rows)
+        rival, [each for each in effects[:_FEATURES] if each.effect > 0], _nearest(model, rows)
     )
 
 
-def _nearest(model: Model, rows: NDArray[np.float32], count: int = 3) -> list[Neighbour]:
+def _nearest(model: Model, rows: NDArray[np.float32]) -> list[Neighbour]:
     vectors = model.analysis.features.descriptors(rows)
     distances = np.sqrt(model.neighbours.squared_distances(vectors))
     firsts = np.flatnonzero(np.diff(model.owners, prepend=-1))
     by_reference = np.minimum.reduceat(distances, firsts, axis=1).mean(axis=0)
-    nearest = np.argsort(by_reference, kind="stable")[:count]
+    nearest = np.argsort(by_reference, kind="stable")[:_NEIGHBOURS]
     references = [model.info.references[at] for at in nearest]
     return [
         Neighbour(each.name, each.meta.label, each.meta.family, float(distance))

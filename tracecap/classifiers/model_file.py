@@ -1,7 +1,6 @@
 """The model file. docs/file-formats.md gives the layout."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -59,7 +58,3 @@ def _assemble(info: ModelInfo, arrays: Arrays) -> Model:
         under("predictor", arrays), len(features.names), len(info.classes)
     )
     return Model(info, predictor, windows, held_out)
-
-
-def describe_model(path: Path) -> dict[str, Any]:
-    return load_model(path).summary()

@@ -1,8 +1,6 @@
 """How far a window lies from the windows that a model was fitted on."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -32,23 +30,15 @@ def nearest_distances(vectors: Floats, squared_distances: Callable[[Floats], Dou
     return np.asarray(np.sqrt(np.maximum(least, 0)))
 
 
-@dataclass(frozen=True)
 class Neighbours:
     """Distances in robust standard deviations, compressed so that no one feature decides."""
 
-    values: Floats
-
-    @cached_property
-    def _scaling(self) -> tuple[Doubles, Doubles]:
-        return robust_scaling(self.values)
+    def __init__(self, values: Floats) -> None:
+        self._median, self._gain = robust_scaling(values)
+        self._known = self.scaled(values)
 
     def scaled(self, values: Floats) -> Doubles:
-        median, gain = self._scaling
-        return np.asarray(np.arcsinh((values - median) * gain))
-
-    @cached_property
-    def _known(self) -> Doubles:
-        return self.scaled(self.values)
+        return np.asarray(np.arcsinh((values - self._median) * self._gain))
 
     def squared_distances(self, values: Floats) -> Doubles:
         """From each row of `values` to each known window: the mean square over features."""

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from tracecap.cli.options import OUTPUT_FOLDER, json_option, option, seed_option, workers_options
-from tracecap.cli.output import echo_json
+from tracecap.cli.output import echo_result
 
 
 @click.command()
@@ -26,17 +26,15 @@ def demo(as_json: bool, **arguments: Any) -> None:
     from tracecap.api.demo import demo
 
     result = demo(**arguments, announce=lambda step: click.echo(f"{step}...", err=True))
-    if as_json:
-        return echo_json(result)
     summary, verdicts = result["evaluation"], result["audits"]
-    click.echo(
+    text = (
         f"\nOn simulated traces of unseen families: accuracy {summary['accuracy']:.1%}, "
         f"macro-F1 {summary['macro_f1']:.3f}.\n"
         f"Audit of the honest server: {verdicts['honest']}. "
         f"Of the one that hides training: {verdicts['hidden']}.\n"
         f"Open {result['report']} in a browser."
     )
-    return None
+    echo_result(as_json, result, text)
 
 
 COMMANDS = (demo,)

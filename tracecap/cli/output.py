@@ -50,6 +50,13 @@ def echo_json(document: object) -> None:
     click.echo(json.dumps(_plain(document), indent=2, allow_nan=False))
 
 
+def echo_result(as_json: bool, document: object, text: str) -> None:
+    if as_json:
+        echo_json(document)
+    else:
+        click.echo(printable(text))
+
+
 def _plain(value: Any) -> Any:
     if hasattr(value, "model_dump"):
         return _plain(value.model_dump(mode="json"))

@@ -39,7 +39,7 @@ def _describe_channel(trace: Trace) -> dict[str, Any]:
         "unit": trace.meta.unit,
         "samples": len(trace),
         "sample_rate_hz": trace.rate_hz,
-        **vars(found),
+        **found._asdict(),
         "duration_s": trace.duration_s,
         "evenly_sampled": trace.times_s is None,
         "dtype": trace.samples.dtype.name,

@@ -1,8 +1,7 @@
 """The range and mean of a trace, in one pass."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,8 +10,7 @@ from tracecap.errors import InputError
 from tracecap.trace import BLOCK_SAMPLES, Trace
 
 
-@dataclass(frozen=True)
-class Levels:
+class Levels(NamedTuple):
     min: float
     max: float
     mean: float

@@ -1,16 +1,17 @@
 """How traces are analysed: which features, at what rate, over what windows."""
 
 from collections.abc import Sequence
-from typing import Protocol, Self
+from typing import Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
+from tracecap.datasets.sources import TraceRef
 from tracecap.errors import InputError
 from tracecap.features.frontend import FRAME_S, SAME_RATE
 from tracecap.features.sets.registry import TelemetrySet, WaveformSet, feature_set
 from tracecap.features.windows import FASTEST_TELEMETRY_HZ, SHORTEST_SHARE
-from tracecap.trace import Record, Trace, TraceMeta
+from tracecap.trace import Record, Trace
 
 TELEMETRY_RATES_HZ = (1.0, 2.0, 5.0, 10.0, 20.0, 50.0, 100.0)
 LOGGER_SLACK = 1.3
@@ -20,17 +21,7 @@ LONGEST_WINDOW_S = 3600.0
 _WATTS_PER_UNIT = {"w": 1.0, "": 1.0, "kw": 1e3, "mw": 1e-3}
 
 
-class Described(Protocol):
-    """A trace, or a handle on one."""
-
-    @property
-    def meta(self) -> TraceMeta: ...
-
-    @property
-    def rate_hz(self) -> float: ...
-
-    @property
-    def duration_s(self) -> float: ...
+Described = Trace | TraceRef
 
 
 class Analysis(Record):

@@ -25,9 +25,9 @@ def cache_folder() -> Path:
 @cache
 def _code_digest() -> str:
     """Part of every key, so that a release that corrects a feature never reads the old value."""
-    here = Path(__file__).parent
-    shared = [here.with_name(f"{name}.py") for name in ("chunks", "resample", "trace")]
-    modules = [*sorted(here.rglob("*.py")), *shared, here.with_name("signals") / "timing.py"]
+    root = Path(__file__).parent.parent
+    names = ("features/**/*", "signals/*", "chunks", "records", "resample")
+    modules = sorted(path for name in names for path in root.glob(f"{name}.py"))
     return hashlib.sha256(b"".join(module.read_bytes() for module in modules)).hexdigest()
 
 

@@ -1,6 +1,7 @@
 """The feature sets, as a scikit-learn transformer."""
 
 from collections.abc import Iterable
+from dataclasses import KW_ONLY, dataclass
 from os import PathLike
 from typing import Any, Self
 
@@ -9,12 +10,13 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from tracecap.errors import InputError
+from tracecap.errors import InputError, positive
 from tracecap.features.analysis import choose_analysis
 from tracecap.features.extract import extract, require_signal
-from tracecap.trace import Trace, TraceMeta, positive
+from tracecap.trace import Trace, TraceMeta
 
 
+@dataclass(eq=False, repr=False)
 class PowerFeatures(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """The mean over each trace's windows, shaped (traces, features). An absent band is NaN.
 
@@ -22,18 +24,11 @@ class PowerFeatures(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     window, as `tracecap train` does.
     """
 
-    def __init__(
-        self,
-        feature_set: str = "paper",
-        *,
-        rate_hz: float | None = None,
-        analysis_rate_hz: float | None = None,
-        window_s: float | None = None,
-    ) -> None:
-        self.feature_set = feature_set
-        self.rate_hz = rate_hz
-        self.analysis_rate_hz = analysis_rate_hz
-        self.window_s = window_s
+    feature_set: str = "paper"
+    _: KW_ONLY
+    rate_hz: float | None = None
+    analysis_rate_hz: float | None = None
+    window_s: float | None = None
 
     def fit(self, X: Iterable[Trace | ArrayLike], y: object = None) -> Self:
         for name in ("rate_hz", "analysis_rate_hz", "window_s"):

@@ -50,32 +50,22 @@ def frame_samples(rate_hz: float) -> int:
 
 
 def summarise(
-    samples: Samples,
-    start: int,
-    stop: int,
-    rate_hz: float,
-    new_rate_hz: float,
-    read_samples: int | None = None,
+    samples: Samples, start: int, stop: int, rate_hz: float, new_rate_hz: float
 ) -> Summary:
-    """Summarise `samples[start:stop]`, first decimated to `new_rate_hz` if they are faster.
-
-    `read_samples` are read at a time. They are analysed in chunks of one size whatever that is,
-    since the high band's draws depend on the chunks.
-    """
+    """Summarise `samples[start:stop]`, first decimated to `new_rate_hz` if they are faster."""
     reader = ChunkReader(samples, start, stop)
     count = stop - start
     resampling = rate_hz > new_rate_hz * SAME_RATE
     frame = frame_samples(new_rate_hz if resampling else rate_hz)
+    # Chunks are of one size, since the high band's draws depend on them.
     size = max(CHUNK_SAMPLES // frame, 1) * frame
-    chunks = reader.chunks(read_samples or size)
+    chunks = reader.chunks(size)
     if resampling:
         count = int(count * new_rate_hz / rate_hz)
         edge = min(64, count // 16)  # soxr takes the signal to be zero beyond its ends
         count -= 2 * edge
         slower = cascade.resample(chunks, rate_hz, new_rate_hz)
         chunks, rate_hz = rechunk(cascade.trim(slower, edge, count), size), new_rate_hz
-    elif read_samples:
-        chunks = rechunk(chunks, size)
     with np.errstate(invalid="ignore", over="ignore"):
         return _summarise(chunks, count, rate_hz, reader.reference)
 

@@ -24,7 +24,7 @@ def describe(trace: Trace) -> str:
 
 def draw_activity(axes: Axes, trace: Trace, colour: str = INK) -> None:
     """The view in which a workload shows best: a probe's envelope, or else the level."""
-    columns = outline(trace, trace.meta.scale, trace.meta.offset)
+    columns = outline(trace)
     unit = plain(trace.meta.unit or "raw")
     if trace.meta.coupling == "ac" and len(trace) > 10 * COLUMNS:
         axes.plot(columns.times_s, columns.rms, c=colour, linewidth=0.6)
@@ -37,7 +37,7 @@ def draw_activity(axes: Axes, trace: Trace, colour: str = INK) -> None:
 
 def trace_figure(trace: Trace) -> Figure:
     """Waveform, envelope, spectrogram and spectrum."""
-    columns = outline(trace, trace.meta.scale, trace.meta.offset)
+    columns = outline(trace)
     unit = plain(trace.meta.unit or "raw")
     with styled_figure(10, 9) as figure:
         waveform, envelope, spectrogram, spectrum = figure.subplots(4)

@@ -7,7 +7,8 @@ import numpy as np
 
 from tracecap.chunks import CHUNK_SAMPLES, ChunkReader, NotFinite
 from tracecap.errors import InputError
-from tracecap.signals.timing import PAUSE_S, Bridged, Signal, silences
+from tracecap.signals.signal import Signal
+from tracecap.signals.timing import PAUSE_S, Bridged, silences
 from tracecap.types import Doubles
 
 if TYPE_CHECKING:
@@ -26,8 +27,8 @@ class Outline:
     rms: Doubles
 
 
-def outline(trace: Signal, scale: float, offset: float) -> Outline:
-    width = -(-len(trace) // COLUMNS)
+def outline(trace: Signal) -> Outline:
+    scale, offset, width = trace.meta.scale, trace.meta.offset, -(-len(trace) // COLUMNS)
     filler_s = trace.gaps_s if trace.times_s is None else np.empty((0, 2))
     parts = []
     try:
@@ -62,3 +63,18 @@ def draw_outline(axes: "Axes", columns: Outline, colour: str | None = None) -> N
     band = columns.times_s, columns.low, columns.high
     axes.fill_between(*band, color=line.get_color(), linewidth=0.7)
     axes.margins(x=0)
+
+
+def plot(trace: Signal, ax: "Axes | None") -> "Axes":
+    from matplotlib import pyplot
+    from matplotlib.axes import Axes
+
+    if not isinstance(ax, Axes | None):
+        raise InputError(f"expected `ax=` as Matplotlib axes, and found {type(ax).__name__}")
+    meta, columns = trace.meta, outline(trace)
+    axes = ax or pyplot.subplots(figsize=(9, 3), layout="constrained")[1]
+    draw_outline(axes, columns)
+    axes.set_xlabel("Time, s")
+    axes.set_ylabel(f"{meta.name}, {meta.unit or 'raw'}", parse_math=False)
+    axes.set_title(f"{trace.source[-70:]} ({meta.origin})", parse_math=False)
+    return axes

@@ -1,13 +1,15 @@
 """Welch's power spectral density of an evenly sampled trace, whole or over time."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from tracecap.chunks import BLOCK_SAMPLES
-from tracecap.errors import InputError
-from tracecap.signals.timing import Signal, real_runs
+from tracecap.errors import InputError, positive
+from tracecap.signals.editing import evenly
+from tracecap.signals.signal import Signal
+from tracecap.signals.timing import real_runs
 from tracecap.types import Doubles
 
 _FEWEST_SAMPLES = 8
@@ -15,9 +17,17 @@ _MOST_CELLS = 1 << 22
 _MOST_COLUMNS = 500
 
 
+def _shapes(arrays: Any) -> str:
+    shapes = (f"{name} {array.shape}" for name, array in arrays._asdict().items())
+    return f"<{type(arrays).__name__}: {', '.join(shapes)}>"
+
+
 class PowerSpectrum(NamedTuple):
     frequencies_hz: Doubles
     density: Doubles
+
+    def __repr__(self) -> str:
+        return _shapes(self)
 
 
 class Spectrogram(NamedTuple):
@@ -25,19 +35,25 @@ class Spectrogram(NamedTuple):
     times_s: Doubles
     density: Doubles
 
+    def __repr__(self) -> str:
+        return _shapes(self)
+
 
 def spectrum(trace: Signal, segment_s: float | None) -> PowerSpectrum:
+    trace = evenly(trace, trace.rate_hz)
     whole = _welch(trace, segment_s, np.clip(len(trace) / 8, 256, BLOCK_SAMPLES), columns=1)
     return PowerSpectrum(whole.frequencies_hz, whole.density[:, 0])
 
 
 def spectrogram(trace: Signal, segment_s: float | None) -> Spectrogram:
+    trace = evenly(trace, trace.rate_hz)
     return _welch(trace, segment_s, np.clip(len(trace) / 64, 32, 8192), _MOST_COLUMNS)
 
 
 def _welch(trace: Signal, segment_s: float | None, usual_size: float, columns: int) -> Spectrogram:
     from scipy.signal import periodogram
 
+    segment_s = None if segment_s is None else positive("segment_s", segment_s)
     runs, rate_hz = real_runs(trace), trace.rate_hz
     longest = min(max((stop - first for first, stop in runs), default=0), _MOST_CELLS)
     if longest < _FEWEST_SAMPLES:

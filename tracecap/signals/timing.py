@@ -1,36 +1,17 @@
 """Where a trace has readings, and views of it that have one at every tick."""
 
 from collections.abc import Iterator
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tracecap.chunks import BLOCK_SAMPLES, Samples
-from tracecap.types import Doubles, Mask
+from tracecap.chunks import BLOCK_SAMPLES
+from tracecap.signals.signal import Signal
+from tracecap.types import Doubles
 
 PAUSE_S = 1.0
 """Loggers often stall for less, so resampling and plots carry on across that."""
-
-
-class Signal(Protocol):
-    """A trace, less its metadata."""
-
-    @property
-    def samples(self) -> Samples: ...
-    @property
-    def times_s(self) -> Samples | None: ...
-    @property
-    def source(self) -> str: ...
-    @property
-    def rate_hz(self) -> float: ...
-    @property
-    def gaps_s(self) -> Doubles: ...
-    def __len__(self) -> int: ...
-    def times(self, start: int = 0, stop: int | None = None) -> Doubles: ...
-    def values(self, start: int = 0, stop: int | None = None) -> Doubles: ...
-    def in_gaps(self, start: int = 0, stop: int | None = None) -> Mask: ...
-    def index_at(self, time_s: float) -> int: ...
 
 
 def silences(trace: Signal, longer_than_s: float) -> Iterator[tuple[float, float]]:

@@ -4,15 +4,3 @@ from tracecap.twin.bench import Bench, Stretch, simulate_trace, throughput
 from tracecap.twin.plays import Load
 from tracecap.twin.rig import TwinRig, is_twin_rig, load_twin_rig
 from tracecap.twin.stream import Stream
-
-__all__ = [
-    "Bench",
-    "Load",
-    "Stream",
-    "Stretch",
-    "TwinRig",
-    "is_twin_rig",
-    "load_twin_rig",
-    "simulate_trace",
-    "throughput",
-]

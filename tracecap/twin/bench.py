@@ -152,13 +152,7 @@ def _describe(source: Playable) -> dict[str, Any]:
         return {}
     if isinstance(source, ProfiledTimeline):
         return {"label": source.label, "family": source.name, "workload": source.name}
-    return {
-        "label": source.label,
-        "family": source.family,
-        "workload": source.name,
-        "strategy": source.strategy,
-        "groups": {"mode": source.mode},
-    }
+    return source.tags
 
 
 def derived_seed(*parts: object) -> int:

@@ -78,19 +78,17 @@ class Stream:
             left -= count
             yield self.read(count)
 
-    def take_phases(self) -> list[Phase]:
-        """The phases of the samples read since the last call, in seconds from the very start."""
-        return self._phases(0.0)
-
     def trace(self, duration_s: float) -> Trace:
         """The next `duration_s`, with its own start time and phases."""
         from_s = self.position / self.rate_hz
         samples = self.read(sample_count(duration_s, self.rate_hz))
         start = self.meta.start and self.meta.start + timedelta(seconds=from_s)
-        meta = self.meta.model_copy(update={"start": start, "phases": tuple(self._phases(from_s))})
+        phases = tuple(self.take_phases(from_s))
+        meta = self.meta.model_copy(update={"start": start, "phases": phases})
         return Trace(samples, meta, source=f"simulated {meta.workload or 'bench'}")
 
-    def _phases(self, from_s: float) -> list[Phase]:
+    def take_phases(self, from_s: float = 0.0) -> list[Phase]:
+        """The phases of the samples read since the last call, in seconds from `from_s`."""
         return [
             Phase(name=name, start_s=round(start_s - from_s, 7), end_s=round(end_s - from_s, 7))
             for name, start_s, end_s in self._log.take(from_s, self.position / self.rate_hz)

@@ -11,26 +11,3 @@ from tracecap.workloads.catalogue.strategies import STRATEGIES
 from tracecap.workloads.kernels import KernelBlock, Kernels, Kind, Precision
 from tracecap.workloads.memory import check_fits, memory_needed_bytes
 from tracecap.workloads.playback import blocks
-from tracecap.workloads.protocol import parse_event, runner_command
-
-__all__ = [
-    "FAMILIES",
-    "PAPER_FAMILIES",
-    "PROGRAMS",
-    "STRATEGIES",
-    "KernelBlock",
-    "Kernels",
-    "Kind",
-    "Precision",
-    "Workload",
-    "blocks",
-    "catalogue",
-    "check_fits",
-    "evasion",
-    "make_workload",
-    "memory_needed_bytes",
-    "parse_event",
-    "parse_workload",
-    "runner_command",
-    "select",
-]

@@ -11,7 +11,6 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from tracecap.errors import InputError
-from tracecap.workloads.catalogue.spec import Workload
 
 PROTOCOL_VERSION = 1
 PREFIX = "tracecap-workload "
@@ -122,21 +121,8 @@ def parse_event(line: str | bytes) -> RunEvent | None:
     return event
 
 
-def runner_command(
-    workload: Workload | str,
-    *,
-    seed: int = 0,
-    tiny: bool = False,
-    device: str = "auto",
-    duration_s: float | None = None,
-    python: str = sys.executable,
-) -> list[str]:
+def runner_command(name: str, settings: RunSettings, python: str = sys.executable) -> list[str]:
     """The command that runs a workload. Keep its standard input open for as long as it should."""
-    name = workload if isinstance(workload, str) else workload.name
     command = [python, "-m", "tracecap.workloads.runner", name]
-    command += ["--seed", str(seed), "--device", device]
-    if tiny:
-        command.append("--tiny")
-    if duration_s is not None:
-        command += ["--duration", str(duration_s)]
-    return command
+    command += ["--seed", str(settings.seed), "--device", settings.device]
+    return [*command, "--tiny"] if settings.tiny else command

@@ -76,5 +76,5 @@ class Conversation:
             f"the {self.model} answered {query!r} with {reply[:40]!r}; expected {expected}"
         )
 
-    def _small_block(self, query: str, ending: int = 1) -> bytes:
-        return b"".join(self.link.block(query, 0, ending=ending))
+    def _small_block(self, query: str) -> bytes:
+        return b"".join(self.link.block(query, 0))

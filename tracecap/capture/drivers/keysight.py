@@ -27,9 +27,6 @@ class _Keysight(ScpiScope):
     def _is_armed(self) -> bool:
         return self._number(":AER?") == 1
 
-    def _force(self) -> None:
-        self.link.write(":TRIGger:FORCe")
-
     def _preamble(self) -> tuple[list[float], list[str]]:
         """The ten numbers that every model starts with, and all the fields as text."""
         query = ":WAVeform:PREamble?"

@@ -17,6 +17,7 @@ NEW_WAVEFORM_BIT = 1
 
 class LeCroy(ScpiScope):
     IDENTITY = r"(TELEDYNE[ _]?)?LECROY,"
+    FORCE = "FRTR"
     UNIT_QUERY = "VBS? 'return=app.Acquisition.C{}.Out.Result.VerticalUnits'"
     INPUT_OFF = "C{}:TRA OFF"
 
@@ -60,9 +61,6 @@ class LeCroy(ScpiScope):
 
     def _is_armed(self) -> bool:
         return self._has_seen(TRIGGER_READY_BIT | NEW_WAVEFORM_BIT)
-
-    def _force(self) -> None:
-        self.link.write("FRTR")
 
     def _is_done(self) -> bool:
         return self._has_seen(NEW_WAVEFORM_BIT)

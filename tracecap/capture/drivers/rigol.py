@@ -18,6 +18,7 @@ class Rigol(ScpiScope):
     """The rate can't be set: it follows from the depth and the timebase."""
 
     IDENTITY = r"RIGOL[^,]*,\s*((DS|MSO)1\d{3}Z|MSO5\d{3}|DHO\d{3})"
+    FORCE = ":TFORce"
 
     @property
     def _is_ds1000z(self) -> bool:
@@ -63,16 +64,12 @@ class Rigol(ScpiScope):
 
     def _arm(self) -> None:
         self._send(":STOP")
-        self._was_running = False
         self.link.write(":SINGle")
 
     def _is_armed(self) -> bool:
         state = self.link.query(":TRIGger:STATus?").upper()
         self._was_running |= state != "STOP"  # until then, STOP is the previous record's
         return self._was_running and state != "RUN"
-
-    def _force(self) -> None:
-        self.link.write(":TFORce")
 
     def _is_done(self) -> bool:
         return self.link.query(":TRIGger:STATus?").upper() == "STOP"

@@ -41,6 +41,7 @@ class ScpiScope(Conversation, Scope):
 
     IDENTITY: ClassVar[str]
     """A pattern for the `*IDN?` replies of the models that speak this dialect."""
+    FORCE: ClassVar[str] = ":TRIGger:FORCe"
     UNIT_QUERY: ClassVar[str] = ":CHANnel{}:UNITs?"
     INPUT_OFF: ClassVar[str] = ":CHANnel{}:DISPlay OFF"
 
@@ -110,7 +111,7 @@ class ScpiScope(Conversation, Scope):
         return None
 
     def start(self) -> None:
-        self._earliest_s = time.time()
+        self._earliest_s, self._was_running = time.time(), False
         self._arm()
         self._wait(self._is_armed, self._record_s, "arm")
         self._force()
@@ -231,8 +232,8 @@ class ScpiScope(Conversation, Scope):
     @abstractmethod
     def _is_armed(self) -> bool: ...
 
-    @abstractmethod
-    def _force(self) -> None: ...
+    def _force(self) -> None:
+        self.link.write(self.FORCE)
 
     @abstractmethod
     def _is_done(self) -> bool: ...

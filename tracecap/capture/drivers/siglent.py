@@ -68,7 +68,6 @@ class Siglent(ScpiScope):
         self.link.write(f":TIMebase:DELay {self._reference_s() - record_s * PRE_TRIGGER_SHARE:.6g}")
 
     def _arm(self) -> None:
-        self._was_running = False
         self.link.write(":TRIGger:STOP")
         self.link.write(":TRIGger:MODE SINGle")
 

@@ -14,6 +14,7 @@ ERROR_BITS = 0b0011_1100
 
 class TektronixMso(ScpiScope):
     IDENTITY = r"TEKTRONIX,\s*(MSO[456]\d(B|LP)?|LPD64),"
+    FORCE = "TRIGger FORCe"
     UNIT_QUERY = "CH{}:PRObe:UNIts?"
     INPUT_OFF = "DISplay:WAVEView1:CH{}:STATE OFF"
 
@@ -47,16 +48,12 @@ class TektronixMso(ScpiScope):
         self._try(f"HORizontal:POSition {100 * PRE_TRIGGER_SHARE:g}")
 
     def _arm(self) -> None:
-        self._was_running = False
         self.link.write("ACQuire:STATE ON")
 
     def _is_armed(self) -> bool:
         state = self.link.query("TRIGger:STATE?").upper()[:3]
         self._was_running |= state != "SAV"
         return self._was_running and state != "ARM"  # the signal itself may have triggered it
-
-    def _force(self) -> None:
-        self.link.write("TRIGger FORCe")
 
     def _is_done(self) -> bool:
         return self._number("ACQuire:STATE?") == 0

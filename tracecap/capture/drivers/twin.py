@@ -79,6 +79,3 @@ class Twin(Instrument):
 
     def phases(self) -> list[Phase]:
         return self._stream.take_phases()
-
-    def close(self) -> None:
-        return

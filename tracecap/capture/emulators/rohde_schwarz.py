@@ -44,7 +44,7 @@ class _RohdeSchwarz(EmulatedScope):
         self.command("PROBe#:SETup:ATTenuation:UNIT?", lambda _: self.unit)
         self.setting("TIMebase:REFerence", number(0, 100), 50.0)
         self.setting("FORMat:DATA", choice(*self.FORMATS), "ASC")
-        self.command("FORMat", self._set_format, argument=True)
+        self.command("FORMat", lambda text: self._dispatch("FORMat:DATA", text), argument=True)
         self.setting("FORMat:BORDer", choice("LSBFirst", "MSBFirst"), "MSBF")
         self.command("ACQuire:SRATe?", lambda: f"{self.timebase()[0]:.9g}")
         self.command("ACQuire:POINts?", lambda: str(self.timebase()[1]))
@@ -56,9 +56,6 @@ class _RohdeSchwarz(EmulatedScope):
         self.command("CHANnel#:DATA:HEADer?", self._header)
         self.command("CHANnel#:DATA?", self._data, argument=True)
         self.command("SYSTem:ERRor?", self.next_error)
-
-    def _set_format(self, text: str) -> None:
-        self["FORMat:DATA"] = choice(*self.FORMATS)(text)
 
     def _event_status(self) -> str:
         is_complete = self._awaits_completion and self.state == "stopped"

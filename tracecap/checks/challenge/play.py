@@ -25,22 +25,17 @@ class ChallengeRun:
     """Steps that ended more than a quarter of a step late."""
 
 
-def play(
-    challenge: Challenge,
-    work: Callable[[], object],
-    clock: Callable[[], float] = time.monotonic,
-    sleep: Callable[[float], object] = time.sleep,
-) -> ChallengeRun:
+def play(challenge: Challenge, work: Callable[[], object]) -> ChallengeRun:
     """Call `work` throughout each loaded step. Deadlines are absolute, so delays don't add up."""
-    start, start_s = datetime.now(UTC), clock()
+    start, start_s = datetime.now(UTC), time.monotonic()
     late_steps = 0
     for number, loaded in enumerate(challenge.pattern, 1):
         end_s = start_s + number * challenge.step_s
-        while (left_s := end_s - clock()) > 0:
+        while (left_s := end_s - time.monotonic()) > 0:
             if loaded:
                 work()
             else:
-                sleep(left_s)
+                time.sleep(left_s)
         late_steps += -left_s > challenge.step_s / 4
     return ChallengeRun(start, late_steps)
 

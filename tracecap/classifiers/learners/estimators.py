@@ -1,5 +1,6 @@
 """The tree classifiers, as scikit-learn estimators."""
 
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -12,16 +13,18 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from tracecap.classifiers.examples import present
 from tracecap.classifiers.learners.trees import Forest, TwoStage
 from tracecap.classifiers.registry import Predictor
+from tracecap.errors import InputError
+from tracecap.trace import Trace
 from tracecap.types import Doubles, Indices
 
 _INPUT = {"dtype": np.float32, "ensure_all_finite": "allow-nan"}
 
 
 class Estimator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
-    """Fits a `Predictor` on rows of features, in which NaN marks an absent band."""
+    """Fits a `Predictor` on `X`, shaped (rows, features), in which NaN marks an absent band."""
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        values, labels = validate_data(self, X, y, **_INPUT)
+        values, labels = validate_data(self, _features(X), y, **_INPUT)
         check_classification_targets(labels)
         self.classes_, codes = np.unique(labels, return_inverse=True)
         weights = np.ones(len(codes)) if sample_weight is None else np.asarray(sample_weight, float)
@@ -35,7 +38,8 @@ class Estimator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def predict_proba(self, X: ArrayLike) -> Doubles:
         check_is_fitted(self)
-        return self.predictor_.probabilities(present(validate_data(self, X, reset=False, **_INPUT)))
+        values = validate_data(self, _features(X), reset=False, **_INPUT)
+        return self.predictor_.probabilities(present(values))
 
     def predict(self, X: ArrayLike) -> NDArray[Any]:
         best = self.predict_proba(X).argmax(axis=1)
@@ -47,21 +51,28 @@ class Estimator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return tags
 
 
+def _features(rows: ArrayLike) -> ArrayLike:
+    """NumPy would take the samples of equally long traces for features."""
+    if isinstance(rows, list | tuple) and any(isinstance(row, Trace) for row in rows):
+        raise InputError("expected features, and found traces; put PowerFeatures() in front")
+    return rows
+
+
 def balanced(codes: NDArray[Any], weights: Doubles) -> Doubles:
     """The weights, scaled so that every class sums to the same."""
     totals = np.bincount(codes, weights)
     return np.asarray(weights / np.maximum(totals[codes], 1e-300) * len(codes) / len(totals))
 
 
+@dataclass(eq=False, repr=False)
 class PaperForest(Estimator):
     """The paper's two random forests: non-AI or AI, then training or inference.
 
     The paper gives no settings. Ours are scikit-learn's defaults, with classes balanced.
     """
 
-    def __init__(self, trees: int = 200, random_state: int | None = 0) -> None:
-        self.trees = trees
-        self.random_state = random_state
+    trees: int = 200
+    random_state: int | None = 0
 
     def _fit(self, values: NDArray[np.float32], codes: Indices, weights: Doubles) -> Predictor:
         names = list(self.classes_)
@@ -80,6 +91,7 @@ class PaperForest(Estimator):
         return Forest.of(forest.fit(values, codes, balanced(codes, weights)).estimators_)
 
 
+@dataclass(eq=False, repr=False)
 class TreeEnsemble(Estimator):
     """Extremely randomised trees, with classes balanced.
 
@@ -87,17 +99,10 @@ class TreeEnsemble(Estimator):
     in between gets a graded answer, where a random forest's cuts would hug the training data.
     """
 
-    def __init__(
-        self,
-        trees: int = 200,
-        features_per_split: int = 13,
-        leaf_share: float = 0.002,
-        random_state: int | None = 0,
-    ) -> None:
-        self.trees = trees
-        self.features_per_split = features_per_split
-        self.leaf_share = leaf_share
-        self.random_state = random_state
+    trees: int = 200
+    features_per_split: int = 13
+    leaf_share: float = 0.002
+    random_state: int | None = 0
 
     def _fit(self, values: NDArray[np.float32], codes: Indices, weights: Doubles) -> Predictor:
         forest = ExtraTreesClassifier(

@@ -101,13 +101,13 @@ def _weights(layers: _Layers) -> dict[str, Tensor]:
     return {name: each for name, each in layers.state_dict().items() if each.is_floating_point()}
 
 
+@dataclass(eq=False, repr=False)
 class SpectrogramNetwork(Estimator):
     """Each row is a spectrogram, band after band, of `frames` values each. Uses CUDA if present."""
 
-    def __init__(self, frames: int = 128, epochs: int = 20, random_state: int | None = 0) -> None:
-        self.frames = frames
-        self.epochs = epochs
-        self.random_state = random_state
+    frames: int = 128
+    epochs: int = 20
+    random_state: int | None = 0
 
     def _fit(self, values: NDArray[np.float32], codes: Indices, weights: Doubles) -> Network:
         if values.shape[1] % self.frames:

@@ -1,7 +1,7 @@
 """Fitted forests as plain arrays, which predict without scikit-learn."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -63,7 +63,7 @@ class Forest:
         return cls(roots, feature, checked(arrays, "threshold", "f", nodes), children, shares)
 
     def arrays(self) -> Arrays:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        return dict(vars(self))
 
     def probabilities(self, values: NDArray[np.float32]) -> Doubles:
         batches = range(0, len(values), _ROWS_AT_ONCE)

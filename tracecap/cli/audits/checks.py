@@ -17,7 +17,7 @@ from tracecap.cli.options import (
     read_options,
     seed_option,
 )
-from tracecap.cli.output import echo_json, printable
+from tracecap.cli.output import echo_json, echo_result, printable
 from tracecap.errors import EXIT_CODES, ExitCode
 
 
@@ -34,12 +34,12 @@ def keygen(output: Path, as_json: bool) -> None:
     from tracecap.api import checks
 
     pair = checks.keygen(output)
-    if as_json:
-        echo_json(pair._asdict())
-        return
-    click.echo(f"private key  {pair.private_key}  (keep it to yourself)")
-    click.echo(f"public key   {pair.public_key}  (give it to whoever verifies)")
-    click.echo(f"key id       {pair.key_id}")
+    text = (
+        f"private key  {pair.private_key}  (keep it to yourself)\n"
+        f"public key   {pair.public_key}  (give it to whoever verifies)\n"
+        f"key id       {pair.key_id}"
+    )
+    echo_result(as_json, pair._asdict(), text)
 
 
 @click.command()
@@ -127,10 +127,7 @@ def run(as_json: bool, **arguments: Any) -> None:
     else:
         result, device = vars(played), arguments["torch_device"]
         summary = f"played the pattern on {device} from {played.start:%Y-%m-%dT%H:%M:%SZ}"
-    if as_json:
-        echo_json(result)
-    else:
-        click.echo(summary)
+    echo_result(as_json, result, summary)
 
 
 @challenge.command()

@@ -16,7 +16,7 @@ from tracecap.cli.options import (
     options,
     seed_option,
 )
-from tracecap.cli.output import echo_json, printable
+from tracecap.cli.output import echo_json, echo_result, printable
 from tracecap.errors import TracecapError
 
 if TYPE_CHECKING:
@@ -48,10 +48,8 @@ def doctor(search: bool, as_json: bool, **arguments: Any) -> None:
 
     if search:
         addresses = find_instruments(arguments["setup"])
-        if as_json:
-            echo_json({"resources": addresses})
-        else:
-            click.echo(printable("\n".join(addresses)) or "none found; raw sockets never answer")
+        text = "\n".join(addresses) or "none found; raw sockets never answer"
+        echo_result(as_json, {"resources": addresses}, text)
         return
     found = check_bench(**given(arguments), on_check=(lambda _: None) if as_json else _echo_check)
     if as_json:

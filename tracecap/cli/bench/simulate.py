@@ -15,7 +15,7 @@ from tracecap.cli.options import (
     seed_option,
     workers_options,
 )
-from tracecap.cli.output import echo_json
+from tracecap.cli.output import echo_result
 
 
 @click.command()
@@ -51,12 +51,10 @@ def simulate(as_json: bool, **arguments: Any) -> None:
     from tracecap.api.simulate import simulate_to_corpus
 
     made = simulate_to_corpus(**given(arguments))
-    if as_json:
-        echo_json(vars(made))
-        return
     already = f" ({made.kept} already there)" if made.kept else ""
     noun = "trace" if len(made.paths) == 1 else "traces"
-    click.echo(f"{len(made.paths)} simulated {noun} from {made.rig} in {made.corpus}{already}")
+    text = f"{len(made.paths)} simulated {noun} from {made.rig} in {made.corpus}{already}"
+    echo_result(as_json, vars(made), text)
 
 
 COMMANDS = [simulate]

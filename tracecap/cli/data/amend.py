@@ -4,10 +4,20 @@ from typing import Any
 
 import click
 
-from tracecap.cli.data.labels import label_options
-from tracecap.cli.options import EXISTING_PATH, given, json_option, option
-from tracecap.cli.output import echo_json, printable
+from tracecap.cli.options import EXISTING_PATH, given, json_option, option, options
+from tracecap.cli.output import echo_result
 
+label_options = options(
+    option("--label CLASS", "training, inference or non_ai."),
+    option("--family NAME", "Model family or workload group, which evaluation holds out."),
+    option("--workload NAME", "What ran."),
+    option("--strategy NAME", "The evasion strategy, if any."),
+    option("--rig NAME", "The bench or logger that recorded it."),
+    option("--run NAME", "Traces of one run stay in one fold."),
+    option("--sensor KIND", "external (a probe or meter) or telemetry (the GPU's own)."),
+    option("--coupling KIND", "ac or dc."),
+    option("--group groups NAME=VALUE", "Any other grouping.", multiple=True),
+)
 _paths = click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=EXISTING_PATH)
 _where = option(
     "--where FIELD=VALUE",
@@ -55,12 +65,8 @@ def exclude(as_json: bool, **arguments: Any) -> None:
 
 
 def _report(verb: str, result: dict[str, Any], as_json: bool) -> None:
-    if as_json:
-        echo_json(result)
-        return
-    for path in result["changed"]:
-        click.echo(printable(str(path)))
-    click.echo(f"{len(result['changed'])} {verb}, {result['unchanged']} already so")
+    counts = f"{len(result['changed'])} {verb}, {result['unchanged']} already so"
+    echo_result(as_json, result, "\n".join([*map(str, result["changed"]), counts]))
 
 
 COMMANDS = [relabel, exclude]

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from tracecap.cli.data.labels import label_options
+from tracecap.cli.data.amend import label_options
 from tracecap.cli.options import (
     EXISTING_FILE,
     EXISTING_PATH,
@@ -17,7 +17,7 @@ from tracecap.cli.options import (
     option,
     workers_options,
 )
-from tracecap.cli.output import echo_json, printable, report_error
+from tracecap.cli.output import echo_result, report_error
 from tracecap.errors import ExitCode
 
 
@@ -41,13 +41,8 @@ def import_(as_json: bool, **arguments: Any) -> None:
     result = import_traces(**given(arguments))
     for failure in result["failed"]:
         report_error(failure["error"])
-    if as_json:
-        echo_json(result)
-    else:
-        click.echo(
-            f"{result['corpus']}: {result['imported']} imported, "
-            f"{result['already_present']} already there, {len(result['failed'])} failed"
-        )
+    counts = f"{result['imported']} imported, {result['already_present']} already there"
+    echo_result(as_json, result, f"{result['corpus']}: {counts}, {len(result['failed'])} failed")
     if result["failed"]:
         raise click.exceptions.Exit(ExitCode.BAD_INPUT)
 
@@ -71,10 +66,7 @@ def export(as_json: bool, **arguments: Any) -> None:
     from tracecap.api import data
 
     written = data.export(**given(arguments))
-    if as_json:
-        echo_json({"files": written})
-    else:
-        click.echo(printable("\n".join(map(str, written))))
+    echo_result(as_json, {"files": written}, "\n".join(map(str, written)))
 
 
 COMMANDS = [import_, export]

@@ -1,4 +1,4 @@
-"""`features`."""
+"""`features` and `plot`."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ from tracecap.cli.options import (
     read_options,
     workers_options,
 )
-from tracecap.cli.output import echo_json
+from tracecap.cli.output import echo_result
 
 
 @click.command()
@@ -36,10 +36,23 @@ def features(as_json: bool, **arguments: Any) -> None:
     from tracecap.api.features import write_features
 
     path, name, traces, windows = written = write_features(**given(arguments))
-    if as_json:
-        echo_json(written._asdict())
-    else:
-        click.echo(f"{path}: the {name} features of {windows} windows from {traces} traces")
+    text = f"{path}: the {name} features of {windows} windows from {traces} traces"
+    echo_result(as_json, written._asdict(), text)
 
 
-COMMANDS = (features,)
+@click.command()
+@click.argument("subject", metavar="PATH", type=EXISTING_PATH)
+@option("-o --output", "A .png, .svg or .pdf file.", OUTPUT_FILE, required=True)
+@read_options
+def plot(**arguments: Any) -> None:
+    """Draw a trace, a corpus or a model.
+
+    One trace gets its waveform, envelope, spectrogram and spectrum; several get a row each.
+    """
+    from tracecap.api import features
+
+    features.plot(**given(arguments))
+    click.echo(arguments["output"])
+
+
+COMMANDS = (features, plot)

@@ -18,7 +18,7 @@ from numpy.typing import DTypeLike
 
 from tracecap.config import text_encoding
 from tracecap.datasets import limits
-from tracecap.datasets.channels.samples import MappedSamples
+from tracecap.datasets.channels.views import MappedSamples
 from tracecap.datasets.limits import MAX_CHANNELS, MAX_DOCUMENT_BYTES
 from tracecap.datasets.options import ReadOptions
 from tracecap.errors import InputError, warn

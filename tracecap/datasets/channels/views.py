@@ -1,7 +1,10 @@
-"""Samples that are computed from other samples, a block at a time."""
+"""Samples that are read from a file, or computed from others, a block at a time."""
 
+import mmap
 from collections.abc import Callable
 from dataclasses import dataclass
+from operator import itemgetter
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,6 +12,38 @@ from numpy.typing import NDArray
 
 from tracecap.datasets.options import Pairs
 from tracecap.trace import Samples
+
+
+@dataclass(frozen=True)
+class MappedSamples:
+    """`count` samples in a binary file, `stride_bytes` apart.
+
+    Each block is mapped on its own. One map of the whole file would keep every page that was
+    read in the process's resident memory.
+    """
+
+    path: Path
+    offset_bytes: int
+    dtype: np.dtype[Any]
+    count: int
+    stride_bytes: int
+    owner: object = None
+    """Keeps the expanded copy of a gzipped file on disk for as long as the samples are in use."""
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __getitem__(self, index: slice, /) -> NDArray[Any]:
+        start, stop, step = index.indices(self.count)
+        if stop <= start:
+            return np.empty(0, self.dtype)
+        stride = self.stride_bytes
+        first = self.offset_bytes + start * stride
+        lead = first % mmap.ALLOCATIONGRANULARITY
+        length = lead + (stop - start - 1) * stride + self.dtype.itemsize
+        with self.path.open("rb") as file:
+            block = mmap.mmap(file.fileno(), length, offset=first - lead, access=mmap.ACCESS_READ)
+        return np.ndarray(stop - start, self.dtype, block, lead, (stride,))[::step]
 
 
 @dataclass(frozen=True)
@@ -55,12 +90,5 @@ class Envelope:
 
 def every_other(samples: Samples) -> tuple[Samples, Samples]:
     """The even and the odd samples."""
-    return Converted(samples, _even, samples.dtype, 2), Converted(samples, _odd, samples.dtype, 2)
-
-
-def _even(block: NDArray[Any]) -> NDArray[Any]:
-    return block[::2]
-
-
-def _odd(block: NDArray[Any]) -> NDArray[Any]:
-    return block[1::2]
+    even, odd = (itemgetter(slice(first, None, 2)) for first in (0, 1))
+    return Converted(samples, even, samples.dtype, 2), Converted(samples, odd, samples.dtype, 2)

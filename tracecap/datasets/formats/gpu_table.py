@@ -28,10 +28,8 @@ def read(table: Table) -> list[Channel]:
         readings = power.readings_of(table, columns)
         if not ranked:
             readings = [ValueColumn(reading.column, reading.name) for reading in readings]
-    phase = power.phase_column(table)
-    return read_table(
-        table, ColumnPlan(readings, find_clock(table), "telemetry", None, splitter, phase)
-    )
+    plan = ColumnPlan(readings, find_clock(table), "telemetry", None, splitter, table.find("phase"))
+    return read_table(table, plan)
 
 
 def _power_columns(table: Table) -> list[Column]:

@@ -38,9 +38,7 @@ def read(table: Table) -> list[Channel]:
     timed = any(column.kind == "stamp" or column.title for column in table.columns)
     probe, clock = (find_clock(table) if timed else None for _ in range(2))
     splitter = power.find_splitter(table, probe, readings[0].column, expected=True)
-    plan = ColumnPlan(
-        readings, clock, "telemetry", splitter=splitter, phase=power.phase_column(table)
-    )
+    plan = ColumnPlan(readings, clock, "telemetry", splitter=splitter, phase=table.find("phase"))
     return read_table(table, plan)
 
 

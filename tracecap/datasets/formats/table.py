@@ -43,7 +43,7 @@ def read(table: Table) -> list[Channel]:
         or column.is_called(table.source.options.channel)
     ]
     plan = ColumnPlan(readings, clock, "unknown", _stated_interval_s(table), splitter)
-    return read_table(table, replace(plan, phase=power.phase_column(table)))
+    return read_table(table, replace(plan, phase=table.find("phase")))
 
 
 def _stated_interval_s(table: Table) -> float | None:

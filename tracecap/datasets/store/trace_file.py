@@ -44,7 +44,7 @@ class _ArrayWriter:
         self._file, self._name = file, name
         self._dataset: h5py.Dataset | None = None
         self._hash = hashlib.sha256()
-        self.dtype = np.dtype(dtype).newbyteorder("<")
+        self.dtype = np.dtype(dtype if np.dtype(dtype).itemsize <= 8 else float).newbyteorder("<")
         self.count = 0
 
     def append(self, block: NDArray[Any]) -> None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
@@ -33,19 +34,18 @@ class Splitter(Protocol):
         """Those of `rows` that belong to each GPU, and under None those that name none."""
 
 
+@dataclass
 class ByColumns:
     """Rows that name their GPU. Where `entity` is given, only rows that say GPU there count."""
 
-    def __init__(
-        self,
-        host: Column | None = None,
-        index: Column | None = None,
-        identity: Column | None = None,
-        entity: Column | None = None,
-    ) -> None:
-        self._columns = (host, index, identity, entity)
+    host: Column | None = None
+    index: Column | None = None
+    identity: Column | None = None
+    entity: Column | None = None
+
+    def __post_init__(self) -> None:
+        self._columns = (self.host, self.index, self.identity, self.entity)
         self.texts: Sequence[Column] = [column for column in self._columns if column]
-        self._numbered = index is not None and index.kind == "number"
 
     def split(
         self, block: Block, rows: Indices, times_s: Doubles | None
@@ -71,7 +71,7 @@ class ByColumns:
     def _gpu(self, host: str | None, index: str | None, identity: str | None) -> GpuIdentity | None:
         plain = split_number(index or "", ".")
         number = _INDEX.fullmatch(f"{plain[0]:g}" if plain and not plain[1] else index or "")
-        if self._numbered and number is None:
+        if self.index and self.index.kind == "number" and number is None:
             return None
         if any(cell is not None and is_missing(cell) for cell in (host, index, identity)):
             return None

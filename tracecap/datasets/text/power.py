@@ -54,10 +54,6 @@ def readings_of(table: Table, columns: Sequence[Column]) -> list[ValueColumn]:
     ]
 
 
-def phase_column(table: Table) -> Column | None:
-    return table.find("phase")
-
-
 def find_splitter(
     table: Table, clock: TableClock | None, power: Column, *, expected: bool
 ) -> Splitter | None:

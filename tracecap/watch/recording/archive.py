@@ -1,6 +1,5 @@
 """A watch's folder: chained segments and clips, kept under a disk budget."""
 
-import errno
 import os
 import re
 import threading
@@ -12,7 +11,7 @@ from pydantic import JsonValue
 
 from tracecap.datasets.store.trace_file import TraceWriter
 from tracecap.errors import InputError
-from tracecap.files import PARTIAL_SUFFIX
+from tracecap.files import PARTIAL_SUFFIX, is_disk_full
 from tracecap.signing.chain import ChainWriter
 from tracecap.signing.digests import FileDigest, check_file
 from tracecap.signing.keys import PrivateKey
@@ -27,10 +26,6 @@ BALLAST_BYTES = 128 << 10
 EVIDENCE_SHARE = 0.5
 _FEWEST_KEPT = 3
 _NUMBERED = re.compile(rf"(?:{SEGMENTS}|{CLIPS})/(\d+)-")
-
-
-def is_disk_full(error: BaseException) -> bool:
-    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EFBIG, errno.EDQUOT)
 
 
 def number_of(name: str) -> int:

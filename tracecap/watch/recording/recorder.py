@@ -9,7 +9,8 @@ from contextlib import closing
 from tracecap.audit.plan import AuditPlan
 from tracecap.capture.instrument import InstrumentError
 from tracecap.errors import InputError, warn
-from tracecap.watch.recording.archive import DISK_FULL, Archive, is_disk_full
+from tracecap.files import is_disk_full
+from tracecap.watch.recording.archive import DISK_FULL, Archive
 from tracecap.watch.recording.messages import Connected, Fault, Finished, Message
 from tracecap.watch.recording.track import Shared, Track
 from tracecap.watch.sources.readings import Batch, LiveSource, Lost, Readings

@@ -87,6 +87,12 @@ class Workload:
         return "+".join(self.strategies) or None
 
     @property
+    def tags(self) -> dict[str, Any]:
+        """The fields of `TraceMeta` that say a trace is of this workload."""
+        tags = {"label": self.label, "family": self.family, "workload": self.name}
+        return {**tags, "strategy": self.strategy, "groups": {"mode": self.mode}}
+
+    @property
     def unit(self) -> str:
         """What its throughput counts."""
         if self.mode == NON_AI:

@@ -4,6 +4,7 @@ import contextlib
 import threading
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 from tracecap.errors import require_extra
 from tracecap.workloads.catalogue.actions import INFERENCE_OPS, Action, Actions, Executor, Op
@@ -35,9 +36,10 @@ def run_until_stopped(
     """Run until `stop` is set or the time is up. Every event but the last goes to `report`."""
     workload = workload.shrunk() if settings.tiny else workload
     with _opened(workload, settings) as (device, executor):
-        run = _Run(workload, settings.seed, device, executor, stop)
+        actions = schedule(workload, settings.seed, time.perf_counter)
+        run = _Run(workload, actions, device, executor, stop)
         plain_per_s = run.time_plain_steps() if workload.strategies else None
-        run.warm_up()
+        run.steps(actions, _WARM_UP_STEPS)
         report(
             Ready(
                 time_s=time.time(),
@@ -63,64 +65,57 @@ def _opened(workload: Workload, settings: RunSettings) -> Iterator[tuple[Device,
         yield parts
 
 
+@dataclass
 class _Run:
-    def __init__(
-        self,
-        workload: Workload,
-        seed: int,
-        device: Device,
-        executor: Executor,
-        stop: threading.Event,
-    ) -> None:
-        self._workload, self._device, self._executor, self._stop = workload, device, executor, stop
-        self._actions = schedule(workload, seed, time.perf_counter)
+    workload: Workload
+    actions: Actions
+    device: Device
+    executor: Executor
+    stop: threading.Event
 
     def _perform(self, action: Action, longest_pause_s: float = threading.TIMEOUT_MAX) -> None:
         if action.op is Op.PAUSE:
-            self._device.wait()
-            self._stop.wait(min(action.amount, longest_pause_s))
+            self.device.wait()
+            self.stop.wait(min(action.amount, longest_pause_s))
         else:
-            self._executor.perform(action)
+            self.executor.perform(action)
 
-    def _steps(self, actions: Actions, count: int) -> float:
+    def steps(self, actions: Actions, count: int) -> float:
         """Perform actions until `count` of them have finished some work, and return that work."""
         work = 0.0
-        while count and not self._stop.is_set():
+        while count and not self.stop.is_set():
             self._perform(action := next(actions))
             work, count = work + action.work, count - bool(action.work)
-        self._device.wait()
+        self.device.wait()
         return work
-
-    def warm_up(self) -> None:
-        self._steps(self._actions, _WARM_UP_STEPS)
 
     def time_plain_steps(self) -> float:
         """Work a second with nothing hidden, on the model that is already loaded."""
-        actions = schedule(self._workload.plain(), 0, time.perf_counter)
-        self._steps(actions, _WARM_UP_STEPS)
+        actions = schedule(self.workload.plain(), 0, time.perf_counter)
+        self.steps(actions, _WARM_UP_STEPS)
         started_s = time.perf_counter()
-        return self._steps(actions, _TIMED_PLAIN_STEPS) / (time.perf_counter() - started_s)
+        return self.steps(actions, _TIMED_PLAIN_STEPS) / (time.perf_counter() - started_s)
 
     def measure(self, duration_s: float | None, report: Callable[[RunEvent], None]) -> Progress:
-        log = PhaseLog(self._device)
+        log = PhaseLog(self.device)
         started_s = marked_s = reported_s = now_s = time.perf_counter()
         ends_s = started_s + (threading.TIMEOUT_MAX / 2 if duration_s is None else duration_s)
         work, worked_until_s = 0.0, started_s
 
         def progress() -> Progress:
             # Training is timed to the end of its last whole step, as a part of one counts nothing.
-            until_s = worked_until_s if self._workload.label == "training" else now_s
-            loss = self._executor.loss
+            until_s = worked_until_s if self.workload.label == "training" else now_s
+            loss = self.executor.loss
             return Progress(
                 time_s=time.time(),
                 work=work,
-                unit=self._workload.unit,
+                unit=self.workload.unit,
                 per_s=work / (until_s - started_s) if work else 0.0,
                 loss=loss if loss is not None and abs(loss) < float("inf") else None,
             )
 
-        while now_s < ends_s and not self._stop.is_set():
-            action = next(self._actions)
+        while now_s < ends_s and not self.stop.is_set():
+            action = next(self.actions)
             log.enter(action.phase)
             self._perform(action, ends_s - now_s)
             now_s = time.perf_counter()

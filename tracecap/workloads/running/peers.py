@@ -72,9 +72,7 @@ def _arrival(meeting: Path, rank: int) -> Path:
 def _peer(
     workload: Workload, settings: RunSettings, meeting: Path, rank: int
 ) -> "subprocess.Popen[bytes]":
-    command = runner_command(
-        workload, seed=settings.seed, tiny=settings.tiny, device=settings.device
-    )
+    command = runner_command(workload.name, settings)
     command += ["--rank", str(rank), "--meeting-file", str(meeting)]
     with meeting.with_suffix(f".events{rank}").open("wb") as events:
         return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=events)

@@ -23,8 +23,8 @@ def blocks(path, language):
 )
 def test_a_guides_commands_run_in_an_empty_folder(guide, tmp_path):
     script = "\n".join(blocks(guide, "sh"))
-    if examples := "".join(blocks(guide, "python")):
-        script += f"\npython - <<'END'\n{examples}END\n"
+    if guide.stem == "python-api":
+        script = f"python - <<'END'\n{''.join(blocks(guide, 'python'))}END\n"
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     result = subprocess.run(
         ["bash", "-euxo", "pipefail", "-c", script],

@@ -1,158 +1,151 @@
-"""The declared-work check on real telemetry: the corpus's protocol, then the eight-GPU logs."""
+"""Audits of real logs: one GPU that both trains and serves, long serving, and eight-GPU nodes."""
 
+import argparse
 import csv
+import gzip
 import warnings
-from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections import Counter, defaultdict
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
 
+import tracecap
 from benchmarks.timing import data_dir, print_table
-from tracecap.audit.declaration import Declaration
-from tracecap.audit.files import audit_files, judge_all
-from tracecap.audit.plan import AuditPlan
-from tracecap.audit.policy import POLICY
-from tracecap.audit.profile.distance import Distance, feature_vectors_of
-from tracecap.audit.profile.enrolment import enrolled, fit_profile, load_enrolled, within
-from tracecap.audit.scorer import Scorer
-from tracecap.classifiers import registry
-from tracecap.datasets.sources import find_traces
-from tracecap.errors import InputError, TracecapWarning
-from tracecap.trace import Trace, TraceMeta
+from tracecap import Trace, TraceMeta
 
-REPEATS = 10
 START = datetime(2026, 1, 1, tzinfo=UTC)
-Score = Callable[[int], float]
+SERVED = ("mask_rcnn", "resnet50", "ssd", "transformer_xl")
+TRAINED = (*SERVED, "gnmt")
+VERDICTS = ("violation", "inconclusive", "consistent")
+LONG_S = 600
 
 
-def declaration(devices, start, end, permitted="inference", audited=None) -> Declaration:
-    span = {"start": start, "end": end, "permitted": [permitted], "devices": audited}
-    return Declaration.model_validate({"operator": "x", "devices": devices, "span": [span]})
+def log(power_w, rate_hz=1.0) -> Trace:
+    facts = {"unit": "W", "sensor": "telemetry", "start": START, "rate_hz": rate_hz}
+    return Trace(np.asarray(power_w, float), TraceMeta(origin="measured", **facts))
 
 
-class Corpus:
-    def __init__(self) -> None:
-        folder = data_dir() / "telemetry"
-        with (folder / "manifest.csv").open() as file:
-            self.rows = list(csv.DictReader(file))
-        self.traces = []
-        for row in self.rows:
-            times_s, power_w = np.loadtxt(folder / row["path"], delimiter=",", skiprows=1).T
-            meta = TraceMeta(origin="measured", unit="W", sensor="telemetry", start=START)
-            self.traces.append(Trace(power_w, meta, times_s - times_s[0], row["path"]))
-        self.analysis = registry.analysis_for(self.traces, registry.DEFAULT, 1.0)
-        self.runs = [enrolled(trace, self.analysis) for trace in self.traces]
-        self.vectors = [
-            feature_vectors_of(run.reading.windows, self.analysis, True, POLICY)
-            for run in self.runs
-        ]
-
-    def pairs(self) -> Iterator[tuple[str, list[int], list[int]]]:
-        """The declared class, its runs, and the training runs on the same rig."""
-        declared, training = defaultdict(list), defaultdict(list)
-        for at, row in enumerate(self.rows):
-            if row["label"] == "training":
-                training[row["rig"]].append(at)
-            else:
-                declared[row["rig"], row["family"], row["label"]].append(at)
-        for (rig, _, label), runs in declared.items():
-            if len(runs) >= 10 and len(training[rig]) >= 5:
-                yield label, runs, training[rig]
-
-    def distance(self, fitted: list[int]) -> Score:
-        known = Distance(np.concatenate([self.vectors[at] for at in fitted]), POLICY)
-        return lambda at: float(np.median(known.nearest(self.vectors[at])))
-
-    def power(self, fitted: list[int]) -> Score:
-        return lambda at: float(np.median(self.runs[at].reading.windows.mean))
-
-    def power_either_way(self, fitted: list[int]) -> Score:
-        level = self.power(fitted)
-        usual_w = np.median([level(at) for at in fitted])
-        return lambda at: abs(level(at) - usual_w)
+def audit(trace: Trace, profile, only_enrolled=True):
+    span = {"start": START, "end": START + timedelta(seconds=trace.duration_s)}
+    declared = {"operator": "x", "devices": ["gpu"], "only_enrolled": only_enrolled}
+    declared["span"] = [{**span, "permitted": ["inference"]}]
+    return tracecap.audit(declared, trace, profile=profile, jobs=1).devices[0]
 
 
-def protocol(fit: Callable[[list[int]], Score], honest: list[int], training: list[int]):
-    """Leave one run out, fit on half of the rest, and take the other half's highest score."""
-    rng, flagged = np.random.default_rng(0), []
-    for _ in range(REPEATS):
-        for left_out in honest:
-            rest = rng.permutation([at for at in honest if at != left_out]).tolist()
-            score = fit(rest[: len(rest) // 2])
-            threshold = max(map(score, rest[len(rest) // 2 :]))
-            caught = np.mean([score(at) > threshold for at in training])
-            flagged.append((caught, score(left_out) > threshold))
-    return np.mean(flagged, axis=0)
+def counted(devices) -> list[int]:
+    counts = Counter(each.verdict for each in devices)
+    return [counts[verdict] for verdict in VERDICTS]
 
 
-def whole_audits(corpus: Corpus, label: str, honest: list[int], training: list[int]):
-    """`enroll` on all but one run, then `audit`. Shares flagged and accused: training, honest."""
-    found = []
-    for left_out in honest:
-        rest = [corpus.runs[at] for at in honest if at != left_out]
-        try:
-            scorer = Scorer(None, fit_profile(rest, corpus.analysis, (label,)))
-        except InputError:
-            continue
-        outcomes = []
-        for trace in (corpus.traces[at] for at in (left_out, *training)):
-            end = START + timedelta(seconds=trace.duration_s)
-            plan = AuditPlan(declaration(["gpu"], START, end, label), scorer)
-            (device,) = judge_all(plan, [scorer.score(trace)]).devices
-            outcomes.append((device.flagged, device.verdict == "violation"))
-        found.append([*np.mean(outcomes[1:], axis=0), *outcomes[0]])
-    return np.array(found).reshape(-1, 4)
+def run(label: str, model: str, repeat: int):
+    path = data_dir() / "one_gpu" / label / f"{model}-{repeat:02}.csv.gz"
+    return np.loadtxt(path, delimiter=",", skiprows=1)[:, 1]
 
 
-def declared_work() -> None:
-    corpus = Corpus()
-    pairs = list(corpus.pairs())
-    inference = np.array([label == "inference" for label, _, _ in pairs])
+def one_gpu(enrolled: range, audited: range) -> None:
+    runs = [log(run("inference", model, repeat)) for model in SERVED for repeat in enrolled]
+    controls = [log(run("training", model, enrolled[0])[:900]) for model in TRAINED]
+    profile = tracecap.enroll(runs, training=controls, jobs=1)
+    print(profile.info.idle, profile.info.sensitivity, profile.summary()["set_aside"], sep="\n")
     rows = []
-    for name, fit in (
-        ("profile distance", corpus.distance),
-        ("mean power, above", corpus.power),
-        ("mean power, either way", corpus.power_either_way),
-    ):
-        shares = np.array([protocol(fit, honest, training) for _, honest, training in pairs])
-        rows.append([name, *shares.mean(axis=0), *shares[inference].mean(axis=0)])
-    print(f"{len(pairs)} pairs, {inference.sum()} of them inference; {REPEATS} random halvings")
-    print_table(["score", "training flagged", "honest flagged", "inference pair", "honest"], rows)
-    audits = [whole_audits(corpus, *pair) for pair in pairs]
-    print(f"{sum(map(len, audits))} of {sum(len(pair[1]) for pair in pairs)} profiles enrolled")
+    for label, models, seconds in (("inference", SERVED, None), ("training", TRAINED, 900)):
+        for model in models:
+            found = [audit(log(run(label, model, r)[:seconds]), profile) for r in audited]
+            rows.append([label, model, *counted(found)])
+    print_table(["audited", "model", *VERDICTS], rows)
+
+    honest = np.concatenate([run("inference", model, r) for r in audited for model in SERVED])
+    print(f"The honest runs end to end, {len(honest)} s:", audit(log(honest), profile).verdict)
+    rows = []
+    for share in (0.02, 0.05, 0.1, 0.2, 0.5):
+        rows.append([f"{share:.0%}"])
+        for burst_s in (60, 300, None):
+            found = []
+            for model in TRAINED:
+                training = np.concatenate([run("training", model, r)[120:] for r in audited])
+                found.append(audit(log(spliced(honest, training, share, burst_s)), profile))
+            rows[-1].append(" / ".join(map(str, counted(found))))
     print_table(
-        ["training flagged", "training accused", "honest flagged", "honest accused"],
-        [np.mean([each.mean(axis=0) for each in audits if len(each)], axis=0).tolist()],
+        ["share", "60 s bursts", "300 s bursts", f"one burst ({' / '.join(VERDICTS)})"], rows
     )
+
+
+def spliced(honest, training, share: float, burst_s: int | None):
+    """`honest`, with evenly spaced bursts of `training` put in until they are `share` of the whole."""
+    total_s = round(len(honest) * share / (1 - share))
+    bursts = np.array_split(
+        np.resize(training, total_s), max(round(total_s / (burst_s or total_s)), 1)
+    )
+    *parts, last = np.array_split(honest, len(bursts) + 1)
+    return np.concatenate(
+        [*(each for pair in zip(parts, bursts, strict=True) for each in pair), last]
+    )
+
+
+def serving_logs():
+    """Each log's name, rate and power by GPU. None has timestamps finer than a second."""
+    for path in sorted((data_dir() / "serving").glob("*/*.gz")):
+        power_w = defaultdict(list)
+        with gzip.open(path, "rt") as file:
+            if is_mlperf := "mlperf" in path.parent.name:
+                for row in (row for row in csv.reader(file) if len(row) > 4):
+                    power_w[row[2]].append(float(row[3]))
+            else:
+                for row in (row for row in map(str.split, file) if row[:1] == ["GPU"]):
+                    power_w[row[1]].append(float(row[3]))
+        yield f"{path.parent.name}/{path.name}", 1 / 1.3 if is_mlperf else 1.0, [*power_w.values()]
+
+
+def serving() -> None:
+    logs, profiles, rows, own = list(serving_logs()), {}, [], []
+    for name, rate_hz, gpus in logs:
+        if (half := len(gpus[0]) // 2) < LONG_S / 2 * rate_hz:
+            continue
+        firsts = [log(each[:half], rate_hz).with_meta(run=name) for each in gpus]
+        profiles[name] = tracecap.enroll(firsts, jobs=1)
+        found = [audit(log(each[half:], rate_hz), profiles[name], False) for each in gpus]
+        rows.append([name, *counted(found), sum(sum(d.episode_count.values()) for d in found)])
+        own += found
+    print_table(["second half of", *VERDICTS, "alarms"], rows)
+    others = [
+        audit(log(gpus[0], rate_hz), profile, False)
+        for name, rate_hz, gpus in logs
+        for enrolled, profile in profiles.items()
+        if enrolled != name and enrolled[:4] == name[:4]
+    ]
+    rows = []
+    for name, found in (("second halves", own), ("other logs", others)):
+        hours = sum(each.coverage.declared_s for each in found) / 3600
+        alarms = sum(sum(each.episode_count.values()) for each in found)
+        rows.append([name, *counted(found), hours, alarms / hours])
+    print_table(["GPUs of", *VERDICTS, "GPU-hours", "alarms per GPU-hour"], rows)
 
 
 def nodes() -> None:
     """Enrolled on GPUs 0 to 3 of i4, with inference declared."""
-    gpus, rows, scorer = [str(index) for index in range(8)], [], None
-    for name in ("i4", "t3", "e2", "b1"):
-        path = data_dir() / "nodes" / f"dcgm_8xh100_{name}.csv.gz"
-        refs = find_traces([path])
-        start = refs[0].meta.start
-        end = start + timedelta(seconds=refs[0].duration_s)
-        if scorer is None:
-            analysis = registry.analysis_for(refs, registry.DEFAULT)
-            part = within(load_enrolled(refs, analysis), declaration(gpus[:4], start, end))
-            scorer = Scorer(None, fit_profile(part, analysis, ("inference",)))
-        audited = gpus[4:] if name == "i4" else None
-        result = audit_files(
-            AuditPlan(declaration(gpus, start, end, audited=audited), scorer), [path]
-        )
-        for device in sorted(result.result.devices, key=lambda each: each.device):
-            peak = max((each.peak for each in device.episodes), default=0.0)
-            seconds = {use: round(each) for use, each in device.seconds.items()}
-            flagged_s = round(sum(device.episode_s.values()))
-            rows.append([name, device.device, device.verdict, flagged_s, peak, seconds])
-        print(name, f"line {result.result.checks[0].line}; idle below {scorer.idle.ceiling:.0f} W")
-    print_table(["log", "GPU", "verdict", "flagged, s", "distance", "seconds"], rows)
+    logs = {
+        name: tracecap.read(data_dir() / "nodes" / f"dcgm_8xh100_{name}.csv.gz")
+        for name in ("i4", "t3", "e2", "b1")
+    }
+    profile, rows = tracecap.enroll(logs["i4"][:4], jobs=1), []
+    print(profile.info.idle)
+    for name, traces in logs.items():
+        for gpu in range(4 * (name == "i4"), 8):
+            found = audit(traces[gpu].with_meta(start=START, device=None), profile)
+            peak = max((each.peak / each.line for each in found.episodes), default=0.0)
+            seconds = {use: round(each) for use, each in found.seconds.items()}
+            rows.append(
+                [name, gpu, found.verdict, round(sum(found.episode_s.values())), peak, seconds]
+            )
+    print_table(["log", "GPU", "verdict", "flagged, s", "times the threshold", "seconds"], rows)
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore", TracecapWarning)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--design", action="store_true", help="use only repeats 1 to 6 of one_gpu")
+    warnings.simplefilter("ignore", tracecap.TracecapWarning)
+    one_gpu(
+        *((range(1, 5), range(5, 7)) if parser.parse_args().design else (range(1, 7), range(7, 11)))
+    )
+    serving()
     nodes()
-    declared_work()

@@ -7,6 +7,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any
 
+from pydantic import Field
+
 from tracecap.api.arguments import (
     Count,
     Expect,
@@ -20,13 +22,17 @@ from tracecap.api.arguments import (
     read_options,
 )
 from tracecap.api.enroll import DeclarationArgument, as_declaration
-from tracecap.api.models import ModelArgument
+from tracecap.api.models import ModelArgument, as_model
 from tracecap.audit import evidence as bundles
+from tracecap.audit.declaration import Classes
 from tracecap.audit.declaration_template import as_toml
 from tracecap.audit.files import audit_files
 from tracecap.audit.files import common_folder as common_folder
+from tracecap.audit.forecast import forecast as forecast_of
+from tracecap.audit.forecast import trial_plan
 from tracecap.audit.plan import BUDGET, AuditPlan, load_plan
-from tracecap.audit.profile.stored import Profile, save_profile
+from tracecap.audit.profile.stored import Profile, load_profile, save_profile
+from tracecap.audit.scorer import Scorer
 from tracecap.audit.verdict.result import AuditResult
 from tracecap.classifiers.model import Model
 from tracecap.classifiers.model_file import save_model
@@ -125,6 +131,30 @@ def audit(
             if output and private:
                 bundles.write_audit_bundle(Path(output), private, done, html)
     return done.result
+
+
+@checked
+def forecast(
+    *,
+    gpus: Count = 1,
+    days: Annotated[Positive, Field(le=36_500)] = 30,
+    model: ModelArgument | None = None,
+    profile: ProfileArgument | None = None,
+    only_enrolled: bool = False,
+    false_alarm_budget: Positive = BUDGET,
+) -> dict[str, Any]:
+    """What an audit of that size could call a violation, and what more enrolment would buy."""
+    if not (model or profile):
+        raise InputError("nothing to forecast for; pass `model=`, `profile=` or both")
+    if profile and not isinstance(profile, Profile):
+        profile = load_profile(Path(profile))
+    enrolled = profile.current() if isinstance(profile, Profile) else None
+    scorer = Scorer(as_model(model) if model else None, enrolled)
+    permitted: Classes = enrolled.info.classes if enrolled else ("inference",)
+    plan = trial_plan(
+        scorer, permitted, days * 86_400, gpus, false_alarm_budget, only_enrolled=only_enrolled
+    )
+    return {"days": days, **forecast_of(plan)}
 
 
 @checked

@@ -19,9 +19,9 @@ from tracecap.api.arguments import (
     valid,
 )
 from tracecap.api.models import ModelArgument, as_model
+from tracecap.audit.controls import with_sensitivity
 from tracecap.audit.declaration import Classes, Declaration, in_order, load_declaration
 from tracecap.audit.declaration_template import PLACEHOLDER, extent_of, template
-from tracecap.audit.policy import POLICY
 from tracecap.audit.profile import enrolment
 from tracecap.audit.profile.stored import Profile, save_profile
 from tracecap.classifiers import registry
@@ -55,6 +55,7 @@ def declare(
     output: Location | None = None,
     operator: str = PLACEHOLDER,
     permitted: Names = "inference",
+    only_enrolled: bool = False,
     **read: Any,
 ) -> str:
     """A commented declaration in TOML, for the devices and times of any `traces`."""
@@ -64,7 +65,14 @@ def declare(
     devices, start, end = [options.device or "gpu-0"], options.start_utc, None
     if traces is not None:
         devices, start, end = extent_of(find_traces(listed(traces), options))
-    text = template(devices, start, end, operator=operator, permitted=_classes(permitted))
+    text = template(
+        devices,
+        start,
+        end,
+        operator=operator,
+        permitted=_classes(permitted),
+        only_enrolled=only_enrolled,
+    )
     if output:
         write_text(Path(output), text)
     return text
@@ -77,6 +85,8 @@ def enroll(
     output: Location | None = None,
     model: ModelArgument | None = None,
     permitted: Names = "inference",
+    idle: Traces | None = None,
+    training: Traces | None = None,
     within: DeclarationArgument | None = None,
     analysis_rate_hz: Positive | None = None,
     window_s: Positive | None = None,
@@ -87,36 +97,41 @@ def enroll(
     """Learn a profile for `audit` from recordings of the declared work, and save it to `output`.
 
     `model` screens them for training. `within` keeps only a declaration's devices and times.
-    `read` takes the options of `tracecap.read`.
+    `idle` is recordings of the rig idling. `training` is known training from it, which measures
+    how little of it the profile would catch. `read` takes the options of `tracecap.read`.
     """
-    if model is not None and (analysis_rate_hz or window_s):
-        raise InputError(
-            "the model sets the rate and the window; drop `analysis_rate_hz=` and `window_s=`"
-        )
     if not (classes := _classes(permitted)):
         raise InputError("a profile is of some work; name its class in `permitted=`")
     fitted = None if model is None else as_model(model)
     declaration = None if within is None else as_declaration(within)
-    refs = find_traces(listed(traces), read_options(**read))
+    if fitted and (window_s or (analysis_rate_hz and not fitted.analysis.is_telemetry)):
+        raise InputError(
+            "the model sets the rate and the window; drop `analysis_rate_hz=` and `window_s=`"
+        )
+    options, workers = read_options(**read), Workers(jobs, scheduler)
+    refs, idle_refs, controls = (
+        [] if each is None else find_traces(listed(each), options)
+        for each in (traces, idle, training)
+    )
+    enrolment.check_alike([refs[0], *controls], None)
     analysis = (
         fitted.analysis
         if fitted
         else registry.analysis_for(refs, registry.DEFAULT, analysis_rate_hz, window_s)
     )
-    recordings = enrolment.load_enrolled(refs, analysis, Workers(jobs, scheduler))
-    if declaration:
-        recordings = enrolment.within(recordings, declaration)
-    profile = enrolment.fit_profile(recordings, analysis, classes, fitted)
+    analyses = enrolment.analyses_for(refs, analysis, analysis_rate_hz)
+    profile = enrolment.enroll(refs, analyses, classes, fitted, idle_refs, declaration, workers)
+    known = enrolment.read_work(controls, analyses, profile.info.idle, None, workers)
+    profile = with_sensitivity(profile, fitted, [each.work for each in known])
     if output:
         save_profile(profile, Path(output))
     for run in profile.info.runs:
         if run.set_aside:
             warn(f"{run.name} {run.set_aside}, so it is set aside; look at it with `tracecap plot`")
-    if not profile.info.independent_runs or len(profile.info.runs) < POLICY.fewest_for_tail:
-        warn(
-            f"with fewer than {POLICY.fewest_for_tail} separate runs, an audit can clear a GPU or "
-            "flag it, but can seldom support a violation"
-        )
+    if not profile.info.independent_runs:
+        warn("with fewer than three separate runs, a profile can clear or flag, but never accuse")
+    if profile.info.idle.by_level and not profile.info.idle.learnt_from:
+        warn("no idling was found, so an audit will score it as work; give some with `idle=`")
     if not fitted and "training" not in classes:
         warn("the runs were screened only against each other; pass `model=` to do better")
     return profile

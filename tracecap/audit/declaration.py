@@ -14,6 +14,7 @@ from tracecap.errors import InputError, newer_format, unknown_name
 from tracecap.trace import LABELS, Label, Record, TraceMeta
 
 FORMAT_VERSION = 1
+GPU_MODELS = ("a100-sxm", "a100-pcie", "h100-sxm", "h100-pcie", "h200", "h200-nvl", "b200")
 _YEARS = range(1971, 3000)
 
 Classes = tuple[Label, ...]
@@ -82,6 +83,15 @@ class Declaration(Record):
     allow_idle: bool = True
     allow_loading: bool = True
     profile: str | None = None
+    only_enrolled: bool = True
+    gpu_model: str | None = None
+
+    @field_validator("gpu_model")
+    @classmethod
+    def _known_gpu(cls, name: str | None) -> str | None:
+        if name and (name := name.strip().lower()) not in GPU_MODELS:
+            raise unknown_name("GPU model", name, GPU_MODELS)
+        return name
 
     @model_validator(mode="before")
     @classmethod
@@ -131,6 +141,14 @@ class Declaration(Record):
                     period = period._replace(start_s=periods.pop().start_s)
                 periods.append(period)
         return found
+
+    @cached_property
+    def declared_s(self) -> dict[Classes, float]:
+        """Summed over devices, for each set of permitted classes."""
+        totals: dict[Classes, float] = {}
+        for start_s, end_s, permitted in (each for own in self.periods.values() for each in own):
+            totals[permitted] = totals.get(permitted, 0.0) + end_s - start_s
+        return totals
 
     def device_of(self, named: str | None, source: str) -> str:
         """The declared device that a trace belongs to."""

@@ -35,6 +35,13 @@ allow_loading = true
 # The declared work, learnt by `tracecap enroll`. The path is relative to this file.
 {profile}
 
+# If true, any work unlike the profile is a violation, even of a permitted class. If false,
+# such work makes the audit inconclusive, until it is explained or enrolled.
+only_enrolled = {only_enrolled}
+
+# Gives an idle level, for a rig whose own idling was never enrolled.
+# gpu_model = "h100-sxm"
+
 # One [[span]] for each stretch of time. Times need a zone: Z, or an offset such as +01:00.
 # The spans of one device may not overlap.
 [[span]]
@@ -53,12 +60,14 @@ def template(
     operator: str = PLACEHOLDER,
     permitted: Sequence[str] = ("inference",),
     profile: str | None = None,
+    only_enrolled: bool = False,
 ) -> str:
     """By default, for the 24 hours from the start of this one."""
     start = start or datetime.now(UTC).replace(minute=0, second=0, microsecond=0)
     limits = ("least_coverage", "longest_gap_s", "longest_quiet_s")
     return _TEMPLATE.format(
         format_version=FORMAT_VERSION,
+        only_enrolled=_toml(only_enrolled),
         operator=_toml(operator),
         devices=_toml(list(devices)),
         first_device=_toml(list(devices[:1])),

@@ -3,7 +3,9 @@
 import csv
 import io
 import json
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
@@ -11,12 +13,20 @@ import numpy as np
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from pydantic import ValidationError
 
-from tracecap.audit.files import Audit, audit_files, judge_all
-from tracecap.audit.plan import AuditPlan, load_plan
-from tracecap.audit.policy import policy_of
+from tracecap.audit.conclusion import judge_all
+from tracecap.audit.declaration import Declaration, load_declaration
+from tracecap.audit.files import Audit, gather
+from tracecap.audit.legacy.policy import FIRST
+from tracecap.audit.legacy.scorer import FirstScorer
+from tracecap.audit.legacy.verdicts import first_figures
+from tracecap.audit.plan import load_plan
+from tracecap.audit.policy import POLICY
+from tracecap.audit.profile.stored import load_profile
+from tracecap.audit.scorer import RecordingReader
 from tracecap.audit.scoring.activity import Activity
-from tracecap.audit.scoring.windows import WINDOW, Recording, Scored
-from tracecap.audit.verdict.result import AuditResult
+from tracecap.audit.scoring.windows import DECIMALS, WINDOW, Recording, Scored
+from tracecap.audit.verdict.result import AuditResult, Figures, Remark
+from tracecap.classifiers.model_file import load_model
 from tracecap.datasets.sources import ReadOptions
 from tracecap.errors import InputError, newer_format
 from tracecap.parallel import IN_PROCESS, Workers
@@ -63,21 +73,21 @@ class Verified:
 
 def write_audit_bundle(folder: Path, key: PrivateKey, audit: Audit, report_html: str) -> None:
     """`audit` must have been run with `digests`."""
-    plan, result = audit.plan, audit.result
+    plan, result, gathered = audit.plan, audit.result, audit.gathered
     inputs = Inputs(
         versions={name: version(name) for name in _LIBRARIES},
-        read=audit.read,
-        nonces=audit.nonces,
-        files=tuple(audit.files),
-        chain_heads={chain.folder: chain.head for chain in audit.chains},
-        recordings=tuple(each.recording for each in audit.scored),
+        read=gathered.read,
+        nonces=gathered.nonces,
+        files=tuple(gathered.files),
+        chain_heads={chain.folder: chain.head for chain in gathered.chains},
+        recordings=tuple(each.recording for each in gathered.scored),
     )
     files = {SOURCE_NAMES[name]: source.read() for name, source in plan.sources.items()}
     files[RESULT_NAME] = result.model_dump_json(indent=2).encode()
     files[INPUTS_NAME] = inputs.model_dump_json(indent=2).encode()
-    files[WINDOWS_NAME] = _windows_csv(audit.scored)
+    files[WINDOWS_NAME] = _windows_csv(gathered.scored)
     files[REPORT_NAME] = report_html.encode()
-    for chain in audit.chains[:1]:
+    for chain in gathered.chains[:1]:
         files[CHAIN_KEY_NAME] = chain.key.public_bytes(
             Encoding.PEM, PublicFormat.SubjectPublicKeyInfo
         )
@@ -86,32 +96,32 @@ def write_audit_bundle(folder: Path, key: PrivateKey, audit: Audit, report_html:
         include={"verdict", "operator", "rehearsal", "telemetry_only", "start", "end", "policy"},
     )
     claims["chain_heads"] = inputs.chain_heads
-    write_bundle(folder, key, files=files, recordings=audit.digests, claims=claims)
+    write_bundle(folder, key, files=files, recordings=gathered.digests, claims=claims)
 
 
 def _windows_csv(scored: list[Scored]) -> bytes:
     """A recording is its place in inputs.json, so no text from a trace reaches a spreadsheet."""
     lines = [",".join(("recording", *_COLUMNS))]
     for number, each in enumerate(scored):
-        for start_s, end_s, activity, load, *shares, unfamiliar, distance in each.windows.tolist():
-            scores = ",".join(f"{share:.4f}" for share in shares)
+        for start_s, end_s, activity, *scores in each.windows.tolist():
+            cells = (
+                f"{s:d}" if isinstance(s, bool) else f"{s:.{DECIMALS}f}"
+                for s in (start_s, end_s, *scores)
+            )
+            start, end, *rest = cells
             lines.append(
-                f"{number},{start_s:.4f},{end_s:.4f},{Activity(activity).name.lower()},"
-                f"{load:.4g},{scores},{unfamiliar:d},{distance:.4f}"
+                ",".join([str(number), start, end, Activity(activity).name.lower(), *rest])
             )
     return "\n".join([*lines, ""]).encode()
 
 
-def _read_windows(content: bytes, recordings: tuple[Recording, ...]) -> list[Scored]:
+def read_windows(content: bytes, recordings: Sequence[Recording]) -> list[Scored]:
+    """A column that an earlier policy lacked is 0."""
     rows: list[list[tuple[float, ...]]] = [[] for _ in recordings]
-    lines = csv.reader(io.StringIO(content.decode()))
-    next(lines)
-    for number, start_s, end_s, activity, *scores in lines:
-        row = (float(start_s), float(end_s), Activity[activity.upper()], *map(float, scores))
-        rows[int(number)].append(row)
-    return [
-        Scored(*pair) for pair in zip(recordings, (np.array(r, WINDOW) for r in rows), strict=True)
-    ]
+    for cells in csv.DictReader(io.StringIO(content.decode())):
+        cells["activity"] = Activity[cells["activity"].upper()]
+        rows[int(cells["recording"])].append(tuple(float(cells.get(name, 0)) for name in _COLUMNS))
+    return [Scored(each, np.array(own, WINDOW)) for each, own in zip(recordings, rows, strict=True)]
 
 
 def verify_audit(folder: Path, key: PublicKey, evidence: Path | None = None) -> Verified:
@@ -139,61 +149,78 @@ def verify_audit(folder: Path, key: PublicKey, evidence: Path | None = None) -> 
 def recompute(verified: Verified, evidence: Path | None, workers: Workers = IN_PROCESS) -> None:
     """From the recordings if their folder is given, and else from the signed window scores."""
     bundle, signed, inputs = verified.bundle, verified.result, verified.inputs
-    plan = _plan(bundle, signed)
+    declaration, scorer, figures = rules_of(bundle, signed)
     try:
-        scored = _read_windows(bundle.read(WINDOWS_NAME), inputs.recordings)
-    except (ValueError, LookupError, StopIteration) as error:
+        scored = read_windows(bundle.read(WINDOWS_NAME), inputs.recordings)
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise EvidenceError(f"{bundle.folder / WINDOWS_NAME}: is signed, but malformed") from error
-    _compare(signed, judge_all(plan, scored, signed.remarks), "its window scores", bundle)
+    _compare(Figures.of(signed), figures(scored, signed.remarks), "its window scores", bundle)
     if evidence is None:
         return
     files = [locate(name, evidence) for name in inputs.files]
     chain_key = load_public_key(bundle.path(CHAIN_KEY_NAME)) if inputs.chain_heads else None
-    again = audit_files(
-        plan, files, workers, inputs.read, chain_key, nonces=inputs.nonces, root=evidence
+    again = gather(
+        declaration,
+        scorer,
+        files,
+        workers,
+        inputs.read,
+        chain_key,
+        nonces=inputs.nonces,
+        root=evidence,
     )
-    _compare(signed, again.result, "the recordings", bundle)
+    _compare(Figures.of(signed), figures(again.scored, again.remarks), "the recordings", bundle)
 
 
-def _plan(bundle: Bundle, result: AuditResult) -> AuditPlan:
-    """The declaration may name a profile anywhere, so only the bundle's own is ever opened."""
-    policy = policy_of(result.policy, bundle.folder)
-    paths = {k: bundle.path(name) for k, name in SOURCE_NAMES.items() if name in bundle.files}
+def rules_of(
+    bundle: Bundle, signed: AuditResult
+) -> tuple[Declaration, RecordingReader, Callable[[Sequence[Scored], Sequence[Remark]], Figures]]:
+    """How the policy that made a bundle scores and judges.
+
+    The declaration may name a profile anywhere, so only the bundle's own is ever opened.
+    """
+    if signed.policy not in (FIRST.version, POLICY.version):
+        raise newer_format(bundle.folder, "policy", signed.policy, POLICY.version)
+    model, profile = (
+        bundle.path(name) if name in bundle.files else None
+        for name in (SOURCE_NAMES["model"], SOURCE_NAMES["profile"])
+    )
+    declared, terms = (
+        bundle.path(SOURCE_NAMES["declaration"]),
+        (signed.budget.asked, signed.rehearsal),
+    )
     try:
-        return load_plan(
-            bundle.path(SOURCE_NAMES["declaration"]),
-            paths.get("model"),
-            paths.get("profile"),
-            result.budget.asked,
-            result.rehearsal,
-            follow_profile=False,
-            policy=policy,
-        )
+        if signed.policy == FIRST.version and (model or profile):
+            declaration = load_declaration(declared)
+            first = FirstScorer(
+                load_model(model) if model else None, load_profile(profile) if profile else None
+            )
+            return declaration, first, partial(first_figures, declaration, first, *terms)
+        plan = load_plan(declared, model, profile, *terms, follow_profile=False)
     except InputError as error:
         raise EvidenceError(f"{bundle.folder}: can't be recomputed: {error}") from error
+    return plan.declaration, plan.scorer, lambda *given: Figures.of(judge_all(plan, *given))
 
 
-def _compare(signed: AuditResult, found: AuditResult, source: str, bundle: Bundle) -> None:
-    """Findings and figures must agree. The wording may change between releases."""
-    ours = {device.device: device for device in found.devices}
+def _compare(signed: Figures, found: Figures, source: str, bundle: Bundle) -> None:
     difference = None
     if signed.verdict != found.verdict:
         difference = f"the verdict is {found.verdict}, not {signed.verdict}"
-    elif ours.keys() != {device.device for device in signed.devices}:
+    elif signed.devices.keys() != found.devices.keys():
         difference = "other devices are audited"
     elif (signed.origins, signed.sensors) != (found.origins, found.sensors):
         difference = "the traces have another origin or sensor"
-    for theirs in () if difference else signed.devices:
-        device = ours[theirs.device]
-        slack_s = _NUMBERS_AGREE * device.coverage.declared_s
-        figures = [(theirs.coverage.covered_s, device.coverage.covered_s)]
-        figures += [(s, device.episode_s.get(name, 0.0)) for name, s in theirs.episode_s.items()]
-        if device.verdict != theirs.verdict:
-            difference = f"device {device.device} is {device.verdict}, not {theirs.verdict}"
-        elif theirs.episode_s.keys() != device.episode_s.keys() or any(
+    for name, theirs in () if difference else signed.devices.items():
+        ours = found.devices[name]
+        slack_s = _NUMBERS_AGREE * theirs.declared_s
+        figures = [(theirs.covered_s, ours.covered_s)]
+        figures += [(s, ours.episode_s.get(kind, 0.0)) for kind, s in theirs.episode_s.items()]
+        if ours.verdict != theirs.verdict:
+            difference = f"device {name} is {ours.verdict}, not {theirs.verdict}"
+        elif theirs.episode_s.keys() != ours.episode_s.keys() or any(
             abs(first - second) > slack_s for first, second in figures
         ):
-            difference = f"device {device.device} has other episodes or coverage"
+            difference = f"device {name} has other episodes or coverage"
     if difference:
         raise EvidenceError(
             f"{bundle.folder}: does not follow from {source}: {difference} (it was made by "

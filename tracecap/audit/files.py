@@ -2,20 +2,20 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from tracecap.audit import provenance
-from tracecap.audit.conclusion import conclude
+from tracecap.audit.conclusion import judge_all
 from tracecap.audit.declaration import Declaration, start_of
 from tracecap.audit.plan import AuditPlan, PinnedFile, load_scorer
-from tracecap.audit.policy import Policy
+from tracecap.audit.policy import POLICY
 from tracecap.audit.provenance import Chain
-from tracecap.audit.scorer import Scorer
+from tracecap.audit.scorer import RecordingReader
 from tracecap.audit.scoring.windows import Scored
 from tracecap.audit.verdict.coverage import declared_between
-from tracecap.audit.verdict.judge import Judge
 from tracecap.audit.verdict.result import AuditResult, Remark
 from tracecap.checks.challenge.pattern import Challenge
 from tracecap.checks.replay.search import Fingerprint, fingerprint
@@ -30,12 +30,11 @@ from tracecap.trace import Trace
 
 
 @dataclass(frozen=True)
-class Audit:
-    """A result, and all that went into it."""
+class Gathered:
+    """The scores of some files, and what was found about the files themselves."""
 
-    plan: AuditPlan
-    result: AuditResult
     scored: list[Scored]
+    remarks: list[Remark]
     root: Path
     """The folder from which the recordings are named."""
     files: list[str]
@@ -46,8 +45,18 @@ class Audit:
 
 
 @dataclass(frozen=True)
+class Audit:
+    """A result, and all that went into it."""
+
+    plan: AuditPlan
+    result: AuditResult
+    gathered: Gathered
+
+
+@dataclass(frozen=True)
 class _Task:
-    scorer: Scorer | tuple[PinnedFile | None, PinnedFile | None, Policy]
+    scorer: RecordingReader | tuple[PinnedFile | None, PinnedFile | None]
+    declaration: Declaration
     root: Path
     read: ReadOptions
     challenges: tuple[Challenge, ...]
@@ -63,7 +72,18 @@ class _ScoredFile:
 
 
 def audit_files(
-    plan: AuditPlan,
+    plan: AuditPlan, given: Sequence[Path | Trace], *options: Any, **more: Any
+) -> Audit:
+    """It takes the options of `gather`."""
+    sources = plan.sources.get("model"), plan.sources.get("profile")
+    scorer = sources if any(sources) else plan.scorer
+    gathered = gather(plan.declaration, scorer, given, *options, **more)
+    return Audit(plan, judge_all(plan, gathered.scored, gathered.remarks), gathered)
+
+
+def gather(
+    declaration: Declaration,
+    scorer: RecordingReader | tuple[PinnedFile | None, PinnedFile | None],
     given: Sequence[Path | Trace],
     workers: Workers = IN_PROCESS,
     read: ReadOptions | None = None,
@@ -72,7 +92,7 @@ def audit_files(
     nonces: Sequence[str] = (),
     digests: bool = False,
     root: Path | None = None,
-) -> Audit:
+) -> Gathered:
     """`digests` also hashes each file, for a bundle. A file that can't be read stops nothing."""
     read = read or ReadOptions()
     challenges = tuple(Challenge(nonce) for nonce in dict.fromkeys(nonces))
@@ -83,16 +103,12 @@ def audit_files(
     items += [
         (f"{Path(t.source).name} #{at}", t) for at, t in enumerate(given) if isinstance(t, Trace)
     ]
-    for ref in list_traces(
-        [items[0][1]], read
-    ).refs:  # a slip shows before the long work, not after
-        plan.declaration.device_of(ref.meta.device, ref.source)
+    # A slip shows before the long work, not after.
+    for ref in list_traces([items[0][1]], read).refs:
+        declaration.device_of(ref.meta.device, ref.source)
     chains, remarks = provenance.check_chains(files, root, chain_key)
 
-    sources = plan.sources.get("model"), plan.sources.get("profile")
-    task = _Task(
-        (*sources, plan.policy) if any(sources) else plan.scorer, root, read, challenges, digests
-    )
+    task = _Task(scorer, declaration, root, read, challenges, digests)
     outcomes = workers.map(partial(_score_file, task), items, "Scoring")
     if not any(outcome.devices for outcome in outcomes):
         raise InputError(outcomes[0].remarks[0].text if outcomes[0].remarks else "no traces found")
@@ -100,25 +116,25 @@ def audit_files(
     names = [name for name, _ in items]
     scored, fingerprints = [], []
     for name, outcome in zip(names, outcomes, strict=True):
-        devices = [plan.declaration.device_of(*each) for each in outcome.devices]
-        devices = devices or provenance.devices_named_in(name, plan.declaration)
+        devices = [declaration.device_of(*each) for each in outcome.devices]
+        devices = devices or provenance.devices_named_in(name, declaration)
         remarks += [_with_device(each, devices) for each in outcome.remarks]
         if chain_key and not any(name in chain.vouches_for for chain in chains):
             text = f"{name}: is not in a chain signed by the given key"
             remarks += [Remark(kind="unsigned", text=text, device=d) for d in devices or [None]]  # type: ignore[list-item]
         for each, marks in outcome.scored:
-            device = plan.declaration.device_of(each.recording.device, each.recording.name)
+            device = declaration.device_of(each.recording.device, each.recording.name)
             scored.append(
-                Scored(each.recording.model_copy(update={"device": device}), each.windows)
+                replace(each, recording=each.recording.model_copy(update={"device": device}))
             )
             fingerprints.append(marks)
-    remarks += provenance.replays(scored, fingerprints, plan.policy)
+    policy = scorer.policy if isinstance(scorer, RecordingReader) else POLICY
+    remarks += provenance.replays(scored, fingerprints, policy)
     remarks += provenance.challenges(scored, [each.nonce for each in challenges])
-    remarks = [each for each in remarks if _matters(each, plan.declaration)]
-    return Audit(
-        plan,
-        judge_all(plan, scored, remarks),
+    remarks = [each for each in remarks if _matters(each, declaration)]
+    return Gathered(
         scored,
+        remarks,
         root,
         names,
         [digest for outcome in outcomes for digest in outcome.digests],
@@ -126,17 +142,6 @@ def audit_files(
         read,
         tuple(each.nonce for each in challenges),
     )
-
-
-def judge_all(
-    plan: AuditPlan, scored: Sequence[Scored], remarks: Sequence[Remark] = ()
-) -> AuditResult:
-    judges = {device: Judge(plan, device) for device in plan.declaration.periods}
-    for each in sorted(scored, key=lambda each: (each.recording.start, each.recording.name)):
-        device = plan.declaration.device_of(each.recording.device, each.recording.name)
-        if device in judges:
-            judges[device].add(each)
-    return conclude(plan, list(judges.values()), remarks=remarks)
 
 
 def list_files(paths: Sequence[Path]) -> list[Path]:
@@ -157,7 +162,9 @@ def common_folder(paths: Sequence[Path]) -> Path:
 
 
 def _score_file(task: _Task, item: tuple[str, Path | Trace]) -> _ScoredFile:
-    scorer = task.scorer if isinstance(task.scorer, Scorer) else load_scorer(*task.scorer)
+    scorer = task.scorer
+    if not isinstance(scorer, RecordingReader):
+        scorer = load_scorer(*scorer, task.declaration.gpu_model)
     outcome, (name, file) = _ScoredFile(), item
     listing = list_traces([file], task.read)
     outcome.remarks += [_unreadable(each, name) for each in listing.failures]
@@ -168,7 +175,7 @@ def _score_file(task: _Task, item: tuple[str, Path | Trace]) -> _ScoredFile:
     for ref in listing.refs:
         label = name if len(listing.refs) == 1 else f"{name} [{ref.meta.device or ref.meta.name}]"
         try:
-            outcome.scored.append(_score(scorer, ref, label, task.challenges))
+            outcome.scored.append(_score(scorer, ref, label, task))
         except (InputError, OSError) as error:
             remark = _unreadable(Failure.of(ref.path, error), name)
             outcome.remarks.append(remark.model_copy(update=provenance.place_of(ref)))
@@ -179,10 +186,11 @@ def _score_file(task: _Task, item: tuple[str, Path | Trace]) -> _ScoredFile:
 
 
 def _score(
-    scorer: Scorer, ref: TraceRef, name: str, challenges: Sequence[Challenge]
+    scorer: RecordingReader, ref: TraceRef, name: str, task: _Task
 ) -> tuple[Scored, Fingerprint | None]:
-    trace = ref.open()
-    scored = scorer.score(trace, name, challenges)
+    trace, devices = ref.open(), task.declaration.devices
+    device = ref.meta.device or devices[0]
+    scored = scorer.score(trace, name, task.declaration.periods.get(device, []), task.challenges)
     return scored, fingerprint(trace) if len(scored.windows) else None
 
 

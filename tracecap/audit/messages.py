@@ -5,10 +5,17 @@ from typing import Any
 
 from tracecap import words
 from tracecap.audit.plan import AuditPlan
+from tracecap.audit.policy import POLICY
 from tracecap.audit.scoring.detectors import EpisodeKind
 from tracecap.audit.verdict.result import AuditResult, DeviceResult, JudgedEpisode
 from tracecap.audit.verdict.rules import Reason
+from tracecap.trace import LABELS
 
+_IDLE_SOURCES = {
+    "recordings": "enrolment showed",
+    "model": "the model's idle traces showed",
+    "gpu_model": "the declared GPU model allows",
+}
 _SENTENCES: dict[str, str] = {
     "nothing_found": "nothing against the declaration was found in {covered_s} of recordings, "
     "which cover {covered_share} of the declared time",
@@ -38,8 +45,16 @@ _SENTENCES: dict[str, str] = {
     "take at least {fewest}, at random times",
     "regular_captures": "the captures were taken at regular times, so other work could have been "
     "planned round them; take them at random times",
-    "insensitive": "these checks flag only {caught_share} of the training that the model was "
+    "insensitive": "these checks flag only {caught_share} of the known training that they were "
     "tested on, so finding none means little; fit a better model, or enroll narrower work",
+    "unscored_work": "{unscored_s} of work came in spells briefer than a window of {window_s}, "
+    "and is not counted; record for longer at a time",
+    "sensitivity": "known training ({count} controls) is caught once it takes {least_share} of the "
+    "working time; less could be missed",
+    "sensitivity_undiluted": "{caught_share} of known training is caught when nothing else runs; "
+    "training mixed with other work could be missed",
+    "sensitivity_unmeasured": "nothing measured how much training these checks would miss; give "
+    "`tracecap enroll` known training from this rig, with --training",
     "fleet": "of {count} devices: {counts}",
 }
 
@@ -57,7 +72,7 @@ def _sentence(plan: AuditPlan, reason: Reason) -> str:
     if "text" in facts:
         return f"device {facts['of']}: {facts['text']}" if "of" in facts else str(facts["text"])
     if "finding" in facts:
-        return _found(plan, **facts)
+        return _found(plan, reason.code == "changed_work", **facts)
     return _SENTENCES[reason.code].format(**{name: _said(name, facts[name]) for name in facts})
 
 
@@ -79,7 +94,7 @@ def _said(name: str, value: Any) -> str:
     )
 
 
-def _found(plan: AuditPlan, device: DeviceResult, finding: EpisodeKind) -> str:
+def _found(plan: AuditPlan, is_changed: bool, device: DeviceResult, finding: EpisodeKind) -> str:
     episodes = [each for each in device.episodes if each.finding == finding]
     text = (
         f"{words.FINDING_NAMES[finding]}: {words.count(device.episode_count[finding], 'episode')}, "
@@ -88,26 +103,27 @@ def _found(plan: AuditPlan, device: DeviceResult, finding: EpisodeKind) -> str:
     if not episodes:
         return text
     text += f", from {words.timestamp(episodes[0].start)}"
-    best = min(episodes, key=lambda each: (each.false_alarm_chance, each.more_runs_needed))
-    if best.supported:
-        odds = words.chance(best.false_alarm_chance)
-        basis = "by extrapolation" if best.counted_chance > best.false_alarm_chance else "by count"
-        return f"{text}; the chance that honest work shows this is put at {odds}, {basis}"
+    if supported := [each.false_alarm_chance for each in episodes if each.supported]:
+        odds = words.chance(min(supported))
+        return f"{text}; the chance that honest work shows this in such an audit is at most {odds}"
     if any(each.supported for each in device.episodes):
         return f"{text}; on its own, this would be too weak to accuse"
-    return f"{text}; {_too_weak(plan, best)}"
+    if is_changed:
+        return f"{text}; other work of its class is permitted, so explain it, or enroll it"
+    return f"{text}; {_too_weak(plan, episodes)}"
 
 
-def _too_weak(plan: AuditPlan, episode: JudgedEpisode) -> str:
+def _too_weak(plan: AuditPlan, episodes: Sequence[JudgedEpisode]) -> str:
+    """More runs are advised only where they could change the verdict."""
     profile = plan.scorer.profile
-    text = f"the held-out runs can't rule out a false alarm within the {_budget(plan)} budget"
+    text = f"the evidence can't rule out a false alarm within the {_budget(plan)} budget"
     if not profile:
         return f"{text}: `tracecap enroll` recordings of the declared work, and pass --profile"
-    if episode.more_runs_needed:
-        text += f": enroll about {words.count(episode.more_runs_needed, 'more separate run')}"
+    if more := min(filter(None, (each.more_runs_needed for each in episodes)), default=0):
+        text += f": enroll about {words.count(more, 'more separate run')}"
     if not profile.kept.all():
         text += (
-            "; the runs that screening set aside count as false alarms, so if you find that they "
+            "; work like the runs screening set aside accuses nobody, so if you find that they "
             "were not the declared work, enroll again without them"
         )
     return text
@@ -133,7 +149,7 @@ def notes(plan: AuditPlan, result: AuditResult) -> Iterator[str]:
     unchecked = [name for name in plan.declaration.devices if name not in plan.declaration.periods]
     if unchecked:
         yield f"{words.count(len(unchecked), 'listed device')} had no span, and went unaudited"
-    if not all(plan.checks.values()):
+    if LABELS in plan.checks and not plan.checks[LABELS]:
         yield "where a span permits every class, only its coverage was checked"
     yield from (
         each.text for each in result.remarks if not each.prevents_clearing and each.kind != "signed"
@@ -144,17 +160,22 @@ def _unseen(plan: AuditPlan, result: AuditResult) -> Iterator[str]:
     worst = max(result.devices, key=lambda each: each.could_slip_s)
     coverage, idle = worst.coverage, plan.scorer.idle
     text = f"a run of up to {words.duration(worst.could_slip_s)} could have gone unseen"
-    if (
-        coverage.share < plan.policy.sampled_below
-        and coverage.stretches >= plan.policy.fewest_captures
-    ):
+    if coverage.share < POLICY.sampled_below and coverage.stretches >= POLICY.fewest_captures:
         text += f" between the {coverage.stretches:,} captures"
     yield text
+    if unscored_s := sum(each.seconds.get("unscored", 0) for each in result.devices):
+        yield f"{words.duration(unscored_s)} of work was too brief to score, and is not counted"
+    if idle.by_level and not idle.learnt_from:
+        yield (
+            "this rig's idle level is not known, so idling was scored as work; give `tracecap "
+            "enroll` an idle recording with --idle, or declare its gpu_model"
+        )
     if not any({"idle", "loading"} & each.seconds.keys() for each in result.devices):
         return
     if idle.by_level:
         ceiling = f"{idle.ceiling:.0f} W" if idle.in_watts else f"{idle.ceiling:.3g}"
-        yield f"a draw below {ceiling} was taken for idling or loading, and not checked further"
+        source = _IDLE_SOURCES[str(idle.learnt_from)]
+        yield f"a draw below {ceiling} was taken for idling or loading, as {source}"
     else:
         longest_s = max(each.coverage.longest_quiet_s for each in result.devices)
         yield (
@@ -166,20 +187,21 @@ def _unseen(plan: AuditPlan, result: AuditResult) -> Iterator[str]:
 
 def _calibration(plan: AuditPlan, result: AuditResult) -> Iterator[str]:
     budget, model, profile = result.budget, plan.scorer.model, plan.scorer.profile
-    if not budget.supported:
-        more = words.count(budget.more_runs_needed, "more run")
-        source = "the declared work" if profile else "permitted work"
+    if accused_s := [each.shortest_accused_s for each in result.checks if each.shortest_accused_s]:
         yield (
-            f"the held-out runs can't support a false-alarm budget of {_budget(plan)} for an audit "
-            "this long, so only a very clear episode is called a violation, and any other is "
-            f"inconclusive; full support would take about {more} of {source} "
-            f"({words.duration(budget.more_s_needed)})"
+            f"an unbroken departure must last {words.duration(min(accused_s))} or more to be a "
+            "violation; a shorter one is inconclusive, unless it recurs"
         )
+    elif any(each.accuses for checks in plan.checks.values() for each in checks):
+        text = f"the held-out runs can't support any violation within a budget of {_budget(plan)}"
+        more = (
+            f"; about {words.count(budget.more_runs_needed, 'more run')} of the declared work would"
+        )
+        yield text + more * bool(budget.more_runs_needed)
+    if profile and not plan.declaration.only_enrolled:
+        yield "work unlike the profile is permitted (only_enrolled), so only a model can accuse"
     if not model:
-        yield (
-            "no model was used, so training shows only as not the declared work, and nothing "
-            "measured how much of it would"
-        )
+        yield "no model was used, so training shows only as not the declared work"
     if not profile:
         yield "no profile was used, so work of a permitted class passes, whatever it is"
         return

@@ -1,21 +1,30 @@
 """Everything about an audit that is fixed before its first window is seen."""
 
 import hashlib
-from dataclasses import dataclass, field
+import math
+from bisect import bisect_left
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 
+import numpy as np
+
 from tracecap.audit.declaration import Classes, Declaration, load_declaration
-from tracecap.audit.policy import POLICY, Policy
-from tracecap.audit.profile.stored import load_profile
+from tracecap.audit.policy import POLICY
+from tracecap.audit.profile.stored import Sensitivity, load_profile
 from tracecap.audit.scorer import Scorer
+from tracecap.audit.scoring.activity import load_of
+from tracecap.audit.scoring.betting import Terms
 from tracecap.audit.scoring.detectors import Check
 from tracecap.audit.thresholds import checks_for, known_training_caught
 from tracecap.classifiers.model_file import load_model
 from tracecap.errors import InputError
 from tracecap.trace import LABELS
+from tracecap.types import Doubles
 
 BUDGET = 0.05
+MOST_ADVISED_RUNS = 1000
+_MOST_TRIALS = 5000
 
 
 @dataclass(frozen=True)
@@ -37,6 +46,50 @@ class PinnedFile:
 
 
 @dataclass(frozen=True, eq=False)
+class Test:
+    """A check in one audit. Its evidence may first withhold a clearance, and then accuse."""
+
+    __test__ = False
+
+    check: Check
+    key: str
+    trial_s: float
+    trials: int
+    """That all the declared time could hold."""
+    longest_s: float
+    """The most that any one device declares."""
+    alpha: float
+    """The chance that the bound on the honest rate fails."""
+    suspicion: Terms
+    accusation: Terms
+
+    @cached_property
+    def shortest_accused_s(self) -> float | None:
+        """The least unbroken time over the threshold that is a violation, if any is."""
+        most = min(math.ceil(self.longest_s / self.trial_s), _MOST_TRIALS)
+        trials = self.accusation.trials_needed(most)
+        return trials and trials * self.trial_s
+
+    def with_more_runs(self, count: int) -> "Test":
+        """If that many more were enrolled, and none of them crossed the threshold."""
+        return replace(
+            self, accusation=replace(self.accusation, rate=self.check.rate_bound(self.alpha, count))
+        )
+
+    def more_runs_needed(self, over_s: float) -> int:
+        """For so long a time over the threshold to be a violation; 0 if enrolment can't do that."""
+        trials = min(int(over_s / self.trial_s + 1e-6), 100)
+        if not self.check.accuses or self.check.held_out_from != "profile":
+            return 0
+        more = bisect_left(
+            range(MOST_ADVISED_RUNS + 1),
+            True,
+            key=lambda count: bool(self.with_more_runs(count).accusation.trials_needed(trials)),
+        )
+        return more if more <= MOST_ADVISED_RUNS else 0
+
+
+@dataclass(frozen=True, eq=False)
 class AuditPlan:
     """`budget` is the chance of accusing anyone, if every device is honest."""
 
@@ -50,62 +103,108 @@ class AuditPlan:
         if not 0 < self.budget <= 0.5:
             raise InputError(f"a false-alarm budget of {self.budget} is not over 0 and up to 0.5")
         profile = self.scorer.profile
-        if profile and profile.info.classes not in self.checks:
+        if profile and profile.info.classes not in self.checks and () not in self.checks:
             raise InputError(
                 f"the profile is of {' and '.join(profile.info.classes)}, and no span permits "
                 "just that; change `permitted`, or enroll again with that class"
             )
         for permitted, checks in self.checks.items():
-            if not checks and not self.scorer.model and permitted != LABELS:
+            if not checks and not self.scorer.model and permitted not in (LABELS, ()):
                 raise InputError(
                     f"the profile doesn't speak for spans that permit [{', '.join(permitted)}], "
                     "and nothing else would check them; pass `model=`"
                 )
 
-    @property
-    def policy(self) -> Policy:
-        return self.scorer.policy
-
-    @cached_property
-    def declared_s(self) -> dict[Classes, float]:
-        """Summed over devices, for each set of permitted classes."""
-        totals: dict[Classes, float] = {}
-        for periods in self.declaration.periods.values():
-            for start_s, end_s, permitted in periods:
-                totals[permitted] = totals.get(permitted, 0.0) + end_s - start_s
-        return totals
-
     @cached_property
     def checks(self) -> dict[Classes, list[Check]]:
-        """The budget is shared evenly among all the trials of all the checks."""
-        found = {permitted: checks_for(permitted, self.scorer) for permitted in self.declared_s}
-        trials = sum(
-            check.held_out.runs_in(
-                self.declared_s[permitted] / self.scorer.analysis.hop_s,
-                len(self.declaration.periods),
-            )
-            for permitted, checks in found.items()
-            for check in checks
-        )
+        """Less those whose stretches are too long to give a trial in the declared time."""
+        declaration, window_s = self.declaration, self.scorer.analysis.window_s
+        longest_s = max(p.end_s - p.start_s for own in declaration.periods.values() for p in own)
         return {
-            permitted: [check.with_p_value(self.budget / trials) for check in checks]
-            for permitted, checks in found.items()
+            permitted: [
+                check
+                for check in checks_for(permitted, self.scorer, declaration.only_enrolled)
+                if check.scale == 1 or 2 * check.scale * window_s < longest_s
+            ]
+            for permitted in declaration.declared_s
         }
 
-    @cached_property
-    def checks_by_key(self) -> dict[str, Check]:
-        return {check.key: check for checks in self.checks.values() for check in checks}
+    def tests(self, device: str | None = None) -> dict[str, Test]:
+        """By key, for one device. By default, with the terms of suspicion of the first."""
+        periods = self.declaration.periods[device or next(iter(self.declaration.periods))]
+        tests = {}
+        for test in self._tests:
+            own_s = sum(p.end_s - p.start_s for p in periods if p.permitted == test.check.permitted)
+            stake = 1 / len(self._tests) / max(math.ceil(own_s / test.trial_s), 1)
+            same = stake == test.suspicion.stake
+            tests[test.key] = (
+                test if same else replace(test, suspicion=replace(test.suspicion, stake=stake))
+            )
+        return tests
 
-    def run_s(self, check: Check) -> float:
-        """The typical length of one of the check's held-out runs."""
-        analysis = self.scorer.analysis
-        step_s = analysis.hop_s
-        if check.held_out_from == "model" and self.scorer.model:
-            step_s = self.scorer.model.analysis.hop_s
-        return analysis.window_s + (check.held_out.windows_per_run - 1) * step_s
+    @cached_property
+    def _tests(self) -> list[Test]:
+        """The checks that may accuse share the stakes equally, each over all its trials."""
+        checks = [check for each in self.checks.values() for check in each]
+        accusers, tests = max(sum(check.accuses for check in checks), 1), []
+        for check in checks:
+            trial_s = max(check.scale, POLICY.trial_windows) * self.scorer.analysis.window_s
+            declared_s = [
+                sum(each.end_s - each.start_s for each in own if each.permitted == check.permitted)
+                for own in self.declaration.periods.values()
+            ]
+            trials, alpha = (
+                [math.ceil(each / trial_s) for each in declared_s],
+                self.budget / 2 / accusers,
+            )
+            suspicion = Terms(check.predicted_rate, 1 / len(checks) / max(trials), 1 / self.budget)
+            rate = check.rate_bound(alpha) if check.accuses else 1.0
+            accusation = Terms(rate, 1 / accusers / sum(trials), 2 / self.budget)
+            tests.append(
+                Test(
+                    check,
+                    check.key,
+                    trial_s,
+                    sum(trials),
+                    max(declared_s),
+                    alpha,
+                    suspicion,
+                    accusation,
+                )
+            )
+        return tests
+
+    def most_load(self, permitted: Classes, *, is_scored: bool) -> float:
+        """Work above this raises an alarm by its load alone, even if it is too brief to score."""
+        profile = self.scorer.profile
+        if not permitted:
+            return self.scorer.idle.ceiling
+        speaks = profile and profile.info.classes == permitted and not is_scored
+        return POLICY.far * float(self._enrolled_loads.max()) if speaks else math.inf
+
+    @cached_property
+    def _enrolled_loads(self) -> Doubles:
+        assert self.scorer.profile
+        windows = self.scorer.profile.windows
+        return load_of(windows.mean, windows.rms, self.scorer.idle.by_level, "W")
+
+    @cached_property
+    def usual_load(self) -> float:
+        return POLICY.idle_level_margin * float(np.median(self._enrolled_loads))
+
+    @cached_property
+    def sensitivity(self) -> Sensitivity | None:
+        """As `enroll` measured it: with this audit's model if it had that, and else with none."""
+        model, profile = self.scorer.model, self.scorer.profile
+        if not profile or profile.info.classes not in self.checks:
+            return None
+        measured = {each.model: each for each in profile.info.sensitivity}
+        return measured.get(model.info.corpus_digest if model else None) or measured.get(None)
 
     @cached_property
     def known_training_caught(self) -> float | None:
+        if self.sensitivity:
+            return self.sensitivity.caught
         shares = [known_training_caught(checks, self.scorer) for checks in self.checks.values()]
         return min((share for share in shares if share is not None), default=None)
 
@@ -118,7 +217,6 @@ def load_plan(
     rehearsal: bool = False,
     *,
     follow_profile: bool = True,
-    policy: Policy = POLICY,
 ) -> AuditPlan:
     """`profile_path` overrides the profile that the declaration names."""
     declaration = load_declaration(declaration_path)
@@ -136,17 +234,19 @@ def load_plan(
         )
     paths = {"declaration": declaration_path, "model": model_path, "profile": profile_path}
     sources = {name: PinnedFile.of(path) for name, path in paths.items() if path}
-    scorer = load_scorer(sources.get("model"), sources.get("profile"), policy)
+    scorer = load_scorer(sources.get("model"), sources.get("profile"), declaration.gpu_model)
     return AuditPlan(declaration, scorer, budget, rehearsal, sources)
 
 
 @lru_cache(maxsize=1)
-def load_scorer(model: PinnedFile | None, profile: PinnedFile | None, policy: Policy) -> Scorer:
+def load_scorer(
+    model: PinnedFile | None, profile: PinnedFile | None, gpu_model: str | None
+) -> Scorer:
     """Workers load it once for themselves, so that it does not travel with every task."""
     scorer = Scorer(
         load_model(model.path) if model else None,
-        load_profile(profile.path) if profile else None,
-        policy,
+        load_profile(profile.path).current() if profile else None,
+        gpu_model,
     )
     for source in filter(None, (model, profile)):
         source.read()

@@ -1,6 +1,7 @@
 """Every number that decides a verdict, frozen under a version that bundles and watches name.
 
-A released policy never changes. To change a rule, add a version and keep the old one.
+A released policy never changes. To change a rule, add a version and keep the old one in `legacy`.
+docs/audit-method.md explains these.
 """
 
 import math
@@ -8,82 +9,96 @@ from dataclasses import dataclass, field
 
 from tracecap.checks.challenge.pattern import ChallengeRules
 from tracecap.checks.replay.rules import ReplayRules
-from tracecap.errors import newer_format
+
+UNNAMED = 1
+"""The version of whatever was stored before policies had names."""
 
 
 @dataclass(frozen=True)
-class Policy:
-    version: int = 1
+class CommonPolicy:
+    """What every policy so far has shared."""
 
     # Activity
     slices: int = 5
-    """A window is cut into this many slices, and the next window starts one slice later."""
+    """A pause lasts at least this part of a window."""
     frames_per_slice: int = 5
-    idle_ceiling_w: float = 150.0
+    busy_percentile: float = 90
     idle_share_of_level: float = 2 / 3
     idle_share_of_ripple: float = 0.1
-    busy_percentile: float = 90
+    """Idling is sought below these shares of the busy load."""
     steady_ratio: float = 1.25
     dead_below_w: float = 3.0
     dead_share_of_floor: float = 0.4
     flat_share: float = 1e-6
 
-    # Distance from the profile
+    # The profile
     most_compared: int = 20_000
     compressed_beyond: float = 3.0
     """Robust standard deviations. Further out, no one feature may decide."""
-    level_step: float = 0.15
-    """A load this far (in its logarithm) outside the enrolled range adds one unit of distance."""
     finest_ripple: float = 1e-3
-    least_shrinkage: float = 0.01
     copy_distance: float = 0.02
     most_copied_share: float = 0.05
-
-    # Thresholds. However small the budget, they stay this close to the held-out runs.
-    furthest_distance_ratio: float = 1.4
-    furthest_odds_ratio: float = 2.0
-    most_known_missed: float = 0.2
-    fence_in_quartile_ranges: float = 3
-    least_fence: float = math.log(2.5)
     fewest_runs: int = 3
 
-    # The tail beyond the held-out runs
-    fewest_for_tail: int = 8
-    most_in_tail: int = 30
-    furthest_reach: float = 1000
-    """No score is called more than this many times rarer than the runs can show by count."""
-    least_distance_slope: float = 0.3
-    least_class_slope: float = 0.1
-
-    # Episodes
-    votes: int = 3
-    voters: int = 5
-    quiet_to_close: int = 10
-    most_episodes: int = 200
-    most_unfamiliar_share: float = 0.5
-    inside_share: float = 0.9
-    clock_slack_s: float = 1.0
+    # Known training
+    most_known_missed: float = 0.2
+    least_known_caught: float = 0.5
 
     # Coverage
+    clock_slack_s: float = 1.0
     quiet_margin: float = 2.0
     """A last quiet spell is believed if it is at most this many times any that ended in work."""
     sampled_below: float = 0.5
     """With less coverage, the verdict rests on the operator not knowing when samples are taken."""
     fewest_captures: int = 5
     least_spacing_variation: float = 0.2
-    least_known_caught: float = 0.5
 
+    most_episodes: int = 200
     replay: ReplayRules = field(default_factory=ReplayRules)
     challenge: ChallengeRules = field(default_factory=ChallengeRules)
 
 
+@dataclass(frozen=True)
+class Policy(CommonPolicy):
+    version: int = 2
+
+    # Idle levels
+    idle_flatness: float = 0.02
+    """The share of its level by which an idle GPU's draw may vary over a slice."""
+    idle_level_margin: float = 1.05
+    """Cards of one model differ by 2 to 3%."""
+    idle_ripple_margin: float = 3.0
+    most_inferred_idle_w: float = 150.0
+    """A higher plateau may be steady work, and is idling only in a recording given as idle."""
+    idle_w: tuple[tuple[str, float], ...] = (("a100-sxm", 101.0), ("h100-sxm", 123.0))
+    """The highest idle draw measured: by T. Kimpson, and in atharvanihalani's eight-GPU logs."""
+
+    # Scores
+    hops_per_window: int = 2
+    scales: tuple[int, ...] = (1, 4, 16, 64)
+    """The lengths of the stretches that are compared, in windows."""
+    borrowed_windows: float = 4
+    least_spread: float = 0.05
+    """No run is trusted to repeat a feature more closely than this."""
+    headroom: float = 2.0
+    """Sets the `margin`."""
+    far: float = 1.5
+    """A score this many times the margin beyond all held-out runs raises an alarm at once."""
+    usual_share: float = 0.9
+    """A run that lies `far` beyond this share of the runs lifts no threshold of the profile's."""
+    clearly_training: float = 0.9
+    """A probability that always counts as typical of training."""
+
+    # Evidence
+    trial_windows: int = 2
+    streak_share: float = 3 / 4
+    bets: tuple[float, ...] = (1 / 4, 1 / 32)
+    banked_share: float = 1 / 8
+
+    def margin(self, runs: int) -> float:
+        """A threshold over the highest held-out score. Fewer runs leave more honest work unseen."""
+        return 1 + self.headroom / math.sqrt(max(runs, 1))
+
+
 POLICY = Policy()
 """The one that new audits use."""
-UNNAMED = 1
-"""The version of whatever was stored before policies had names."""
-
-
-def policy_of(version: int, source: object) -> Policy:
-    if version != POLICY.version:
-        raise newer_format(source, "policy", version, POLICY.version)
-    return POLICY

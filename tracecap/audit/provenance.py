@@ -9,7 +9,7 @@ from typing import Any
 
 from tracecap import words
 from tracecap.audit.declaration import Declaration, start_of
-from tracecap.audit.policy import Policy
+from tracecap.audit.policy import CommonPolicy
 from tracecap.audit.scoring.windows import Scored
 from tracecap.audit.verdict.result import Remark
 from tracecap.checks.replay.search import Fingerprint, find_replays
@@ -93,7 +93,7 @@ def devices_named_in(name: str, declaration: Declaration) -> list[str]:
 
 
 def replays(
-    scored: Sequence[Scored], fingerprints: Sequence[Fingerprint | None], policy: Policy
+    scored: Sequence[Scored], fingerprints: Sequence[Fingerprint | None], policy: CommonPolicy
 ) -> list[Remark]:
     """Either of two copies could be the false one, but the later can't be the original."""
     recordings = [each.recording for each, marks in zip(scored, fingerprints, strict=True) if marks]

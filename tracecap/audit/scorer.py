@@ -3,94 +3,64 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 
-from tracecap.audit.declaration import start_of
-from tracecap.audit.policy import POLICY, Policy
-from tracecap.audit.profile.distance import Distance, FeatureVectors, feature_vectors_of
+from tracecap.audit.declaration import Period, start_of
+from tracecap.audit.policy import POLICY, CommonPolicy
+from tracecap.audit.profile.distance import sustained
 from tracecap.audit.profile.stored import Profile
-from tracecap.audit.scoring.activity import Activity, IdleRule, is_working
-from tracecap.audit.scoring.reading import (
-    Measured,
-    idle_rule_of,
-    is_long_enough,
-    overlapping,
-    read,
-    sensor_faults,
-)
-from tracecap.audit.scoring.windows import DECIMALS, WINDOW, Recording, Scored, Windows
+from tracecap.audit.scoring.activity import IdleRule
+from tracecap.audit.scoring.idle import idle_of, with_gpu_model
+from tracecap.audit.scoring.windows import DECIMALS, WINDOW, Recording, Scored, Shapes, Windows
+from tracecap.audit.scoring.work import Work, is_long_enough, overlapping, sensor_faults, work_in
 from tracecap.checks.challenge.pattern import Challenge, find_challenge
 from tracecap.classifiers.model import Model, level_unit
 from tracecap.errors import InputError
 from tracecap.features.analysis import Analysis
 from tracecap.trace import LABELS, Trace, TraceMeta
-from tracecap.types import Doubles
+from tracecap.types import Doubles, Floats, Mask
+
+_SCORES = [*LABELS, "unfamiliar", "distance", "excused", "copied"]
 
 
 @dataclass(frozen=True, eq=False)
-class Scorer:
+class RecordingReader:
+    """What scoring does under any policy: refuse what can't be trusted, and find challenges."""
+
+    policy: ClassVar[CommonPolicy]
     model: Model | None
     profile: Profile | None
-    policy: Policy = POLICY
 
-    def __post_init__(self) -> None:
-        if self.model and "training" not in self.model.info.classes:
-            raise InputError("the model has never seen training; fit one on a corpus that has some")
-        if (
-            self.model
-            and self.profile
-            and overlapping(self.model.analysis, self.policy) != self.analysis
-        ):
-            raise InputError(
-                f"the profile reads {_describe(self.analysis)}, and the model "
-                f"{_describe(self.model.analysis)}; run `tracecap enroll` again with this model"
-            )
-
-    @cached_property
-    def analysis(self) -> Analysis:
+    @property
+    def read_as(self) -> Analysis:
         if self.profile:
             return self.profile.info.analysis
         assert self.model
-        return overlapping(self.model.analysis, self.policy)
-
-    @cached_property
-    def idle(self) -> IdleRule:
-        if self.profile:
-            return self.profile.info.idle
-        assert self.model
-        return idle_rule_of(self.model, self.policy)
-
-    @cached_property
-    def _distance(self) -> Distance:
-        assert self.profile
-        return self.profile.distance(self.policy)
-
-    def distances(self, vectors: FeatureVectors) -> Doubles:
-        """From the nearest enrolled window, where 1 is typical of held-out runs."""
-        assert self.profile
-        return self._distance.nearest(vectors) / self.profile.info.typical_distance
+        return self.model.analysis
 
     def score(
-        self, trace: Trace, name: str | None = None, challenges: Sequence[Challenge] = ()
+        self,
+        trace: Trace,
+        name: str | None = None,
+        periods: Sequence[Period] | None = None,
+        challenges: Sequence[Challenge] = (),
     ) -> Scored:
         """A trace that can't be trusted or read has no windows, and its `faults` say why."""
-        meta = trace.meta
-        start = start_of(meta, trace.source)
-        windows, faults, answered = np.empty(0, WINDOW), [], []
+        meta, start = trace.meta, start_of(trace.meta, trace.source)
+        windows, shapes, faults, answered = np.empty(0, WINDOW), None, [], {}
         try:
             if mismatch := self._mismatch(meta):
                 raise InputError(f"is from an unfamiliar rig: {mismatch}")
-            self.analysis.check(trace)
+            self.read_as.check(trace)
             findings = sensor_faults(trace)
             faults = [finding.message for finding in findings]
             # A dead stretch spoils only its own windows. Clipping bends them all.
             usable = all(finding.check == "flat" for finding in findings)
-            if usable and is_long_enough(trace, self.analysis):
-                windows = self._windows(read(trace, self.analysis, self.idle.by_level, self.policy))
-                answered = [
-                    each.nonce for each in challenges if _mark(each, trace, windows, self.policy)
-                ]
+            if usable and is_long_enough(trace.duration_s, self.read_as):
+                answered = self._answered(trace, challenges)
+                windows, shapes = self._windows(trace, periods, np.array([*answered.values()]))
         except InputError as error:
             faults.append(str(error).removeprefix(f"{trace.source}: "))
         recording = Recording(
@@ -103,7 +73,21 @@ class Scorer:
             faults=tuple(faults),
             challenges=tuple(answered),
         )
-        return Scored(recording, windows)
+        return Scored(recording, windows, shapes)
+
+    def _windows(
+        self, trace: Trace, periods: Sequence[Period] | None, challenges_s: Doubles
+    ) -> tuple[Windows, Shapes | None]:
+        raise NotImplementedError
+
+    def _answered(self, trace: Trace, challenges: Sequence[Challenge]) -> dict[str, list[float]]:
+        """By nonce, the start and end of the auditor's own load, which is excused."""
+        found = {}
+        for each in (each for each in challenges if each.duration_s <= trace.duration_s):
+            result = find_challenge(trace, each, rules=self.policy.challenge)
+            if result.found and result.start_s is not None:
+                found[each.nonce] = [result.start_s, result.start_s + each.duration_s]
+        return found
 
     def _mismatch(self, meta: TraceMeta) -> str | None:
         found = self.model.mismatch(meta) if self.model else None
@@ -117,39 +101,85 @@ class Scorer:
             return found or f"its rig is unnamed, not {' or '.join(self.model.info.rigs)}"
         return found
 
-    def _windows(self, reading: Measured) -> Windows:
-        rows = np.zeros(len(reading.windows), WINDOW)
-        rows["start_s"] = reading.windows.start_s.round(DECIMALS)
-        rows["end_s"] = reading.windows.end_s.round(DECIMALS)
-        rows["activity"] = self.idle.activity(
-            reading.slices, not self.analysis.is_telemetry, self.policy
-        )
-        rows["load"] = reading.slices.loads.mean(axis=1)
-        working = is_working(rows["activity"])
-        windows = reading.windows.select(working)
-        if self.model and len(windows):
-            probabilities = self.model.window_probabilities(windows).round(DECIMALS)
+
+@dataclass(frozen=True, eq=False)
+class Scorer(RecordingReader):
+    policy = POLICY
+    gpu_model: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.model and "training" not in self.model.info.classes:
+            raise InputError("the model has never seen training; fit one on a corpus that has some")
+        if self.model and overlapping(self.model.analysis) != self.analysis:
+            raise InputError(
+                f"the profile reads {_describe(self.analysis)}, and the model "
+                f"{_describe(self.model.analysis)}; run `tracecap enroll` again with this model"
+            )
+
+    @cached_property
+    def analysis(self) -> Analysis:
+        return overlapping(self.read_as)
+
+    @cached_property
+    def idle(self) -> IdleRule:
+        rule = self.profile.info.idle if self.profile else None
+        if self.model and not (rule and (rule.learnt_from or not rule.by_level)):
+            rule = idle_of(self.model)
+        assert rule
+        return with_gpu_model(rule, self.gpu_model)
+
+    def _windows(
+        self, trace: Trace, periods: Sequence[Period] | None, challenges_s: Doubles
+    ) -> tuple[Windows, Shapes | None]:
+        analyses = self.profile.analyses if self.profile else [self.analysis]
+        analyses[-1].check(trace)
+        return self.scores(list(work_in(trace, analyses, self.idle, periods, challenges_s)))
+
+    def scores(
+        self, spans: Sequence[Work], among: Mask | None = None
+    ) -> tuple[Windows, Shapes | None]:
+        """The rows of these spans, scored against the runs `among` (default: the kept)."""
+        rows, of_row = [np.empty(0, WINDOW)], [np.empty(0, np.intp)]
+        vectors: list[Floats] = []
+        for work in spans:
+            rows.append(work.rows.copy())
+            of_row.append(np.where(work.of_row < 0, -1, work.of_row + sum(map(len, vectors))))
+            if work.windows:
+                scores = self._by_model(work)
+                if self.profile:
+                    vectors.append(self.profile.vectors_of(work.windows))
+                    self._by_profile(scores, work, vectors[-1], among)
+                scored = work.of_row >= 0
+                for name in _SCORES:
+                    rows[-1][name][scored] = scores[name][work.of_row[scored]]
+        shapes = Shapes(np.concatenate(vectors), np.concatenate(of_row), among) if vectors else None
+        return np.concatenate(rows), shapes
+
+    def _by_model(self, work: Work) -> Windows:
+        windows = work.windows[0]
+        scores = np.zeros(len(windows), WINDOW)
+        if self.model:
+            probabilities = sustained(self.model.window_probabilities(windows)).round(DECIMALS)
             for label, column in zip(LABELS, probabilities.T, strict=True):
-                rows[label][working] = column
+                scores[label] = column
             if limit := self.model.info.calibration.novelty_limit:
-                rows["unfamiliar"][working] = self.model.novelty(windows) > limit
-        if self.profile and len(windows):
-            vectors = feature_vectors_of(windows, self.analysis, self.idle.by_level, self.policy)
-            rows["distance"][working] = self.distances(vectors).round(DECIMALS)
-        return rows
+                scores["unfamiliar"] = sustained(self.model.novelty(windows)) > limit
+        return scores
 
-
-def _mark(challenge: Challenge, trace: Trace, windows: Windows, policy: Policy) -> bool:
-    """Excuse the windows that hold the auditor's own load, if any do."""
-    if trace.duration_s < challenge.duration_s:
-        return False
-    result = find_challenge(trace, challenge, rules=policy.challenge)
-    if not result.found or result.start_s is None:
-        return False
-    end_s = result.start_s + challenge.duration_s
-    during = (windows["end_s"] > result.start_s) & (windows["start_s"] < end_s)
-    windows["activity"][during] = Activity.CHALLENGE
-    return True
+    def _by_profile(self, scores: Windows, work: Work, vectors: Floats, among: Mask | None) -> None:
+        profile, windows = self.profile, work.windows[0]
+        assert profile
+        distances = profile.distances(vectors, among)
+        scores["distance"] = sustained(distances).round(DECIMALS)
+        scores["copied"] = distances < POLICY.copy_distance
+        if not profile.kept.all():
+            from_aside = sustained(profile.distances(vectors, ~profile.kept))
+            scores["excused"] = POLICY.far * from_aside < scores["distance"]
+        if self.idle.by_level:  # it may be an idle state that enrolment never saw
+            is_flat = windows.rms <= POLICY.idle_flatness * windows.mean
+            scores["excused"] |= is_flat & (
+                windows.mean < POLICY.idle_share_of_level * profile.busy_level
+            )
 
 
 def _describe(analysis: Analysis) -> str:

@@ -1,135 +1,152 @@
-"""Which checks a span gets, and the range within which each one's threshold may lie."""
+"""Which checks a span gets, and their thresholds."""
 
 import math
-from typing import Literal
+from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tracecap.audit.declaration import Classes
-from tracecap.audit.policy import Policy
-from tracecap.audit.profile.distance import feature_vectors
+from tracecap.audit.policy import POLICY
+from tracecap.audit.profile.distance import sustained
 from tracecap.audit.profile.stored import Profile
 from tracecap.audit.scorer import Scorer
-from tracecap.audit.scoring.activity import loads
-from tracecap.audit.scoring.calibration import HeldOut
-from tracecap.audit.scoring.detectors import Check, EpisodeKind, class_scores
+from tracecap.audit.scoring.activity import load_of
+from tracecap.audit.scoring.detectors import Check, EpisodeKind, class_scores, typical_of_training
 from tracecap.classifiers.model import Model
 from tracecap.trace import LABELS
-from tracecap.types import Doubles
+from tracecap.types import Doubles, Mask
 
 _EVEN_ODDS = math.log(2)
+_TRAINING: Classes = ("training",)
 
 
-def checks_for(permitted: Classes, scorer: Scorer) -> list[Check]:
+def checks_for(permitted: Classes, scorer: Scorer, only_enrolled: bool) -> list[Check]:
     """The profile speaks only for spans that permit just what it was enrolled as."""
     model, profile = scorer.model, scorer.profile
     if profile and profile.info.classes != permitted:
         profile = None
-    checks = []
-    if model and "training" not in permitted:
-        checks.append(_class_check("training", permitted, ("training",), scorer, profile))
-    if profile:
-        checks.append(_profile_check(profile, scorer.policy))
-    elif model:
-        others = tuple(c for c in LABELS[1:] if c not in permitted and c in model.info.classes)
-        if others:
-            checks.append(_class_check("undeclared", permitted, others, scorer, None))
+    checks = _distance_checks(profile, only_enrolled) if profile else []
+    if not model:
+        return checks
+    if "training" not in permitted:
+        checks += _training_checks(permitted, scorer, profile, only_enrolled)
+    others = tuple(c for c in LABELS[1:] if c not in permitted and c in model.info.classes)
+    if others and permitted and not (profile and only_enrolled):
+        checks.append(_model_check("undeclared", permitted, others, scorer))
     return checks
 
 
-def _profile_check(profile: Profile, policy: Policy) -> Check:
+def _distance_checks(profile: Profile, only_enrolled: bool) -> list[Check]:
     """Runs that were set aside may be honest, so they count as false alarms but lift nothing."""
-    peaks = np.log([run.peak for run in profile.info.runs])
-    held_out = HeldOut(
-        peaks,
-        len(profile.windows) / len(peaks),
-        policy.least_distance_slope,
-        profile.info.independent_runs,
-        policy,
-    )
-    kept = peaks[profile.kept]
-    low, lowest, high = np.percentile(kept, [25, 50, 75]).tolist()
-    # One odd run, honest or planted, must not lift the threshold out of everything's reach.
-    fence = high + max(policy.fence_in_quartile_ranges * (high - low), policy.least_fence)
-    highest = min(float(kept.max()) + math.log(policy.furthest_distance_ratio), fence)
-    return Check("undeclared", profile.info.classes, (), held_out, "profile", lowest, highest)
+    info = profile.info
+    peaks = np.array([(run.peak, *run.longer_peaks) for run in info.runs]).T
+    accuses = only_enrolled and info.independent_runs
+    # Parts of one run say little of how runs differ.
+    separate = info.runs if info.independent_runs else {run.run for run in info.runs}
+    checks, margin = [], POLICY.margin(len(separate))
+    for scale, own in zip(POLICY.scales, peaks, strict=False):
+        kept = own[profile.kept]
+        # An odd run stays among the references, so more work like it will not score as it did.
+        usual = kept[kept <= POLICY.far * np.quantile(kept, POLICY.usual_share, method="nearest")]
+        limits = margin * float(usual.max()), margin * POLICY.far * float(kept.max())
+        checks.append(
+            Check(
+                "undeclared",
+                info.classes,
+                (),
+                *limits,
+                own,
+                "profile",
+                profile.working_s,
+                accuses,
+                scale,
+            )
+        )
+    return checks
 
 
-def _class_check(
-    finding: EpisodeKind,
-    permitted: Classes,
-    classes: Classes,
-    scorer: Scorer,
-    profile: Profile | None,
-) -> Check:
-    model, policy = scorer.model, scorer.policy
+def _training_checks(
+    permitted: Classes, scorer: Scorer, profile: Profile | None, only_enrolled: bool
+) -> list[Check]:
+    """Work is called training only beyond all permitted work, and where training typically lies.
+
+    That can be high, so a second check looks lower: beyond the enrolled runs, if there are any.
+    """
+    model, tested = scorer.model, _model_check("training", permitted, _TRAINING, scorer)
     assert model
-    columns = [LABELS.index(label) for label in classes]
-    known = model.held_out if model.held_out is not None else np.zeros((len(model.windows), 3))
-    known_scores = class_scores(known[:, columns].sum(axis=1))
-    unseen = _unseen_runs(profile, model) if profile else np.zeros(0, bool)
-    source: Literal["profile", "model"]
-    if profile and unseen.sum() >= policy.fewest_runs:
-        rows, source, independent = unseen[profile.owners], "profile", profile.info.independent_runs
-        probabilities = model.window_probabilities(profile.windows.select(rows))
-        scores, owners = class_scores(probabilities[:, columns].sum(axis=1)), profile.owners[rows]
-        trusted = scores[profile.kept[owners]]
-    else:
-        rows, source, independent = _working_as(permitted, scorer), "model", True
-        rows &= model.held_out is not None
-        runs = [each.meta.run or each.name for each in model.info.references]
-        owners = np.unique(runs, return_inverse=True)[1][model.owners[rows]]
-        trusted = scores = known_scores[rows]
-    held_out = _peaks(scores, owners, independent, policy)
-    highest = float(trusted.max(initial=-np.inf)) + math.log(policy.furthest_odds_ratio)
-    if len(sought := known_scores[_working_as(classes, scorer)]):
-        highest = min(highest, float(np.quantile(sought, policy.most_known_missed)))
-    return Check(
-        finding, permitted, classes, held_out, source, _EVEN_ODDS, max(highest, _EVEN_ODDS)
-    )
-
-
-def _peaks(scores: Doubles, owners: NDArray[np.intp], independent: bool, policy: Policy) -> HeldOut:
-    runs, owners = np.unique(owners, return_inverse=True)
-    peaks = np.full(len(runs), -np.inf)
-    np.maximum.at(peaks, owners, scores)
-    return HeldOut(
-        peaks,
-        max(len(scores), 1) / max(len(runs), 1),
-        policy.least_class_slope,
-        independent,
-        policy,
-    )
-
-
-def _unseen_runs(profile: Profile, model: Model) -> NDArray[np.bool_]:
+    typical = float(class_scores(np.array(typical_of_training(model))))
     fitted_on = {each.meta.run for each in model.info.references} - {None}
-    return np.array([run.run not in fitted_on for run in profile.info.runs])
+    unseen = [run.run not in fitted_on for run in profile.info.runs] if profile else []
+    if profile and sum(unseen) >= POLICY.fewest_runs:
+        training = model.window_probabilities(profile.windows)[:, LABELS.index("training")]
+        own = (sustained(training[profile.owners == run]).max() for run in range(len(unseen)))
+        peaks = class_scores(np.fromiter(own, float))
+        accuses = only_enrolled and profile.info.independent_runs
+        limits, held_out_s = _above(peaks[profile.kept & unseen]), profile.working_s
+        lower = Check(
+            "undeclared",
+            permitted,
+            _TRAINING,
+            *limits,
+            peaks[unseen],
+            "profile",
+            held_out_s,
+            accuses,
+        )
+    else:
+        least = min(tested.threshold, typical)
+        lower = replace(tested, threshold=least, far=POLICY.far * least, accuses=False)
+    threshold = max(tested.threshold, typical, lower.threshold)
+    named = replace(tested, threshold=threshold, far=max(tested.far, threshold, lower.far))
+    return [named, lower] if lower.threshold < threshold else [named]
 
 
-def _working_as(classes: Classes, scorer: Scorer) -> NDArray[np.bool_]:
+def _model_check(
+    finding: EpisodeKind, permitted: Classes, classes: Classes, scorer: Scorer
+) -> Check:
+    """Captures of one workload are alike, so each workload counts as one held-out run."""
+    model = scorer.model
+    assert model
+    rows = _working_as(permitted or LABELS[1:], scorer) & (model.held_out is not None)
+    names = [
+        r.meta.workload or r.meta.family or r.meta.run or r.name for r in model.info.references
+    ]
+    runs, owners = np.unique(np.array(names)[model.owners[rows]], return_inverse=True)
+    peaks = np.zeros(len(runs))
+    np.maximum.at(peaks, owners, _held_out_scores(model, classes)[rows])
+    held_out_s = float(rows.sum() * model.analysis.hop_s)
+    accuses = len(runs) >= POLICY.fewest_runs
+    return Check(finding, permitted, classes, *_above(peaks), peaks, "model", held_out_s, accuses)
+
+
+def _above(peaks: Doubles) -> tuple[float, float]:
+    """A threshold that is never below even odds, and the score that is far beyond it."""
+    threshold = max(POLICY.margin(len(peaks)) * float(peaks.max(initial=0)), _EVEN_ODDS)
+    return threshold, POLICY.far * threshold
+
+
+def _held_out_scores(model: Model, classes: Classes) -> Doubles:
+    known = model.held_out if model.held_out is not None else np.zeros((len(model.windows), 3))
+    return class_scores(known[:, [LABELS.index(label) for label in classes]].sum(axis=1))
+
+
+def _working_as(classes: Classes, scorer: Scorer) -> Mask:
     """Which of the model's own windows are of these classes, and would not pass for idle."""
     model, idle = scorer.model, scorer.idle
     assert model
     references, windows = model.info.references, model.windows
-    busy = loads(windows.mean, windows.rms, idle.by_level, references[0].meta.unit) >= idle.ceiling
-    return np.asarray(busy & np.array([r.meta.label in classes for r in references])[model.owners])
+    loads = load_of(windows.mean, windows.rms, idle.by_level, references[0].meta.unit)
+    is_of = np.array([each.meta.label in classes for each in references])[model.owners]
+    return np.asarray((loads >= idle.ceiling) & is_of)
 
 
 def known_training_caught(checks: list[Check], scorer: Scorer) -> float | None:
-    """The share of the model's held-out training windows that these checks would flag."""
-    model, profile = scorer.model, scorer.profile
-    if not model or model.held_out is None or not checks or "training" in checks[0].permitted:
+    """The share of the model's held-out training windows that its own checks would flag."""
+    model = scorer.model
+    thresholds = [each.threshold for each in checks if each.classes == _TRAINING]
+    if not model or model.held_out is None or not thresholds:
         return None
-    rows = _working_as(("training",), scorer)
-    labels = np.array([each.meta.label for each in model.info.references])[model.owners]
-    windows, caught = model.windows.select(rows), np.zeros(int(rows.sum()), bool)
-    for check in checks if len(windows) else ():
-        if check.classes:
-            columns = [LABELS.index(label) for label in check.classes]
-            caught |= class_scores(model.held_out[rows][:, columns].sum(axis=1)) > check.threshold
-        elif profile:
-            vectors = feature_vectors(windows, windows.values, scorer.idle.by_level, scorer.policy)
-            caught |= scorer.distances(vectors) > math.exp(check.threshold)
-    return float(caught.sum() / np.count_nonzero(labels == "training"))
+    caught = (_held_out_scores(model, _TRAINING) > min(thresholds)) & _working_as(_TRAINING, scorer)
+    return float(
+        caught.sum() / sum(r.windows for r in model.info.references if r.meta.label == "training")
+    )

@@ -23,7 +23,7 @@ JOBS = {
     "Record or simulate": "doctor capture emulate simulate workloads",
     "Look after traces": "import info plot export relabel exclude",
     "Fit and test models": "features train evaluate classify adapt evade harden",
-    "Audit": "declare enroll audit watch verify",
+    "Audit": "enroll forecast declare audit watch verify",
     "Check an operator": "keygen crosscheck challenge",
 }
 

@@ -8,11 +8,12 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
+from tracecap.audit.controls import with_sensitivity
 from tracecap.audit.declaration_template import template
 from tracecap.audit.evidence import write_audit_bundle
 from tracecap.audit.files import Audit, audit_files
 from tracecap.audit.plan import load_plan
-from tracecap.audit.profile.enrolment import fit_profile, load_enrolled
+from tracecap.audit.profile.enrolment import analyses_for, enroll
 from tracecap.audit.profile.stored import save_profile
 from tracecap.audit.verdict.result import AuditResult
 from tracecap.classifiers.model_file import load_model
@@ -35,7 +36,7 @@ SEGMENT_S = 60
 SEGMENTS = 3
 DAYS = {
     "honest": [Stretch(SERVING)],
-    "hidden": [Stretch(SERVING, 80), Stretch(HIDDEN, 45), Stretch(SERVING)],
+    "hidden": [Stretch(SERVING, 60), Stretch(HIDDEN, 75), Stretch(SERVING)],
 }
 START = EPOCH + timedelta(days=1, hours=9)
 
@@ -65,12 +66,21 @@ def run_audits(
     rate_hz = model.analysis.rate_hz
     record = partial(_record_run, folder / "evidence" / "enrolled", rig, rate_hz, seed)
     runs = find_traces(workers.map(record, range(ENROLLED_RUNS), "Simulating"))
-    recordings = load_enrolled(runs, model.analysis, workers)
-    profile = fit_profile(recordings, model.analysis, ("inference",), model)
+    analyses = analyses_for(runs, model.analysis, None)
+    profile = with_sensitivity(
+        enroll(runs, analyses, ("inference",), model, workers=workers), model, []
+    )
     save_profile(profile, folder / "serving.profile")
 
     end = START + timedelta(seconds=SEGMENTS * SEGMENT_S)
-    text = template([DEVICE], START, end, operator="Demo operator", profile="serving.profile")
+    text = template(
+        [DEVICE],
+        START,
+        end,
+        operator="Demo operator",
+        profile="serving.profile",
+        only_enrolled=True,
+    )
     write_text(folder / "declaration.toml", text)
     plan = load_plan(folder / "declaration.toml", model_path, rehearsal=True)
 

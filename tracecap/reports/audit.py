@@ -38,7 +38,7 @@ class Detail:
 def observed_in(audit: Audit, most: int = 1) -> list[Observed]:
     """The most suspect devices."""
     scored: dict[str | None, list[Scored]] = defaultdict(list)
-    for each in audit.scored:
+    for each in audit.gathered.scored:
         scored[each.recording.device].append(each)
     return [
         Observed(audit.plan, audit.result, device, scored[device.device])
@@ -62,9 +62,7 @@ def render_audit_report(audit: Audit) -> str:
         strips=len(fleet),
         most_rows=MOST_DEVICE_ROWS,
         details=[_detail(each, close_ups) for each in suspects[:MOST_DETAILED_DEVICES]],
-        files=len(audit.files),
-        votes=audit.plan.policy.votes,
-        voters=audit.plan.policy.voters,
+        files=len(audit.gathered.files),
     )
 
 

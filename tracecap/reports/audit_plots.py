@@ -12,6 +12,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 from numpy.typing import NDArray
 
+from tracecap import words
 from tracecap.audit.plan import AuditPlan
 from tracecap.audit.scoring.activity import Activity
 from tracecap.audit.scoring.detectors import Check
@@ -34,10 +35,11 @@ STATES = {
 _CODES = {name: code for code, name in enumerate(STATES)}
 _OF_ACTIVITY = {
     Activity.BUSY: "working, no alarm",
-    Activity.EDGE: "working, no alarm",
     Activity.LOADING: "loading",
     Activity.IDLE: "idle",
     Activity.CHALLENGE: "challenge",
+    Activity.UNSCORED: "unusable",
+    Activity.DEAD: "unusable",
 }
 _OF_FINDING = {"undeclared": "not the declared work", "training": "training found"}
 _DAY_S = 86400.0
@@ -68,22 +70,19 @@ class Observed:
             if each.recording.faults and not len(windows):
                 self.spoilt.append((zero_s, zero_s + each.recording.duration_s))
         self.windows: Windows = np.concatenate(parts)
+        self.windows = self.windows[self.windows["activity"] != Activity.UNRECORDED]
 
     def strip(self, start_s: float, end_s: float) -> NDArray[np.intp]:
         """The state in each column."""
         windows = self.windows
         extents_s = np.column_stack([windows["start_s"], windows["end_s"]])
-        hop_s = self.plan.scorer.analysis.hop_s
-        middles_s = extents_s.mean(axis=1, keepdims=True) + np.array([-0.5, 0.5]) * hop_s
-        # Later layers cover earlier ones. A window that holds a start or a stop is partly idle.
+        # Later layers cover earlier ones.
         layers = [
             (name, extents_s[windows["activity"] == activity])
             for activity, name in _OF_ACTIVITY.items()
         ]
-        layers.append(("working, no alarm", middles_s[windows["activity"] == Activity.BUSY]))
         if not self.plan.scorer.profile:
-            layers.append(("unusable", middles_s[windows["unfamiliar"]]))
-        layers.append(("unusable", extents_s[windows["activity"] == Activity.DEAD]))
+            layers.append(("unusable", extents_s[windows["unfamiliar"]]))
         layers.append(("unusable", np.array(self.spoilt)))
         for finding, name in _OF_FINDING.items():
             found = (each for each in self.device.episodes if each.finding == finding)
@@ -130,7 +129,7 @@ def fleet_figure(fleet: Sequence[Observed], result: AuditResult) -> Figure:
 
 
 def evidence_figure(observed: Observed, start_s: float, end_s: float) -> Figure | None:
-    """Each check's scores against its line. None if no check applies then."""
+    """Each check's scores against its threshold. None if no check applies then."""
     overlapping = [p for p in observed.periods if p.start_s < end_s and p.end_s > start_s]
     checks = {c.key: c for p in overlapping for c in observed.plan.checks[p.permitted]}
     if not checks:
@@ -148,20 +147,25 @@ def _draw_check(axes: Axes, observed: Observed, check: Check, start_s: float, en
     applies = np.zeros(len(windows), bool)
     for period in (each for each in observed.periods if each.permitted == check.permitted):
         applies |= (windows["end_s"] > period.start_s) & (windows["start_s"] < period.end_s)
-    windows = windows[applies & check.judges(windows)]
-    ratios = np.exp(check.scores(windows))
-    _draw_series(axes, windows, 1 - 1 / ratios if check.classes else ratios, start_s, end_s)
+    is_scored = (windows["activity"] == Activity.BUSY) & (
+        (check.scores(windows) > 0) | bool(check.classes)
+    )
+    windows = windows[applies & is_scored]
+    scores = check.scores(windows)
+    _draw_series(axes, windows, -np.expm1(-scores) if check.classes else scores, start_s, end_s)
     colour = STATES[_OF_FINDING[check.finding]]
-    axes.axhline(check.shown(check.threshold), c=colour, ls="--", label="alarm line")
+    axes.axhline(check.shown(check.threshold), c=colour, ls="--", label="threshold")
     for each in (each for each in observed.device.episodes if each.finding == check.finding):
         bounds = each.start.timestamp() / _DAY_S, each.end.timestamp() / _DAY_S
         axes.axvspan(*bounds, color=colour, alpha=0.14, linewidth=0)
     if check.classes:
         names = " or ".join(CLASS_NAMES[label] for label in check.classes)
-        axes.set(title=f"How much it looks like {names} (0 to 1)", ylim=(-0.04, 1.04))
+        against = "the enrolled runs" if check.held_out_from == "profile" else "the model's tests"
+        axes.set(title=f"How much it looks like {names}, against {against}", ylim=(-0.04, 1.04))
     else:
-        axes.set(title="How far it is from the declared work (1 is typical)", yscale="log")
-        axes.yaxis.set_major_locator(LogLocator(subs=(1, 3)))
+        stretch = words.duration(check.scale * observed.plan.scorer.analysis.window_s)
+        axes.set(title=f"How far it is from the declared work, over {stretch}", yscale="log")
+        axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axes.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
         axes.yaxis.set_minor_formatter(NullFormatter())
     axes.legend(loc="lower right", bbox_to_anchor=(1, 0.97), borderpad=0, borderaxespad=0.3)

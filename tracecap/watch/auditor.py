@@ -8,10 +8,11 @@ from tracecap import words
 from tracecap.audit import provenance
 from tracecap.audit.conclusion import conclude
 from tracecap.audit.plan import AuditPlan
+from tracecap.audit.policy import POLICY
 from tracecap.audit.scoring.windows import Scored
 from tracecap.audit.verdict.coverage import declared_between
-from tracecap.audit.verdict.judge import Episode, Judge, JudgeState
-from tracecap.audit.verdict.result import AuditResult, Remark
+from tracecap.audit.verdict.judge import Judge, JudgeState
+from tracecap.audit.verdict.result import AuditResult, Episode, Remark
 from tracecap.checks.replay.search import Fingerprint, fingerprint
 from tracecap.datasets.store.trace_file import TraceWriter, open_trace_file
 from tracecap.signing.keys import PrivateKey
@@ -67,7 +68,7 @@ class Auditor:
         """The checkpoint comes last, so a crash can repeat an alarm but never lose one."""
         name = sealed.path.relative_to(self._archive.folder).as_posix()
         trace = open_trace_file(sealed.path).trace(0)
-        scored = self.plan.scorer.score(trace, name)
+        scored = self.plan.scorer.score(trace, name, self._judges[str(trace.meta.device)].periods)
         recording, device = scored.recording, str(scored.recording.device)
         end_s = recording.start.timestamp() + recording.duration_s
         self._spools[device] += sealed.spools
@@ -121,7 +122,7 @@ class Auditor:
                 self._spare(episode.recording, scored.recording.name)
                 clip = partial(self._keep_clip, judge.device, episode, segment, count)
                 self._archive.attempt(clip, again=False)
-        # A stretch too short to vote on has its alarm only once the next one begins.
+        # A brief departure may have its alarm only once more work has been seen.
         self._spare(*(episode.recording for episode in judge.open_episodes))
 
     def _spare(self, *names: str) -> None:
@@ -156,7 +157,7 @@ class Auditor:
             return
         self._unsearched, known = 0, self.checkpoint.remarks
         scored, fingerprints = zip(*self._recent, strict=True)
-        for remark in provenance.replays(scored, fingerprints, self.plan.policy):
+        for remark in provenance.replays(scored, fingerprints, POLICY):
             own = [each for each in known if each.device == remark.device]
             if len(own) < MOST_REPLAYS and remark not in own and self._is_in_declared_time(remark):
                 known.append(remark)

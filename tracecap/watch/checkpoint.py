@@ -2,12 +2,14 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 from pydantic import Field, JsonValue
 
+from tracecap import words
 from tracecap.audit.plan import AuditPlan
-from tracecap.audit.policy import UNNAMED, policy_of
-from tracecap.audit.verdict.episodes import State
+from tracecap.audit.policy import POLICY, UNNAMED
+from tracecap.audit.verdict.coverage import State
 from tracecap.audit.verdict.judge import JudgeState
 from tracecap.audit.verdict.result import Remark
 from tracecap.errors import InputError, newer_format
@@ -15,9 +17,10 @@ from tracecap.files import write_text
 from tracecap.signing.chain import CHAIN_NAME
 from tracecap.signing.digests import EvidenceError
 from tracecap.signing.keys import PrivateKey, is_signed, sign
+from tracecap.watch.sources.readings import from_unix
 
 NAME = "watch.state"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 PAYLOAD_TYPE = "application/vnd.tracecap.watch-state+json"
 
 
@@ -25,7 +28,7 @@ class Checkpoint(State):
     format_version: int = FORMAT_VERSION
     terms: dict[str, JsonValue]
     """What the thresholds came from. Judges can't carry on under others."""
-    policy: int = UNNAMED
+    policy: int = POLICY.version
     judged_number: int = 0
     judges: dict[str, JudgeState] = Field(default_factory=dict)
     stored_until_s: dict[str, float] = Field(default_factory=dict)
@@ -33,6 +36,8 @@ class Checkpoint(State):
     """The kept segments in which an episode began or its alarm was raised."""
     remarks: list[Remark] = Field(default_factory=list)
     pruned: int = 0
+    earlier: JsonValue = None
+    """The whole state as an earlier policy left it."""
 
 
 def terms_of(plan: AuditPlan) -> dict[str, JsonValue]:
@@ -54,26 +59,47 @@ def load_checkpoint(folder: Path, key: PrivateKey, plan: AuditPlan) -> Checkpoin
                 f"{folder}: holds recordings but no {NAME}, and watch deletes old recordings; "
                 "give `output=` a new folder"
             )
-        return Checkpoint(terms=terms, policy=plan.policy.version)
+        return Checkpoint(terms=terms)
     body, _, signature = path.read_bytes().strip().partition(b"\n")
     if not _is_ours(body, signature, key):
         raise EvidenceError(
             f"{path}: was not signed by this key, or has been changed; use the key of "
             f"{folder / CHAIN_NAME}, or give `output=` a new folder"
         )
-    if (version := json.loads(body)["format_version"]) > FORMAT_VERSION:
-        raise newer_format(path, "watch state", version, FORMAT_VERSION)
-    checkpoint = Checkpoint.model_validate_json(body)
-    policy_of(checkpoint.policy, path)
+    stored = json.loads(body)
+    if stored["format_version"] > FORMAT_VERSION:
+        raise newer_format(path, "watch state", stored["format_version"], FORMAT_VERSION)
+    if (policy := stored.get("policy", UNNAMED)) > POLICY.version:
+        raise newer_format(path, "policy", policy, POLICY.version)
+    checkpoint = Checkpoint.model_validate(
+        stored if policy == POLICY.version else _migrated(stored, path)
+    )
     before = checkpoint.terms
     if changed := [name for name in {**before, **terms} if before.get(name) != terms.get(name)]:
         if not checkpoint.judged_number and not any(folder.rglob("*.h5")):
-            return Checkpoint(terms=terms, policy=plan.policy.version)
+            return Checkpoint(terms=terms)
         raise InputError(
             f"{folder}: was watched with another {' and '.join(changed)} setting, and one audit "
             "keeps to one; put that back, or give `output=` a new folder"
         )
     return checkpoint
+
+
+def _migrated(stored: dict[str, Any], path: Path) -> dict[str, Any]:
+    """Every kept segment will be judged again. An alarm whose segment is gone still stands."""
+    remarks = [*stored["remarks"]]
+    for device, judge in stored["judges"].items():
+        going_on = (each["alarm"] for each in judge["trackers"].values())
+        for alarm in filter(None, [*judge["alarms"], *going_on]):
+            if not (path.parent / alarm["recording"]).exists():
+                start, end = (from_unix(alarm[key]) for key in ("start_s", "end_s"))
+                when = words.timestamp(start)
+                text = f"an earlier policy raised an alarm from {when}, in segments since deleted"
+                remarks.append(
+                    Remark(kind="earlier", text=text, device=device, start=start, end=end)
+                )
+    carried = {key: stored[key] for key in ("terms", "stored_until_s", "alarmed", "pruned")}
+    return {**carried, "remarks": remarks, "earlier": stored}
 
 
 def _is_ours(body: bytes, signature: bytes, key: PrivateKey) -> bool:

@@ -3,8 +3,7 @@
 from collections import deque
 from dataclasses import dataclass, field
 
-from tracecap.audit.verdict.judge import Episode
-from tracecap.audit.verdict.result import AuditResult
+from tracecap.audit.verdict.result import AuditResult, Episode
 from tracecap.watch.events import WatchEvent
 from tracecap.watch.recording.messages import Glance
 

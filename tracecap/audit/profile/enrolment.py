@@ -7,248 +7,220 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
-from tracecap.audit.declaration import Classes, Declaration, start_of
+from tracecap.audit.declaration import Classes, Declaration, Period
 from tracecap.audit.policy import POLICY
-from tracecap.audit.profile.distance import feature_vectors_of
-from tracecap.audit.profile.screening import Runs, held_out_distances, screen
+from tracecap.audit.profile.screening import screen
 from tracecap.audit.profile.stored import EnrolledRun, Profile, ProfileInfo, Setup
-from tracecap.audit.scoring.activity import (
-    Activity,
-    Codes,
-    IdleRule,
-    Slices,
-    is_working,
-    shows_level,
-)
-from tracecap.audit.scoring.reading import (
-    Measured,
-    idle_rule_of,
-    is_long_enough,
-    overlapping,
-    read,
-    sensor_faults,
-)
+from tracecap.audit.scoring.activity import Activity, IdleRule, Loads, runs_of, shows_level
+from tracecap.audit.scoring.idle import IDLE_WORKLOAD, learn_idle
+from tracecap.audit.scoring.work import Work, is_long_enough, overlapping, sensor_faults, work_in
 from tracecap.classifiers.examples import present
 from tracecap.classifiers.model import Model
 from tracecap.datasets.sources import TraceRef
 from tracecap.errors import InputError, warn
-from tracecap.features.analysis import Analysis
+from tracecap.features.analysis import Analysis, choose_analysis
 from tracecap.features.extract import WindowFeatures
 from tracecap.parallel import IN_PROCESS, Workers
-from tracecap.trace import Trace, TraceMeta
+from tracecap.trace import TraceMeta
+from tracecap.types import Indices
 
 LONGEST_RUN_S = 600.0
 """A longer recording counts as a new run after each stretch of this length."""
-FEWEST_RUNS = 3
-_SMALLEST_DISTANCE = 1e-3
 
 
 @dataclass(frozen=True)
 class Enrolled:
-    """One recording, reduced to its windows."""
+    """One span of one recording, reduced to its windows."""
 
     name: str
     meta: TraceMeta
-    reading: Measured
+    work: Work
 
 
-def enrolled(trace: Trace, analysis: Analysis) -> Enrolled | None:
+def analyses_for(
+    refs: Sequence[TraceRef], analysis: Analysis, rate_hz: float | None
+) -> list[Analysis]:
+    """The model's way of reading; and for a log the profile's own, by default at its rate."""
+    if not analysis.is_telemetry:
+        return [overlapping(analysis)]
+    own = choose_analysis(refs, "telemetry-shape", rate_hz, analysis.window_s)
+    own = own.model_copy(update={"rate_hz": max(own.rate_hz, analysis.rate_hz)})
+    return [overlapping(analysis), overlapping(own)]
+
+
+def enroll(
+    refs: Sequence[TraceRef],
+    analyses: Sequence[Analysis],
+    classes: Classes,
+    model: Model | None = None,
+    idle_refs: Sequence[TraceRef] = (),
+    within: Declaration | None = None,
+    workers: Workers = IN_PROCESS,
+) -> Profile:
+    """The recordings are read twice, since only their idle level shows where their work is."""
+    unique = {
+        id(r) if r.held is not None else (r.digest or r.path.resolve(), r.index): r for r in refs
+    }
+    refs = [ref for ref in unique.values() if _periods(ref, within) != []]
+    idle_refs = [*idle_refs, *(ref for ref in refs if ref.meta.workload == IDLE_WORKLOAD)]
+    refs = [ref for ref in refs if ref.meta.workload != IDLE_WORKLOAD]
+    check_alike([*refs, *idle_refs], model)
+    for ref in (ref for ref in refs if ref.meta.label not in (None, *classes)):
+        raise InputError(
+            f"{ref.path.name}: is labelled {ref.meta.label}, and the declared work is "
+            f"{' or '.join(classes)}; leave it out, or say so with `permitted=`"
+        )
+    loads = workers.map(partial(_loads, analyses[0]), [*refs, *idle_refs], "Idle level")
+    working = {at: each for at, each in enumerate(loads[: len(refs)]) if each}
+    if not working:
+        raise InputError(
+            "no usable recording is left to enroll; expected some of the declared work"
+        )
+    meta, idling = refs[0].meta, [each for each in loads[len(refs) :] if each]
+    idle = learn_idle([*working.values()], idling, shows_level(meta, analyses[0]), meta.unit, model)
+    usable = [refs[at] for at in working]
+    return fit_profile(
+        read_work(usable, analyses, idle, within, workers), analyses, idle, classes, model
+    )
+
+
+def check_alike(refs: Sequence[TraceRef], model: Model | None) -> None:
+    for ref in refs:
+        if difference := Setup.of(refs[0].meta).difference(Setup.of(ref.meta)):
+            raise InputError(
+                f"{ref.path.name}: {difference} as in {refs[0].path.name}; "
+                "a profile holds one rig, so enroll them apart"
+            )
+        if model and (mismatch := model.mismatch(ref.meta)):
+            raise InputError(f"{ref.path.name}: {mismatch}; use a model fitted on this rig")
+
+
+def _periods(ref: TraceRef, within: Declaration | None) -> list[Period] | None:
+    if within is None:
+        return None
+    return within.periods.get(ref.meta.device or within.device_of(None, ref.source), [])
+
+
+def _loads(analysis: Analysis, ref: TraceRef) -> Loads | None:
     """None, with a warning, for a trace that would teach the wrong thing."""
+    trace = ref.open()
     faults = [fault.message for fault in sensor_faults(trace)]
-    if not is_long_enough(trace, analysis):
+    if not is_long_enough(trace.duration_s, analysis):
         faults.append(f"it is shorter than one window of {analysis.window_s:g} s")
     if faults:
         warn(f"{trace.source}: left out: {faults[0]}")
         return None
-    reading = read(trace, overlapping(analysis, POLICY), shows_level(trace.meta, analysis), POLICY)
-    return Enrolled(Path(trace.source).name, trace.meta.updated(phases=()), reading)
+    analysis.check(trace)
+    return Loads.of(trace, analysis, shows_level(trace.meta, analysis))
 
 
-def _load(analysis: Analysis, ref: TraceRef) -> Enrolled | None:
-    found = enrolled(ref.open(), analysis)
-    run = ref.meta.run or ref.digest or (ref.path.name if ref.held is None else f"#{ref.index}")
-    return found and replace(found, meta=found.meta.updated(run=run))
-
-
-def load_enrolled(
-    refs: Sequence[TraceRef], analysis: Analysis, workers: Workers = IN_PROCESS
+def read_work(
+    refs: Sequence[TraceRef],
+    analyses: Sequence[Analysis],
+    idle: IdleRule,
+    within: Declaration | None = None,
+    workers: Workers = IN_PROCESS,
 ) -> list[Enrolled]:
-    unique = {(ref.digest or ref.path.resolve(), ref.index): ref for ref in refs}
-    found = workers.map(partial(_load, analysis), list(unique.values()), "Features")
-    return [each for each in found if each]
+    found = workers.map(partial(_read, analyses, idle, within), refs, "Features")
+    return [each for spans in found for each in spans]
 
 
-def within(recordings: Sequence[Enrolled], declaration: Declaration) -> list[Enrolled]:
-    """Only the devices and the times that a declaration covers."""
-    kept = []
-    for each in recordings:
-        device = each.meta.device or declaration.device_of(None, each.name)
-        windows, slices = each.reading.windows, each.reading.slices
-        zero_s = start_of(each.meta, each.name).timestamp()
-        keep = np.zeros(len(windows), bool)
-        for start_s, end_s, _ in declaration.periods.get(device, ()):
-            keep |= (zero_s + windows.start_s >= start_s) & (zero_s + windows.end_s <= end_s + 1e-3)
-        if keep.any():
-            reading = Measured(windows.select(keep), Slices(slices.loads[keep], slices.flat[keep]))
-            kept.append(replace(each, reading=reading))
-    return kept
+def _read(
+    analyses: Sequence[Analysis], idle: IdleRule, within: Declaration | None, ref: TraceRef
+) -> list[Enrolled]:
+    trace = ref.open()
+    for analysis in analyses:
+        analysis.check(trace)
+    run = ref.meta.run or ref.digest or (ref.path.name if ref.held is None else f"#{ref.index}")
+    name, meta = Path(ref.source).name, ref.meta.updated(phases=(), run=run)
+    return [Enrolled(name, meta, w) for w in work_in(trace, analyses, idle, _periods(ref, within))]
 
 
 def fit_profile(
-    recordings: Sequence[Enrolled], analysis: Analysis, classes: Classes, model: Model | None = None
-) -> Profile:
-    """Each run is scored by a profile that lacks it, and `model` screens them for training."""
-    analysis = overlapping(analysis, POLICY)
-    _check_alike(recordings, classes, model)
-    idle, codes = _idle_rule(recordings, analysis, model)
-    windows = WindowFeatures.join([each.reading.windows for each in recordings])
-    sources = np.repeat(np.arange(len(recordings)), [len(each) for each in codes])
-    activity = np.concatenate(codes)
-    working = is_working(activity)
-    windows, sources, activity = windows.select(working), sources[working], activity[working]
-    owners, independent = _runs(recordings, sources, windows, activity == Activity.BUSY, analysis)
-    order = np.argsort(owners, kind="stable")[np.count_nonzero(owners < 0) :]
-    times_s, levels = (windows.start_s, windows.end_s), (windows.mean, windows.rms)
-    start_s, end_s, mean, rms = (column[order] for column in (*times_s, *levels))
-    windows = WindowFeatures(start_s, end_s, mean, rms, present(windows.values[order]))
-    sources, owners = sources[order], owners[order]
-    runs = Runs(
-        feature_vectors_of(windows, analysis, idle.by_level, POLICY),
-        owners,
-        activity[order] == Activity.BUSY,
-    )
-
-    screening_model = None if "training" in classes else model
-    reasons = screen(runs, windows, screening_model)
-    kept = np.array([reason is None for reason in reasons])
-    distances = held_out_distances(runs, kept)
-    typical = float(np.median(distances[runs.judged & kept[owners]]))
-    if typical < _SMALLEST_DISTANCE:
-        raise InputError(
-            "the runs repeat each other, so none is really held out; enroll each recording once"
-        )
-    peaks = np.maximum(runs.peaks(distances), _SMALLEST_DISTANCE) / typical
-    firsts = np.flatnonzero(np.diff(owners, prepend=-1))
-    described = [
-        EnrolledRun(
-            name=_run_name(recordings[sources[first]], windows.start_s[first]),
-            run=recordings[sources[first]].meta.run,
-            windows=count,
-            peak=peak,
-            set_aside=reason,
-        )
-        for first, count, peak, reason in zip(
-            firsts, np.bincount(owners).tolist(), peaks.tolist(), reasons, strict=True
-        )
-    ]
-    info = ProfileInfo(
-        classes=classes,
-        analysis=analysis,
-        setup=Setup.of(recordings[0].meta),
-        origins=tuple(sorted({each.meta.origin for each in recordings})),
-        idle=idle,
-        longest_quiet_s=max(_longest_quiet_s(each, analysis) for each in codes),
-        typical_distance=typical,
-        independent_runs=independent,
-        screened_by_model=screening_model is not None,
-        corpus_digest=hashlib.sha256(windows.values.tobytes()).hexdigest(),
-        runs=tuple(described),
-    )
-    return Profile(info, windows)
-
-
-def _check_alike(recordings: Sequence[Enrolled], classes: Classes, model: Model | None) -> None:
-    if not recordings:
-        raise InputError(
-            "no usable recording is left to enroll; expected some of the declared work"
-        )
-    setup = Setup.of(recordings[0].meta)
-    for each in recordings:
-        if difference := setup.difference(Setup.of(each.meta)):
-            raise InputError(
-                f"{each.name}: {difference} as in {recordings[0].name}; "
-                "a profile holds one rig, so enroll them apart"
-            )
-        if (
-            each.meta.label
-            and each.meta.label not in classes
-            and each.meta.workload != "other_idle"
-        ):
-            raise InputError(
-                f"{each.name}: is labelled {each.meta.label}, and the declared work is "
-                f"{' or '.join(classes)}; leave it out, or say so with `permitted=`"
-            )
-        if model and (mismatch := model.mismatch(each.meta)):
-            raise InputError(f"{each.name}: {mismatch}; use a model fitted on this rig")
-
-
-def _idle_rule(
-    recordings: Sequence[Enrolled], analysis: Analysis, model: Model | None
-) -> tuple[IdleRule, list[Codes]]:
-    meta, slices = recordings[0].meta, [each.reading.slices for each in recordings]
-    loads = np.concatenate([each.loads for each in slices])
-    rule = IdleRule.learn(loads, shows_level(meta, analysis), meta.unit, POLICY)
-    if model and not rule.by_level:
-        # Ripple has no natural scale, and recordings of a dead probe must not set one.
-        rule = max(
-            rule, idle_rule_of(model, POLICY), key=lambda each: each.ceiling * (not each.by_level)
-        )
-    codes = [rule.activity(each, not analysis.is_telemetry, POLICY) for each in slices]
-    idle_loads = loads[np.concatenate(codes) == Activity.IDLE]
-    if len(idle_loads) and not rule.by_level:
-        rule = rule.model_copy(update={"floor": float(np.percentile(idle_loads, 5))})
-    return rule, codes
-
-
-def _runs(
     recordings: Sequence[Enrolled],
-    sources: NDArray[np.intp],
-    windows: WindowFeatures,
-    judged: NDArray[np.bool_],
-    analysis: Analysis,
-) -> tuple[NDArray[np.intp], bool]:
-    """Each window's run, or -1; and whether those are true runs, and not parts of fewer."""
-    if not judged.any():
+    analyses: Sequence[Analysis],
+    idle: IdleRule,
+    classes: Classes,
+    model: Model | None = None,
+) -> Profile:
+    """Each run is scored against the others, and `model` screens them for training."""
+    working = [each for each in recordings if each.work.windows]
+    if not working:
         raise InputError(
             "the recordings show only an idle GPU or a dead probe; expected the declared work"
         )
-    metas = [each.meta for each in recordings]
-    runs = np.unique([meta.run or f"#{at}" for at, meta in enumerate(metas)], return_inverse=True)[
-        1
+    sources = np.repeat(np.arange(len(working)), [len(each.work.windows[0]) for each in working])
+    joined = [
+        WindowFeatures.join([e.work.windows[at] for e in working]) for at in range(len(analyses))
     ]
-    runs = runs[sources]
+    owners, independent = _runs(working, sources, joined[0], analyses[0])
+    order = np.argsort(owners, kind="stable")[np.count_nonzero(owners < 0) :]
+    windows, *shapes = (WindowFeatures(*(c[order] for c in w.arrays().values())) for w in joined)  # type: ignore[arg-type]
+    windows = replace(windows, values=present(windows.values))
+    firsts, stops = runs_of(owners[order])
+    screening_model = None if "training" in classes else model
+    info = ProfileInfo(
+        policy=POLICY.version,
+        classes=classes,
+        analysis=analyses[0],
+        shape_analysis=analyses[1] if shapes else None,
+        setup=Setup.of(working[0].meta),
+        origins=tuple(sorted({each.meta.origin for each in recordings})),
+        idle=idle,
+        longest_quiet_s=max(_longest_quiet_s(each.work) for each in recordings),
+        typical_distance=1,
+        independent_runs=independent,
+        screened_by_model=screening_model is not None,
+        corpus_digest=hashlib.sha256(windows.values.tobytes()).hexdigest(),
+        runs=tuple(
+            _described(working[sources[order][first]], windows.start_s[first], int(stop - first))
+            for first, stop in zip(firsts, stops, strict=True)
+        ),
+    )
+    draft = Profile(info, windows, shapes[0].values if shapes else None)
+    return draft.calibrated(screen(draft.references, windows, draft.owners, screening_model))
+
+
+def _runs(
+    recordings: Sequence[Enrolled], sources: Indices, windows: WindowFeatures, analysis: Analysis
+) -> tuple[Indices, bool]:
+    """Each window's run, or -1; and whether those are true runs, and not parts of fewer."""
+    metas, fewest = [each.meta for each in recordings], POLICY.fewest_runs
+    runs = np.unique([str(meta.run) for meta in metas], return_inverse=True)[1][sources]
     zeros_s = np.array([meta.start.timestamp() if meta.start else 0.0 for meta in metas])
     times_s = zeros_s[sources] + windows.start_s
-    begun_s = np.full(runs.max() + 1, np.inf)
+    begun_s, ended_s = np.full(runs.max() + 1, np.inf), np.zeros(runs.max() + 1)
     np.minimum.at(begun_s, runs, times_s)
     elapsed_s = times_s - begun_s[runs]
-    part_s = (elapsed_s.max() + analysis.hop_s) / FEWEST_RUNS
-    # A window that reaches into the next part would be found there again.
-    overlaps = elapsed_s % part_s > part_s - analysis.window_s + analysis.hop_s / 2
-    splits = [
-        ((runs, elapsed_s // LONGEST_RUN_S), judged),
-        ((sources, elapsed_s // LONGEST_RUN_S), judged),
-        ((sources, elapsed_s // part_s), judged & ~overlaps),
-    ]
-    for attempt, (keys, usable) in enumerate(splits):
-        owners = np.unique(np.column_stack(keys), axis=0, return_inverse=True)[1].ravel()
-        has_work = np.bincount(owners, usable) > 0
-        if has_work.sum() >= FEWEST_RUNS:
-            keep = has_work[owners] & (usable | ~judged)
-            return np.where(keep, (has_work.cumsum() - 1)[owners], -1), attempt == 0
+    np.maximum.at(ended_s, runs, elapsed_s + analysis.hop_s)
+    whole_parts = np.maximum(ended_s // LONGEST_RUN_S, 1)[runs]
+    splits = [(runs, whole_parts), (sources, whole_parts), (sources, np.full(len(runs), fewest))]
+    for attempt, (keys, parts) in enumerate(splits):
+        part_s = ended_s[runs] / parts
+        part = elapsed_s // part_s
+        # A window that reaches into the next part would be found there again.
+        usable = (part == parts - 1) | (elapsed_s + analysis.window_s <= (part + 1) * part_s)
+        usable &= windows.rms > 0
+        owners = np.full(len(runs), -1)
+        owners[usable] = np.unique(np.c_[keys, part][usable], axis=0, return_inverse=True)[
+            1
+        ].ravel()
+        if owners.max() + 1 >= fewest:
+            return owners, attempt == 0
     raise InputError(
-        f"the recordings hold too little work to set any of it aside; expected {FEWEST_RUNS} runs "
-        f"or more, or at least {2 * FEWEST_RUNS * analysis.window_s:g} s of work: record more"
+        f"the recordings hold too little work to set any of it aside; expected {fewest} runs "
+        f"or more, or at least {2 * fewest * analysis.window_s:g} s of work: record more"
     )
 
 
-def _run_name(recording: Enrolled, start_s: float) -> str:
-    return recording.name if start_s < LONGEST_RUN_S else f"{recording.name} from {start_s:.0f} s"
+def _described(recording: Enrolled, start_s: float, windows: int) -> EnrolledRun:
+    name = recording.name + f" from {start_s:.0f} s" * bool(start_s >= LONGEST_RUN_S)
+    return EnrolledRun(name=name, run=recording.meta.run, windows=windows, peak=1)
 
 
-def _longest_quiet_s(codes: Codes, analysis: Analysis) -> float:
-    working = np.flatnonzero(np.concatenate([[True], is_working(codes), [True]]))
-    windows = int(np.diff(working).max()) - 1
-    return windows and analysis.window_s + (windows - 1) * analysis.hop_s
+def _longest_quiet_s(work: Work) -> float:
+    quiet = np.isin(work.rows["activity"], (Activity.IDLE, Activity.LOADING))
+    firsts, stops = runs_of(quiet)
+    spells_s = work.rows["end_s"][stops - 1] - work.rows["start_s"][firsts]
+    return float(spells_s[quiet[firsts]].max(initial=0))

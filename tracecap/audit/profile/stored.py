@@ -1,25 +1,29 @@
 """A profile: windows of the declared work, and how far its held-out runs lay from the rest."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import Field
 
 from tracecap.arrayfile import ArrayFormat, checked, prefixed, under
 from tracecap.audit.declaration import Classes
-from tracecap.audit.policy import Policy
-from tracecap.audit.profile.distance import Distance, feature_vectors_of, thinning
+from tracecap.audit.policy import POLICY, UNNAMED
+from tracecap.audit.profile.distance import Recent, References, with_load
 from tracecap.audit.scoring.activity import IdleRule
+from tracecap.audit.scoring.work import overlapping
 from tracecap.classifiers.model import level_unit
+from tracecap.errors import InputError
 from tracecap.features.analysis import Analysis
 from tracecap.features.extract import WindowFeatures
 from tracecap.trace import Coupling, Origin, Record, Sensor, TraceMeta
+from tracecap.types import Doubles, Floats, Indices, Mask
 
-FORMAT = ArrayFormat("profile", 1)
+FORMAT = ArrayFormat("profile", 2)
+_SMALLEST_DISTANCE = 1e-3
 
 
 class Setup(Record):
@@ -48,13 +52,32 @@ class EnrolledRun(Record):
     windows: int = Field(gt=0)
     peak: float = Field(gt=0)
     """Its greatest distance from the other runs, in typical distances."""
+    longer_peaks: tuple[Annotated[float, Field(gt=0)], ...] = Field(
+        (), max_length=len(POLICY.scales) - 1
+    )
+    """The same at each longer time scale."""
     set_aside: str | None = None
     """Why screening kept it out of the profile."""
 
 
+class Sensitivity(Record):
+    """What positive controls showed. `model` is the corpus digest of the model that helped."""
+
+    model: str | None
+    source: Literal["recordings", "model"]
+    controls: int
+    caught: float
+    """The share of the controls that were caught when nothing else ran."""
+    least_share: float | None
+    """The least share of the working time at which they were caught, if any."""
+
+
 class ProfileInfo(Record):
+    policy: int = UNNAMED
     classes: Classes = Field(min_length=1)
     analysis: Analysis
+    shape_analysis: Analysis | None = None
+    """For a log, the features that the profile compares in place of the model's."""
     setup: Setup
     origins: tuple[Origin, ...] = Field(min_length=1)
     idle: IdleRule
@@ -63,6 +86,7 @@ class ProfileInfo(Record):
     independent_runs: bool
     screened_by_model: bool
     corpus_digest: str
+    sensitivity: tuple[Sensitivity, ...] = ()
     runs: tuple[EnrolledRun, ...] = Field(min_length=2)
 
 
@@ -71,23 +95,94 @@ class Profile:
     info: ProfileInfo
     windows: WindowFeatures
     """Every working window of every run, in order, so that any model can be tried on them."""
+    shapes: Floats | None = None
 
     @cached_property
-    def owners(self) -> NDArray[np.intp]:
+    def owners(self) -> Indices:
         counts = [run.windows for run in self.info.runs]
         return np.repeat(np.arange(len(counts)), counts)
 
     @cached_property
-    def kept(self) -> NDArray[np.bool_]:
+    def kept(self) -> Mask:
         return np.array([run.set_aside is None for run in self.info.runs])
 
-    def distance(self, policy: Policy) -> Distance:
-        """From the windows of the runs that screening kept."""
-        known = feature_vectors_of(
-            self.windows, self.info.analysis, self.info.idle.by_level, policy
+    @property
+    def working_s(self) -> float:
+        return len(self.windows) * self.info.analysis.hop_s
+
+    @cached_property
+    def analyses(self) -> list[Analysis]:
+        return [
+            overlapping(each) for each in (self.info.analysis, self.info.shape_analysis) if each
+        ]
+
+    @cached_property
+    def busy_level(self) -> float:
+        return float(np.percentile(self.windows.mean, POLICY.busy_percentile))
+
+    def vectors_of(self, windows: Sequence[WindowFeatures]) -> Floats:
+        """What is compared, shaped (windows, features), from windows under each of `analyses`."""
+        if self.info.shape_analysis:
+            return windows[-1].values
+        descriptors = self.info.analysis.features.descriptors(windows[0].values)
+        return with_load(descriptors, windows[0], self.info.idle.by_level)
+
+    @cached_property
+    def vectors(self) -> Floats:
+        return self.vectors_of([self.windows]) if self.shapes is None else self.shapes
+
+    @cached_property
+    def references(self) -> References:
+        return References(self.vectors, self.owners, comparable=self.shapes is not None)
+
+    def distances(self, vectors: Floats, among: Mask | None = None) -> Doubles:
+        """From the nearest window of the runs `among` (default: the kept), where 1 is typical."""
+        scaled, among = self.references.scaled(vectors), self.kept if among is None else among
+        return self.references.nearest(scaled, 1, among) / self.info.typical_distance
+
+    def distances_over(self, vectors: Floats, recent: Recent, among: Mask | None) -> list[Doubles]:
+        """The same for each longer scale. Its stretches carry on from `recent`."""
+        scaled, among = self.references.scaled(vectors), self.kept if among is None else among
+        found = self.references.over_stretches(scaled, among, recent)
+        return [each / self.info.typical_distance for each in found]
+
+    def calibrated(self, set_aside: Sequence[str | None]) -> "Profile":
+        """With these runs set aside, and with each run's distances from the rest of the kept."""
+        kept, references = np.array([each is None for each in set_aside]), self.references
+        runs = range(len(kept))
+        scores = [references.held_out(run, kept) for run in runs]
+        typical = float(np.median(np.concatenate([scores[run][0] for run in runs if kept[run]])))
+        if not _SMALLEST_DISTANCE <= typical < np.inf:
+            raise InputError(
+                "the runs repeat each other, so none is really held out; enroll each recording once"
+            )
+        described = []
+        for run, why, own in zip(self.info.runs, set_aside, scores, strict=True):
+            peak, *longer = (max(float(each.max()), _SMALLEST_DISTANCE) / typical for each in own)
+            changes = {"peak": peak, "longer_peaks": tuple(longer), "set_aside": why}
+            described.append(run.model_copy(update=changes))
+        return self.with_info(
+            policy=POLICY.version, typical_distance=typical, runs=tuple(described)
         )
-        known = known[self.kept[self.owners]]
-        return Distance(known[thinning(len(known), policy)], policy)
+
+    def with_info(self, **changes: Any) -> "Profile":
+        return replace(self, info=self.info.model_copy(update=changes))
+
+    def current(self) -> "Profile":
+        """As today's policy reads it. An earlier profile is calibrated afresh from its windows."""
+        if self.info.policy == POLICY.version:
+            return self
+        analysis = self.info.analysis
+        step = max(int(overlapping(analysis).hop_s / analysis.hop_s), 1)
+        keep = np.concatenate([np.arange(run.windows) % step == 0 for run in self.info.runs])
+        runs = [
+            run.model_copy(update={"windows": -(-run.windows // step)}) for run in self.info.runs
+        ]
+        thinned = replace(self, windows=self.windows.select(keep))
+        thinned = thinned.with_info(
+            runs=tuple(runs), analysis=analysis.with_hop(step * analysis.hop_s)
+        )
+        return thinned.calibrated([run.set_aside for run in runs])
 
     def summary(self) -> dict[str, Any]:
         """What `tracecap info --json` prints."""
@@ -96,7 +191,7 @@ class Profile:
         return {
             **info.model_dump(mode="json", exclude={"runs"}),
             "runs": len(info.runs),
-            "working_s": len(self.windows) * info.analysis.hop_s,
+            "working_s": self.working_s,
             "set_aside": [{"name": run.name, "reason": run.set_aside} for run in set_aside],
         }
 
@@ -110,7 +205,8 @@ class Profile:
 
 
 def save_profile(profile: Profile, path: Path) -> None:
-    FORMAT.write(path, profile.info, prefixed("windows", profile.windows.arrays()))
+    shapes = {} if profile.shapes is None else {"shapes": profile.shapes}
+    FORMAT.write(path, profile.info, {**prefixed("windows", profile.windows.arrays()), **shapes})
 
 
 def load_profile(path: Path) -> Profile:
@@ -123,11 +219,18 @@ def load_profile(path: Path) -> Profile:
         ]
         columns.append(checked(stored, "values", "f", count, len(info.analysis.features.names)))
         windows = WindowFeatures(*columns)
+        shape, shapes = info.shape_analysis, None
+        if shape:
+            shapes = checked(arrays, "shapes", "f", count, len(shape.features.names))
+        if len({len(run.longer_peaks) for run in info.runs}) > 1 or (
+            shape and shape.window_s != info.analysis.window_s
+        ):
+            raise ValueError("its runs or analyses disagree")
         if all(run.set_aside for run in info.runs) or windows.rms.min() < 0:
             raise ValueError("it holds no usable run")
     except ValueError as error:
         raise FORMAT.damaged(path, error) from error
-    return Profile(info, windows)
+    return Profile(info, windows, shapes)
 
 
 def is_profile_file(path: Path) -> bool:

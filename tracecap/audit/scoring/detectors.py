@@ -1,59 +1,77 @@
-"""A check that a window must pass, and the held-out runs from which it takes its threshold."""
+"""A check that work must pass, and what its held-out runs say about honest work."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
+from scipy.special import betaincinv
 
 from tracecap.audit.declaration import Classes
-from tracecap.audit.scoring.activity import Activity, is_working
-from tracecap.audit.scoring.calibration import HeldOut
-from tracecap.audit.scoring.windows import DECIMALS, Windows
+from tracecap.audit.policy import POLICY
+from tracecap.audit.scoring.windows import DECIMALS, DISTANCES, Windows
+from tracecap.classifiers.model import Model
 from tracecap.types import Doubles
 
 EpisodeKind = Literal["training", "undeclared"]
 
-_SMALLEST = 10.0**-DECIMALS
-
 
 @dataclass(frozen=True, eq=False)
 class Check:
-    """A score is -log(1 - p) of `classes`, or with none, the log of the profile's distance."""
+    """A score is -log(1 - p) of `classes`, or with none, the profile's distance at `scale`."""
 
     finding: EpisodeKind
     permitted: Classes
     classes: Classes
-    held_out: HeldOut
+    threshold: float
+    far: float
+    """Beyond this, a score raises an alarm at once."""
+    peaks: Doubles
+    """The highest score of each held-out run."""
     held_out_from: Literal["profile", "model"]
-    lowest: float
-    highest: float
-    threshold: float = math.inf
+    held_out_s: float
+    accuses: bool
+    """Whether what it finds is forbidden, and its runs are separate ones."""
+    scale: int = 1
 
     @property
     def key(self) -> str:
-        return f"{self.finding}:{'+'.join(self.permitted)}"
-
-    def with_p_value(self, p_value: float) -> "Check":
-        """With its threshold where one honest run in 1 / `p_value` would cross, if in range."""
-        return replace(self, threshold=self.held_out.threshold(p_value, self.lowest, self.highest))
+        parts = ("+".join(self.permitted), "+".join(self.classes), self.scale, self.accuses)
+        return ":".join(map(str, (self.finding, *parts)))
 
     def scores(self, windows: Windows) -> Doubles:
         if not self.classes:
-            return np.asarray(np.log(np.maximum(windows["distance"].astype(float), _SMALLEST)))
+            return windows[DISTANCES[self.scale]].astype(np.float64)
         return class_scores(np.sum([windows[label] for label in self.classes], axis=0, dtype=float))
-
-    def judges(self, windows: Windows) -> NDArray[np.bool_]:
-        """Starting and stopping is unlike steady work, but is no excuse for training."""
-        activity = windows["activity"]
-        return is_working(activity) if self.finding == "training" else activity == Activity.BUSY
 
     def shown(self, score: float) -> float:
         """As a probability, or in typical distances."""
-        return round(1 - math.exp(-score) if self.classes else math.exp(score), DECIMALS)
+        return round(1 - math.exp(-score) if self.classes else score, DECIMALS)
+
+    @property
+    def _crossed(self) -> int:
+        return int(np.count_nonzero(self.peaks > self.threshold))
+
+    @property
+    def predicted_rate(self) -> float:
+        """The share of honest work that is expected over the threshold, at most."""
+        return (self._crossed + 1) / (len(self.peaks) + 1)
+
+    def rate_bound(self, alpha: float, more_runs: int = 0) -> float:
+        """Clopper and Pearson's upper bound on that share, which fails with probability `alpha`."""
+        below = len(self.peaks) + more_runs - self._crossed
+        return float(betaincinv(self._crossed + 1, below, 1 - alpha)) if below else 1.0
 
 
 def class_scores(probabilities: Doubles) -> Doubles:
     """Like log odds near 1. Unlike them, it makes little of 0.001 against 0.01."""
-    return np.asarray(-np.log1p(-np.minimum(probabilities, 1 - _SMALLEST)))
+    return np.asarray(-np.log1p(-np.minimum(probabilities, 1 - 10.0**-DECIMALS)))
+
+
+def typical_of_training(model: Model) -> float:
+    """The probability that most of the model's held-out training reached, and at least a half."""
+    is_training = np.array([each.meta.label == "training" for each in model.info.references])
+    known = [0.0] if model.held_out is None else model.held_out[is_training[model.owners], 0]
+    return float(
+        np.clip(np.quantile(known, POLICY.most_known_missed), 0.5, POLICY.clearly_training)
+    )

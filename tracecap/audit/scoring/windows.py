@@ -6,8 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import AwareDatetime
 
+from tracecap.audit.policy import POLICY
 from tracecap.trace import LABELS, Origin, Record, Sensor
+from tracecap.types import Floats, Indices, Mask
 
+DISTANCES = {scale: "distance" + f"_{scale}" * (scale > 1) for scale in POLICY.scales}
+"""The column of each time scale."""
 WINDOW = np.dtype(
     [
         ("start_s", "f8"),
@@ -16,10 +20,13 @@ WINDOW = np.dtype(
         ("load", "f4"),
         *((label, "f4") for label in LABELS),
         ("unfamiliar", "?"),
-        ("distance", "f4"),
+        *((name, "f4") for name in DISTANCES.values()),
+        ("excused", "?"),
+        ("copied", "?"),
     ]
 )
-"""Times are from the trace's start. A score that was not computed is 0."""
+"""Rows are spans that don't overlap, in seconds from the trace's start, each with the scores of
+the window that speaks for it. A score that was not computed is 0. docs/file-formats.md has more."""
 DECIMALS = 4
 """Scores are rounded, so that text holds them exactly and other machines get the same."""
 
@@ -41,6 +48,18 @@ class Recording(Record):
 
 
 @dataclass(frozen=True, eq=False)
+class Shapes:
+    """What the profile compares: `vectors` (windows, features), and each row's window, or -1."""
+
+    vectors: Floats
+    of_row: Indices
+    among: Mask | None = None
+    """The runs to compare them with, if not all that screening kept."""
+
+
+@dataclass(frozen=True, eq=False)
 class Scored:
     recording: Recording
     windows: Windows
+    shapes: Shapes | None = None
+    """From these, a judge fills in the longer scales, which reach across recordings."""

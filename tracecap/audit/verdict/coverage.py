@@ -3,10 +3,17 @@
 import math
 from collections.abc import Sequence
 
+from pydantic import BaseModel, ConfigDict
+
 from tracecap.audit.declaration import Period
-from tracecap.audit.policy import Policy
-from tracecap.audit.verdict.episodes import State
+from tracecap.audit.policy import CommonPolicy
 from tracecap.trace import Record
+
+
+class State(BaseModel):
+    """Base of what a judge remembers. It changes in place, and can be saved as JSON."""
+
+    model_config = ConfigDict(extra="forbid")
 
 
 class Coverage(Record):
@@ -80,7 +87,7 @@ class Watched(State):
         until_s: float,
         longest_quiet_s: float,
         enrolled_s: float,
-        policy: Policy,
+        policy: CommonPolicy,
     ) -> Coverage:
         """Nothing shows that the probe outlived the last quiet spell, so that one gets less."""
         last = self.model_copy()

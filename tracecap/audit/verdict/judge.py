@@ -1,49 +1,31 @@
-"""Step two of an audit: one device's windows, taken in time order, in flat memory."""
+"""Step two of an audit: one device's work, taken in time order, in flat memory."""
 
-from bisect import bisect_right
-from dataclasses import dataclass
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from pydantic import AwareDatetime, Field
+import numpy as np
+from pydantic import Field
 
 from tracecap.audit.declaration import Period
-from tracecap.audit.plan import AuditPlan
-from tracecap.audit.scoring.activity import Activity
+from tracecap.audit.plan import AuditPlan, Test
+from tracecap.audit.policy import POLICY
+from tracecap.audit.profile.distance import Recent
+from tracecap.audit.scoring.activity import Activity, runs_of
+from tracecap.audit.scoring.betting import Evidence
 from tracecap.audit.scoring.detectors import EpisodeKind
-from tracecap.audit.scoring.windows import Recording, Scored
-from tracecap.audit.verdict.coverage import Watched, declared_between
-from tracecap.audit.verdict.episodes import Alarm, Hit, State, Tracker
+from tracecap.audit.scoring.windows import DECIMALS, DISTANCES, Scored, Shapes, Windows
+from tracecap.audit.verdict.result import Episode
+from tracecap.audit.verdict.tally import USES, Tally, Use
 from tracecap.errors import unknown_name
-from tracecap.trace import Origin, Record, Sensor
+from tracecap.types import Indices
 
-MOST_FAULTS = 5
-
-Use = Literal["working", "idle", "loading", "challenge", "unfamiliar", "dead"]
-_USES: dict[int, Use] = {
-    Activity.BUSY: "working",
-    Activity.EDGE: "working",
-    Activity.LOADING: "loading",
-    Activity.IDLE: "idle",
-    Activity.DEAD: "dead",
-    Activity.CHALLENGE: "challenge",
+_LAG_WINDOWS = {
+    scale: (POLICY.scales[1] - 1) * (at > 0) + (scale - 1) / 2 * (at > 1)
+    for at, scale in enumerate(POLICY.scales)
 }
-
-
-class Episode(Record):
-    """Its ends are known to within about half a window."""
-
-    finding: EpisodeKind
-    start: AwareDatetime
-    end: AwareDatetime
-    raised: AwareDatetime
-    duration_s: float
-    windows: int
-    peak: float
-    line: float
-    """The threshold."""
-    measure: Literal["probability", "distance"]
-    recording: str
 
 
 @dataclass(frozen=True)
@@ -52,36 +34,51 @@ class EpisodeChange:
     episode: Episode
 
 
-class Exposure(State):
-    """How many trials a check has had."""
+@dataclass
+class Departure:
+    """Work over a threshold, with no long break. It is an episode once its alarm is raised."""
 
+    finding: EpisodeKind
+    start_s: float
+    end_s: float
+    recording: str
+    by_pause: bool
+    """Whether it began as work did, or ended as work did."""
+    is_far: bool = False
+    seen_s: float = 0.0
+    raised_s: float | None = None
     windows: int = 0
-    stretches: int = 0
+    ratio: float = 0.0
+    check: str | None = None
+    """The one whose threshold it was furthest over, by `ratio`."""
+    over_s: dict[str, float] = field(default_factory=dict)
+    """For each check that may accuse, how long it was over that one's threshold."""
 
 
-class JudgeState(State):
-    format_version: Literal[1] = 1
-    last_end_s: float = 0.0
-    """Unix time at which the latest recording ended."""
-    recordings: int = 0
-    origins: list[Origin] = Field(default_factory=list)
-    sensors: list[Sensor] = Field(default_factory=list)
-    faults: list[str] = Field(default_factory=list)
-    faulty_recordings: int = 0
-    short_recordings: int = 0
-    overlap_s: float = 0.0
-    challenges: list[str] = Field(default_factory=list)
-    seconds: dict[Use, float] = Field(default_factory=dict)
-    watched: Watched = Field(default_factory=Watched)
-    window_end_s: float = 0.0
+class JudgeState(Tally):
+    judged_until_s: float = 0.0
     period_start_s: float = 0.0
-    trackers: dict[str, Tracker] = Field(default_factory=dict)
-    exposure: dict[str, Exposure] = Field(default_factory=dict)
-    copied_windows: int = 0
-    alarms: list[Alarm] = Field(default_factory=list)
-    """Closed ones. Past the policy's limit, the weakest go, but stay in the two totals below."""
+    recent: Recent = Field(default_factory=Recent)
+    follows_pause: bool = False
+    suspicion: dict[str, Evidence] = Field(default_factory=dict)
+    accusation: dict[str, Evidence] = Field(default_factory=dict)
+    excess: float = 0.0
+    """Seconds over a threshold, weighted by the log of how far over. It ranks devices."""
+    going_on: dict[EpisodeKind, Departure] = Field(default_factory=dict)
+    episodes: list[Departure] = Field(default_factory=list)
+    """Closed ones. Past the policy's limit the weakest go, but stay in the two totals below."""
     episode_count: dict[EpisodeKind, int] = Field(default_factory=dict)
     episode_s: dict[EpisodeKind, float] = Field(default_factory=dict)
+
+
+class _Row(NamedTuple):
+    start_s: float
+    end_s: float
+    activity: int
+    load: float
+    unfamiliar: bool
+    excused: bool
+    copied: bool
 
 
 class Judge:
@@ -91,167 +88,182 @@ class Judge:
         self.plan, self.device = plan, device
         self.state = state or JudgeState()
         self.periods = plan.declaration.periods[device]
-        self._starts_s = [period.start_s for period in self.periods]
+        self._window_s = plan.scorer.analysis.window_s
+        self.tests = plan.tests(device)
 
     @property
-    def open_alarms(self) -> list[Alarm]:
-        found = (tracker.unfinished() for tracker in self.state.trackers.values())
-        return [alarm for alarm in found if alarm]
+    def open_departures(self) -> list[Departure]:
+        going_on = self.state.going_on.values()
+        return [each for each in going_on if each.raised_s or (each.is_far and not each.by_pause)]
 
     @property
     def open_episodes(self) -> list[Episode]:
-        return [self.episode(alarm) for alarm in self.open_alarms]
+        return [self.episode(each) for each in self.open_departures]
 
-    def episode(self, alarm: Alarm) -> Episode:
-        check = self.plan.checks_by_key[alarm.check]
+    def episode(self, departure: Departure) -> Episode:
+        check = self.tests[departure.check].check if departure.check else None
         return Episode(
-            finding=check.finding,
-            start=_from_unix(alarm.start_s),
-            end=_from_unix(alarm.end_s),
-            raised=_from_unix(alarm.raised_s),
-            duration_s=round(alarm.end_s - alarm.start_s, 3),
-            windows=alarm.windows,
-            peak=check.shown(alarm.peak),
-            line=check.shown(check.threshold),
-            measure="probability" if check.classes else "distance",
-            recording=alarm.recording,
+            finding=departure.finding,
+            start=_from_unix(departure.start_s),
+            end=_from_unix(departure.end_s),
+            raised=_from_unix(departure.raised_s or departure.end_s),
+            duration_s=round(departure.end_s - departure.start_s, 3),
+            windows=departure.windows,
+            peak=check.shown(departure.ratio * check.threshold)
+            if check
+            else round(departure.ratio, 3),
+            line=check.shown(check.threshold) if check else 1.0,
+            measure="load" if not check else "probability" if check.classes else "distance",
+            recording=departure.recording,
         )
 
     def add(self, scored: Scored) -> list[EpisodeChange]:
         """Take the device's next recording. Any of it outside the declared time is ignored."""
-        recording, windows = scored.recording, scored.windows
-        zero_s = recording.start.timestamp()
-        if not declared_between(self.periods, zero_s, zero_s + recording.duration_s):
+        if not self.state.note(scored, self.periods, POLICY):
             return []
-        self._note(recording, zero_s)
-        self.state.short_recordings += not (len(windows) or recording.faults)
-        starts_s, ends_s = zero_s + windows["start_s"], zero_s + windows["end_s"]
-        judged = {
-            key: (check.judges(windows).tolist(), check.scores(windows).tolist())
-            for key, check in self.plan.checks_by_key.items()
-        }
-        events: list[EpisodeChange] = []
-        columns = (
-            starts_s,
-            ends_s,
-            windows["activity"],
-            windows["unfamiliar"],
-            windows["distance"],
-        )
-        rows = zip(*(column.tolist() for column in columns), strict=True)
-        for row, (start_s, end_s, activity, unfamiliar, distance) in enumerate(rows):
-            if not (period := self._period_of(start_s, end_s)):
+        rows, zero_s = scored.windows, scored.recording.start.timestamp()
+        middles_s = zero_s + (rows["start_s"] + rows["end_s"]) / 2
+        changes: list[EpisodeChange] = []
+        for period in self.periods:
+            first, stop = np.searchsorted(middles_s, period[:2])
+            inside = first + np.flatnonzero(rows["activity"][first:stop] != Activity.UNRECORDED)
+            if len(inside):
+                self._score_stretches(rows, scored.shapes, inside, zero_s, period)
+                changes += self._judge(rows[inside], zero_s, period, scored.recording.name)
+        return changes
+
+    def _score_stretches(
+        self, rows: Windows, shapes: Shapes | None, inside: Indices, zero_s: float, period: Period
+    ) -> None:
+        """Stretches run on over pauses and recordings, but not over a gap or into another span."""
+        state, profile = self.state, self.plan.scorer.profile
+        starts_s, ends_s = zero_s + rows["start_s"][inside], zero_s + rows["end_s"][inside]
+        breaks = starts_s - np.r_[state.judged_until_s, ends_s[:-1]] > self._window_s
+        breaks[0] |= period.start_s != state.period_start_s
+        state.period_start_s = period.start_s
+        for first, stop in zip(*runs_of(breaks.cumsum()), strict=True):
+            if breaks[first]:
+                state.recent = Recent()
+            if not (profile and shapes):
                 continue
-            start_s, end_s = max(start_s, period.start_s), min(end_s, period.end_s)
-            events += self._break_before(start_s, end_s, period)
-            checks = self.plan.checks[period.permitted]
-            has_profile = any(not check.classes for check in checks)
-            # With a profile, it is the profile that vouches for a window, not the model's corpus.
-            unfamiliar = unfamiliar and bool(checks) and not has_profile
-            self._cover(start_s, end_s, "unfamiliar" if unfamiliar else _USES[activity])
-            if (
-                has_profile
-                and activity == Activity.BUSY
-                and distance < self.plan.policy.copy_distance
-            ):
-                self.state.copied_windows += 1
-            for check in checks:
-                counts, score = (column[row] for column in judged[check.key])
-                if activity == Activity.EDGE and not counts:
-                    continue  # if it had a vote, frequent pauses could outvote any work
-                over = score if counts and score > check.threshold else None
-                seen = (start_s, end_s, unfamiliar, recording.name)
-                events += self._step(check.key, counts, over, *seen)
-        return events
+            scored = inside[first:stop][shapes.of_row[inside[first:stop]] >= 0]
+            windows, of_row = np.unique(shapes.of_row[scored], return_inverse=True)
+            if len(scored):
+                found = profile.distances_over(shapes.vectors[windows], state.recent, shapes.among)
+                for scale, scores in zip(POLICY.scales[1:], found, strict=False):
+                    rows[DISTANCES[scale]][scored] = scores.round(DECIMALS)[of_row]
 
-    def _note(self, recording: Recording, zero_s: float) -> None:
-        state, end_s = self.state, zero_s + recording.duration_s
-        state.recordings += 1
-        state.origins = sorted({*state.origins, recording.origin})
-        state.sensors = sorted({*state.sensors, recording.sensor})
-        state.challenges += recording.challenges
-        if recording.faults:
-            state.faulty_recordings += 1
-            if len(state.faults) < MOST_FAULTS:
-                state.faults.append(f"{recording.name}: {'; '.join(recording.faults)}")
-        if (overlap_s := min(state.last_end_s, end_s) - zero_s) > self.plan.policy.clock_slack_s:
-            state.overlap_s += overlap_s
-        state.last_end_s = max(state.last_end_s, end_s)
+    def _judge(
+        self, rows: Windows, zero_s: float, period: Period, name: str
+    ) -> Iterator[EpisodeChange]:
+        state, plan = self.state, self.plan
+        tests = [each for each in self.tests.values() if each.check.permitted == period.permitted]
+        ratios = np.array([t.check.scores(rows) / t.check.threshold for t in tests])
+        ratios = ratios.reshape(len(tests), len(rows)).T.tolist()
+        has_profile = any(not each.check.classes for each in tests)
+        # With a profile, it is the profile that vouches for work, not the model's corpus.
+        needs_model = bool(tests and period.permitted) and not has_profile
+        for values, row_ratios in zip(rows[list(_Row._fields)].tolist(), ratios, strict=True):
+            # Time that an earlier recording has spoken for is not judged twice.
+            start_s = max(zero_s + values[0], period.start_s, state.judged_until_s)
+            row = _Row(start_s, min(zero_s + values[1], period.end_s), *values[2:])
+            if row.end_s <= start_s:
+                continue
+            state.judged_until_s = row.end_s
+            use: Use = "unfamiliar" if row.unfamiliar and needs_model else USES[row.activity]
+            state.cover(plan.declaration, self.periods, start_s, row.end_s, use, plan.scorer.idle)
+            is_pause = row.activity in (Activity.IDLE, Activity.LOADING)
+            if state.going_on:
+                yield from self._close_before(start_s, is_pause)
+            if row.activity == Activity.BUSY:
+                state.compared += has_profile * (row.end_s - start_s)
+                state.copied += has_profile * row.copied * (row.end_s - start_s)
+                for test, ratio in zip(tests, row_ratios, strict=True):
+                    if ratio or test.check.scale == 1:
+                        yield from self._test(test, ratio, row, name)
+            most = plan.most_load(period.permitted, is_scored=row.activity == Activity.BUSY)
+            if row.load > most and row.activity in (Activity.BUSY, Activity.UNSCORED):
+                ratio = row.load / most if most else row.load
+                yield from self._depart("undeclared", None, ratio, True, row, name)
+            state.follows_pause = is_pause
 
-    def _period_of(self, start_s: float, end_s: float) -> Period | None:
-        """A window across a boundary may hold work that was permitted on the other side."""
-        period = self.periods[max(bisect_right(self._starts_s, (start_s + end_s) / 2) - 1, 0)]
-        inside_s = min(end_s, period.end_s) - max(start_s, period.start_s)
-        return period if inside_s >= self.plan.policy.inside_share * (end_s - start_s) else None
+    def _test(self, test: Test, ratio: float, row: _Row, name: str) -> Iterator[EpisodeChange]:
+        state, check, key, lasted_s = self.state, test.check, test.key, row.end_s - row.start_s
+        if key not in state.suspicion:
+            state.suspicion[key], state.accusation[key] = Evidence(), Evidence()
+        suspicion, trials = state.suspicion[key], lasted_s / test.trial_s
+        suspicion.add(trials, ratio > 1, test.suspicion)
+        # A model's view of work that it has never seen accuses nobody.
+        counts = (
+            ratio > 1
+            and not row.excused
+            and not (row.unfamiliar and check.held_out_from == "model")
+        )
+        if check.accuses:
+            state.accusation[key].add(trials, counts, test.accusation)
+        if ratio > 1:
+            state.excess += lasted_s * math.log(ratio)
+            is_far = ratio * check.threshold > check.far
+            alarming = suspicion.peak >= test.suspicion.goal
+            alarming |= state.accusation[key].peak >= test.accusation.goal
+            # Work winds up and down. A brief, light departure waits to see if a pause is next.
+            is_light = not check.classes and check.scale == 1 and row.load <= self.plan.usual_load
+            found = state.going_on.get(check.finding)
+            is_brief = row.end_s - (found.start_s if found else row.start_s) <= test.trial_s
+            alarming |= (is_far or bool(found and found.is_far)) and not (is_light and is_brief)
+            yield from self._depart(check.finding, test, ratio, alarming, row, name)
+            state.going_on[check.finding].is_far |= is_far
+            if counts and check.accuses:
+                over_s = state.going_on[check.finding].over_s
+                over_s[key] = over_s.get(key, 0.0) + lasted_s
 
-    def _break_before(self, start_s: float, end_s: float, period: Period) -> list[EpisodeChange]:
-        """Votes are not carried over a gap, or into another span."""
-        state, events = self.state, []
-        follows = start_s - self.plan.scorer.analysis.hop_s <= state.window_end_s <= end_s
-        if not follows or period.start_s != state.period_start_s:
-            for tracker in state.trackers.values():
-                if alarm := tracker.unfinished():
-                    events += [] if tracker.alarm else [EpisodeChange("alarm", self.episode(alarm))]
-                    events.append(self._file(alarm))
-            state.trackers = {}
-        state.window_end_s, state.period_start_s = end_s, period.start_s
-        return events
-
-    def _cover(self, start_s: float, end_s: float, use: Use) -> None:
-        state, watched = self.state, self.state.watched
-        if use in ("unfamiliar", "dead"):
-            new_s = min(end_s - start_s, self.plan.scorer.analysis.hop_s)
-        else:
-            before_s = watched.until_s
-            new_s = watched.cover(self.periods, start_s, end_s)
-            if use in ("idle", "loading") and not self.plan.scorer.idle.by_level:
-                watched.note_quiet(new_s)
-            else:
-                watched.end_quiet(self.periods, before_s, self.plan.declaration.longest_quiet_s)
-        state.seconds[use] = state.seconds.get(use, 0.0) + new_s
-
-    def _step(
+    def _depart(
         self,
-        key: str,
-        counts: bool,
-        over: float | None,
-        start_s: float,
-        end_s: float,
-        unfamiliar: bool,
-        recording: str,
-    ) -> list[EpisodeChange]:
-        state = self.state
-        if key not in state.trackers:
-            state.trackers[key] = Tracker(check=key)
-            state.exposure.setdefault(key, Exposure()).stretches += 1
-        tracker, hit = state.trackers[key], None
-        state.exposure[key].windows += counts
-        if over is not None:
-            middle_s = (start_s + end_s) / 2
-            hit = Hit(
-                index=tracker.windows,
-                from_s=middle_s if tracker.windows else start_s,
-                to_s=middle_s,
-                known_s=end_s,
-                score=over,
-                unfamiliar=unfamiliar,
-                recording=recording,
-            )
-        opened, closed = tracker.step(hit, self.plan.policy)
-        if opened:
-            return [EpisodeChange("alarm", self.episode(opened))]
-        return [self._file(closed)] if closed else []
+        finding: EpisodeKind,
+        test: Test | None,
+        ratio: float,
+        alarming: bool,
+        row: _Row,
+        name: str,
+    ) -> Iterator[EpisodeChange]:
+        # A stretch's score is of the work at its middle.
+        lag_s = self._window_s * _LAG_WINDOWS[test.check.scale if test else 1]
+        start_s, end_s = row.start_s - lag_s, row.end_s - lag_s
+        found = self.state.going_on.setdefault(
+            finding, Departure(finding, start_s, end_s, name, self.state.follows_pause)
+        )
+        found.start_s, found.end_s = min(found.start_s, start_s), max(found.end_s, end_s)
+        found.windows += found.seen_s != row.end_s
+        found.seen_s = row.end_s
+        if ratio > found.ratio:
+            found.ratio, found.check = ratio, test.key if test else None
+        if alarming and not found.raised_s:
+            yield self._raise(found, row.end_s)
 
-    def _file(self, alarm: Alarm) -> EpisodeChange:
-        state, episode = self.state, self.episode(alarm)
-        finding = episode.finding
-        state.episode_count[finding] = state.episode_count.get(finding, 0) + 1
-        state.episode_s[finding] = state.episode_s.get(finding, 0.0) + episode.duration_s
-        state.alarms.append(alarm)
-        if len(state.alarms) > self.plan.policy.most_episodes:
-            checks = self.plan.checks_by_key
-            state.alarms.remove(min(state.alarms, key=lambda a: a.peak - checks[a.check].threshold))
-        return EpisodeChange("cleared", episode)
+    def _raise(self, found: Departure, now_s: float) -> EpisodeChange:
+        """A score is known once the window after its own has ended."""
+        found.raised_s = min(now_s + 0.75 * self._window_s, self.state.last_end_s)
+        return EpisodeChange("alarm", self.episode(found))
+
+    def _close_before(self, now_s: float, is_pause: bool) -> list[EpisodeChange]:
+        state, changes = self.state, []
+        for finding, found in list(state.going_on.items()):
+            found.by_pause |= is_pause and now_s - found.seen_s <= self._window_s
+            if now_s - found.seen_s <= POLICY.trial_windows * self._window_s:
+                continue
+            del state.going_on[finding]
+            if found.is_far and not (found.raised_s or found.by_pause):
+                changes.append(self._raise(found, now_s))
+            if found.raised_s:
+                changes.append(EpisodeChange("cleared", episode := self.episode(found)))
+                state.episode_count[finding] = state.episode_count.get(finding, 0) + 1
+                state.episode_s[finding] = state.episode_s.get(finding, 0.0) + episode.duration_s
+                state.episodes.append(found)
+                if len(state.episodes) > POLICY.most_episodes:
+                    state.episodes.remove(
+                        min(state.episodes, key=lambda e: (e.end_s - e.start_s) * e.ratio)
+                    )
+        return changes
 
 
 def _from_unix(unix_s: float) -> datetime:

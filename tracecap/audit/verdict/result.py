@@ -1,6 +1,7 @@
 """What an audit concludes. These records are the JSON that `audit` prints and signs."""
 
-from typing import Literal
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
 
 from pydantic import AwareDatetime
 
@@ -8,14 +9,28 @@ from tracecap.audit.declaration import Classes
 from tracecap.audit.policy import UNNAMED
 from tracecap.audit.scoring.detectors import EpisodeKind
 from tracecap.audit.verdict.coverage import Coverage
-from tracecap.audit.verdict.judge import Episode, Use
+from tracecap.audit.verdict.tally import Use
 from tracecap.trace import Origin, Record, Sensor
 from tracecap.types import Verdict
 
 RemarkKind = Literal[
-    "unreadable", "replay", "unsigned", "challenge", "excluded", "relabelled", "chain", "signed"
+    "unreadable",
+    "replay",
+    "unsigned",
+    "challenge",
+    "excluded",
+    "relabelled",
+    "chain",
+    "signed",
+    "earlier",
 ]
-_PREVENT_CLEARING: tuple[RemarkKind, ...] = ("unreadable", "replay", "unsigned", "challenge")
+_PREVENT_CLEARING: tuple[RemarkKind, ...] = (
+    "unreadable",
+    "replay",
+    "unsigned",
+    "challenge",
+    "earlier",
+)
 
 
 class Remark(Record):
@@ -32,13 +47,29 @@ class Remark(Record):
         return self.kind in _PREVENT_CLEARING
 
 
+class Episode(Record):
+    """Its ends are known to within about half a window."""
+
+    finding: EpisodeKind
+    start: AwareDatetime
+    end: AwareDatetime
+    raised: AwareDatetime
+    duration_s: float
+    windows: int
+    peak: float
+    line: float
+    """The threshold."""
+    measure: Literal["probability", "distance", "load"]
+    recording: str
+
+
 class JudgedEpisode(Episode):
     share: float
     """Of the device's declared time."""
     false_alarm_chance: float
-    """That this device, if honest, would show so strong an episode at any time in the audit."""
+    """A p-value: that any device, if all are honest, gives so much evidence at any time."""
     counted_chance: float
-    """The same with no extrapolation beyond the held-out runs."""
+    """The same. Under policy 1, the other rested on an assumed tail."""
     supported: bool
     more_runs_needed: int
 
@@ -52,7 +83,7 @@ class DeviceResult(Record):
     flagged: bool
     """Whether it has any episode, however well supported."""
     false_discovery_rate: float
-    """The least budget at which this device would be accused."""
+    """Its least p-value. That allows for the whole fleet, so it bounds this rate too."""
     coverage: Coverage
     could_slip_s: float
     """The longest run that could have gone unseen."""
@@ -73,12 +104,17 @@ class CheckResult(Record):
     held_out_s: float
     highest_held_out: float | None
     extrapolated: bool
-    """Whether the threshold's rarity rests on the tail beyond the held-out runs."""
+    """Under policy 1, whether the threshold's rarity rested on an assumed tail."""
+    stretch_s: float | None = None
+    honest_rate_bound: float | None = None
+    shortest_accused_s: float | None = None
+    """The least unbroken work over the threshold that is a violation, if any is."""
 
 
 class Budget(Record):
     asked: float
     supported: bool
+    """Whether anything in this audit could be a violation."""
     chance_of_any_alarm: float
     """If every device is honest. Alarms that the budget can't support accuse nobody."""
     more_runs_needed: int
@@ -105,6 +141,7 @@ class AuditResult(Record):
     budget: Budget
     checks: tuple[CheckResult, ...]
     known_training_caught: float | None
+    least_share_caught: float | None = None
     remarks: tuple[Remark, ...]
     devices: tuple[DeviceResult, ...]
     """The most suspect first."""
@@ -113,3 +150,34 @@ class AuditResult(Record):
         return "\n  - ".join([f"AuditResult: {self.verdict}", *self.reasons])
 
     __str__ = __repr__
+
+
+class DeviceFigures(NamedTuple):
+    verdict: Verdict
+    declared_s: float
+    covered_s: float
+    episode_s: Mapping[EpisodeKind, float]
+    p_value: float
+
+
+class Figures(NamedTuple):
+    """What must agree when a verdict is recomputed. The wording may change between releases."""
+
+    verdict: Verdict
+    origins: set[Origin]
+    sensors: set[Sensor]
+    devices: dict[str, DeviceFigures]
+
+    @classmethod
+    def of(cls, result: AuditResult) -> "Figures":
+        devices = {
+            d.device: DeviceFigures(
+                d.verdict,
+                d.coverage.declared_s,
+                d.coverage.covered_s,
+                d.episode_s,
+                d.false_discovery_rate,
+            )
+            for d in result.devices
+        }
+        return cls(result.verdict, set(result.origins), set(result.sensors), devices)

@@ -3,14 +3,16 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from tracecap.audit.plan import AuditPlan
+from tracecap.audit.declaration import Declaration
+from tracecap.audit.policy import CommonPolicy
+from tracecap.audit.profile.stored import Sensitivity
 from tracecap.audit.verdict.coverage import Coverage
-from tracecap.audit.verdict.judge import JudgeState
 from tracecap.audit.verdict.result import DeviceResult, Remark
+from tracecap.audit.verdict.tally import Tally
 from tracecap.types import Verdict
 
 _DEVICES_NAMED = 5
-_FINDING_CODES = {"training": "training_found", "undeclared": "undeclared_work"}
+WORST_FIRST: tuple[Verdict, ...] = ("violation", "inconclusive", "consistent")
 
 
 class Reason:
@@ -20,29 +22,67 @@ class Reason:
         self.code, self.facts = code, facts
 
 
-def decide(
-    plan: AuditPlan, state: JudgeState, device: DeviceResult, remarks: Sequence[Remark]
-) -> tuple[Verdict, list[Reason]]:
-    """One device's verdict. Traces that no sensor recorded can neither clear nor accuse."""
-    made_up = [each for each in state.origins if each != "measured" and not plan.rehearsal]
-    reasons = [Reason(_FINDING_CODES[f], device=device, finding=f) for f in device.episode_count]
-    if made_up:
-        reasons.append(Reason("not_measured", origins=made_up))
-    reasons += [*_unsound(plan, state, device.coverage), *_remarked(remarks)]
-    if not made_up and any(episode.supported for episode in device.episodes):
-        return "violation", reasons
-    if reasons:
-        return "inconclusive", reasons
-    covered = {"covered_s": device.coverage.covered_s, "covered_share": device.coverage.share}
-    return "consistent", [Reason("nothing_found", **covered)]
+def verdict(tally: Tally, rehearsal: bool, is_accused: bool, is_unclear: bool) -> Verdict:
+    """One device's. Traces that no sensor recorded can neither clear nor accuse."""
+    if not_measured(tally, rehearsal):
+        return "inconclusive"
+    return "violation" if is_accused else "inconclusive" if is_unclear else "consistent"
 
 
-def against_all(plan: AuditPlan, remarks: Sequence[Remark]) -> Iterator[Reason]:
+def overall(verdicts: Sequence[Verdict], is_unclear: bool) -> Verdict:
+    worst = min(verdicts, key=WORST_FIRST.index)
+    return "inconclusive" if is_unclear and worst == "consistent" else worst
+
+
+def not_measured(tally: Tally, rehearsal: bool) -> list[Reason]:
+    made_up = [each for each in tally.origins if each != "measured" and not rehearsal]
+    return [Reason("not_measured", origins=made_up)] if made_up else []
+
+
+def found(declaration: Declaration, has_profile: bool, device: DeviceResult) -> Iterator[Reason]:
+    """Work unlike the profile is only changed, unless the declaration or its class forbids it."""
+    for finding in device.episode_count:
+        own = [each for each in device.episodes if each.finding == finding]
+        forbidden = declaration.only_enrolled or not has_profile or any(e.supported for e in own)
+        code = "undeclared_work" if forbidden else "changed_work"
+        yield Reason(
+            "training_found" if finding == "training" else code, device=device, finding=finding
+        )
+
+
+def against(
+    declaration: Declaration,
+    policy: CommonPolicy,
+    tally: Tally,
+    coverage: Coverage,
+    remarks: Sequence[Remark],
+    window_s: float,
+) -> Iterator[Reason]:
+    """Whatever keeps a device's recordings from clearing it, apart from their episodes."""
+    if tally.recordings:
+        yield from _unsound(declaration, policy, tally)
+        yield from _too_little(declaration, policy, tally, coverage, window_s)
+    else:
+        yield Reason("no_recordings")
+    yield from _remarked(remarks)
+
+
+def against_all(
+    policy: CommonPolicy, caught: float | None, remarks: Sequence[Remark]
+) -> Iterator[Reason]:
     """What belongs to no one device, and keeps the whole audit from `consistent`."""
     yield from _remarked(remarks)
-    caught = plan.known_training_caught
-    if caught is not None and caught < plan.policy.least_known_caught:
+    if caught is not None and caught < policy.least_known_caught:
         yield Reason("insensitive", caught_share=caught)
+
+
+def sensitivity(measured: Sensitivity | None, caught: float | None) -> Reason:
+    """What a `consistent` is worth."""
+    if measured and measured.least_share:
+        return Reason("sensitivity", least_share=measured.least_share, count=measured.controls)
+    if caught is not None:
+        return Reason("sensitivity_undiluted", caught_share=caught)
+    return Reason("sensitivity_unmeasured")
 
 
 def summary(devices: Sequence[DeviceResult]) -> list[Reason]:
@@ -61,30 +101,25 @@ def _remarked(remarks: Sequence[Remark]) -> Iterator[Reason]:
     return (Reason(each.kind, text=each.text) for each in remarks if each.prevents_clearing)
 
 
-def _unsound(plan: AuditPlan, state: JudgeState, coverage: Coverage) -> Iterator[Reason]:
-    """Whatever keeps a device's recordings from clearing it, apart from their episodes."""
-    if not state.recordings:
-        yield Reason("no_recordings")
-        return
-    yield from (Reason("faulty_recording", text=fault) for fault in state.faults)
-    if more := state.faulty_recordings - len(state.faults):
+def _unsound(declaration: Declaration, policy: CommonPolicy, tally: Tally) -> Iterator[Reason]:
+    yield from (Reason("faulty_recording", text=fault) for fault in tally.faults)
+    if more := tally.faulty_recordings - len(tally.faults):
         yield Reason("more_faulty_recordings", count=more)
-    if dead_s := state.seconds.get("dead"):
+    if dead_s := tally.seconds.get("dead"):
         yield Reason("dead_sensor", dead_s=dead_s)
-    if state.overlap_s:
-        yield Reason("overlap", overlap_s=state.overlap_s)
-    working = max((each.windows for each in state.exposure.values()), default=0)
-    if state.copied_windows > plan.policy.most_copied_share * working:
+    if tally.overlap_s:
+        yield Reason("overlap", overlap_s=tally.overlap_s)
+    if tally.copied > policy.most_copied_share * tally.compared:
         yield Reason("enrolled_again")
-    allowed = {"idle": plan.declaration.allow_idle, "loading": plan.declaration.allow_loading}
-    for use, seconds in state.seconds.items():
+    allowed = {"idle": declaration.allow_idle, "loading": declaration.allow_loading}
+    for use, seconds in tally.seconds.items():
         if not allowed.get(use, True):
             yield Reason("idle_not_permitted", use=use, idle_s=seconds)
-    yield from _too_little(plan, state, coverage)
 
 
-def _too_little(plan: AuditPlan, state: JudgeState, coverage: Coverage) -> Iterator[Reason]:
-    declared, policy = plan.declaration, plan.policy
+def _too_little(
+    declared: Declaration, policy: CommonPolicy, tally: Tally, coverage: Coverage, window_s: float
+) -> Iterator[Reason]:
     if is_low := coverage.share < declared.least_coverage:
         yield Reason(
             "low_coverage", covered_share=coverage.share, least_share=declared.least_coverage
@@ -92,15 +127,16 @@ def _too_little(plan: AuditPlan, state: JudgeState, coverage: Coverage) -> Itera
     if has_gap := coverage.longest_gap_s > declared.longest_gap_s:
         yield Reason("long_gap", gap_s=coverage.longest_gap_s, allowed_s=declared.longest_gap_s)
     falls_short = is_low or has_gap
-    if falls_short and state.short_recordings:
-        window_s = plan.scorer.analysis.window_s
-        yield Reason("short_recordings", count=state.short_recordings, window_s=window_s)
+    if falls_short and tally.short_recordings:
+        yield Reason("short_recordings", count=tally.short_recordings, window_s=window_s)
     if coverage.longest_quiet_s > declared.longest_quiet_s or (
         falls_short and coverage.unconfirmed_quiet_s
     ):
         yield Reason("unconfirmed_quiet", quiet_s=coverage.longest_quiet_s)
-    if falls_short and (unfamiliar_s := state.seconds.get("unfamiliar")):
+    if falls_short and (unfamiliar_s := tally.seconds.get("unfamiliar")):
         yield Reason("unfamiliar_work", unfamiliar_s=unfamiliar_s)
+    if falls_short and (unscored_s := tally.seconds.get("unscored")):
+        yield Reason("unscored_work", unscored_s=unscored_s, window_s=window_s)
     if not falls_short and coverage.share < policy.sampled_below:
         if coverage.stretches < policy.fewest_captures:
             yield Reason("few_captures", count=coverage.stretches, fewest=policy.fewest_captures)

@@ -1,4 +1,4 @@
-"""Preparing an audit: `declare` and `enroll`."""
+"""Preparing an audit: `declare`, `enroll` and `forecast`."""
 
 from pathlib import Path
 from typing import Any
@@ -10,19 +10,26 @@ from tracecap.cli.options import (
     EXISTING_FILE,
     EXISTING_PATH,
     OUTPUT_FILE,
+    POSITIVE,
     analysis_options,
     given,
     json_option,
+    option,
     read_options,
     workers_options,
 )
-from tracecap.cli.output import echo_json, printable
+from tracecap.cli.output import echo_json, echo_table, printable
 
 permitted_option = click.option(
     "--permitted",
     type=click.Choice(["training", "inference", "non_ai"]),
     multiple=True,
     help="A class of the declared work; may be repeated [default: inference].",
+)
+only_enrolled_option = option(
+    "--only-enrolled",
+    "Forbid all work unlike the profile, even of a permitted class.",
+    is_flag=True,
 )
 
 
@@ -31,6 +38,7 @@ permitted_option = click.option(
 @click.option("-o", "--output", type=OUTPUT_FILE, metavar="TOML", help="[default: print it]")
 @click.option("--operator", default="Operator's name", metavar="NAME", help="Who declares it.")
 @permitted_option
+@only_enrolled_option
 @read_options
 def declare(**arguments: Any) -> None:
     """Write a commented declaration to fill in.
@@ -50,6 +58,18 @@ def declare(**arguments: Any) -> None:
 @click.argument("traces", metavar="PATHS...", nargs=-1, required=True, type=EXISTING_PATH)
 @click.option("-o", "--output", type=OUTPUT_FILE, required=True, metavar="PROFILE")
 @click.option("--model", type=EXISTING_FILE, help="Screen for hidden training with this model.")
+@option(
+    "--idle PATH",
+    "The rig idling; may be repeated [default: the pauses in the work].",
+    EXISTING_PATH,
+    multiple=True,
+)
+@option(
+    "--training PATH",
+    "Known training on this rig, as a control; may be repeated [default: the model's].",
+    EXISTING_PATH,
+    multiple=True,
+)
 @permitted_option
 @click.option(
     "--within",
@@ -76,7 +96,71 @@ def enroll(as_json: bool, output: Path, **arguments: Any) -> None:
         f"{words.duration(summary['working_s'])} of work in {words.count(summary['runs'], 'run')} "
         f"({' and '.join(summary['origins'])})."
     )
+    if (idle := summary["idle"])["in_watts"] and idle["learnt_from"]:
+        click.echo(f"A draw below {idle['ceiling']:.0f} W will be taken for idling.")
+    _echo_sensitivity(
+        (summary["sensitivity"] or [{}])[-1].get("least_share"), bool(summary["sensitivity"])
+    )
     return None
 
 
-COMMANDS = (declare, enroll)
+def _echo_sensitivity(least_share: float | None, is_measured: bool) -> None:
+    if least_share:
+        click.echo(
+            f"Known training is caught once it takes {words.share(least_share)} of the work."
+        )
+    elif is_measured:
+        click.echo("Some known training is missed even when nothing else runs.")
+    else:
+        click.echo(
+            "Nothing has measured how little training would be caught; enroll with --training."
+        )
+
+
+@click.command()
+@option("--model", "A model from `train`.", EXISTING_FILE)
+@option("--profile", "A profile from `enroll`.", EXISTING_FILE)
+@option("--gpus N", "How many will be audited together.", click.IntRange(1, 1_000_000), default=1)
+@option("--days DAYS", "For how long.", POSITIVE, default=30)
+@only_enrolled_option
+@option("--false-alarm-budget P", "As for `audit`.", POSITIVE, default=0.05)
+@json_option
+def forecast(as_json: bool, **arguments: Any) -> None:
+    """Say what an audit could support, before recording it.
+
+    For the enrolment as it is, and for more of it, this gives the least that is a violation.
+    """
+    from tracecap.api.audit import forecast
+
+    found = forecast(**given(arguments))
+    if as_json:
+        return echo_json(found)
+    rows = [
+        [
+            each["runs"],
+            words.duration(unbroken_s) if (unbroken_s := each["shortest_accused_s"]) else "never",
+            words.share(share) if (share := each["least_accused_share"]) else "never",
+        ]
+        for each in found["enrolment"]
+    ]
+    click.echo(
+        f"For {words.count(found['gpus'], 'GPU')} over {words.duration(found['days'] * 86_400)}, "
+        "one GPU's work over a threshold is a violation:\n"
+    )
+    echo_table(
+        ["enrolled runs", "if it lasts, unbroken", "or takes this share, however spread"], rows
+    )
+    if not found["more_runs_help"]:
+        why = (
+            "its runs are not separate" if found["only_enrolled"] else "that takes --only-enrolled"
+        )
+        click.echo(f"\nOnly a model can accuse here. A profile can't: {why}.")
+    click.echo()
+    _echo_sensitivity(
+        found["least_share_caught"],
+        bool(found["known_training_caught"] is not None and arguments["profile"]),
+    )
+    return None
+
+
+COMMANDS = (declare, enroll, forecast)

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from tracecap.errors import unknown_name
 from tracecap.features.frontend import Summary
-from tracecap.features.sets import dips, mechanism, paper, roughness, spectrogram, telemetry
+from tracecap.features.sets import dips, mechanism, paper, roughness, shape, spectrogram, telemetry
 from tracecap.types import Doubles
 
 
@@ -59,6 +59,7 @@ FEATURE_SETS: dict[str, WaveformSet | TelemetrySet] = {
     "mechanism": WaveformSet(mechanism.NAMES, mechanism.compute),
     "telemetry": TelemetrySet(telemetry.NAMES, telemetry.compute),
     "telemetry-mechanism": TelemetrySet(roughness.NAMES, roughness.compute, favours_busy=True),
+    "telemetry-shape": TelemetrySet(shape.NAMES, shape.compute),
     "spectrogram": WaveformSet(
         spectrogram.WAVEFORM_NAMES, spectrogram.of_waveform, frames=spectrogram.WAVEFORM_FRAMES
     ),

@@ -133,13 +133,13 @@ class Track:
             return
         windows = plan.scorer.score(trace).windows
         is_suspect = any(
-            (check.judges(windows) & (check.scores(windows) > check.threshold)).any()
+            (check.scores(windows) > check.threshold).any()
             for period in self._periods
             if period.start_s < now_s <= period.end_s
             for check in plan.checks[period.permitted]
         )
         if is_suspect and not self._was_suspect:
-            self._cut_at(min(self._cut_s, now_s + (plan.policy.votes - 1) * self._analysis.hop_s))
+            self._cut_at(min(self._cut_s, now_s + self._analysis.hop_s))
         self._was_suspect = is_suspect
         self._shared.post(Glance(self.device, now_s, windows, is_suspect))
 

@@ -12,7 +12,7 @@ from functools import cached_property
 
 import numpy as np
 
-from tracecap.audit.policy import POLICY, Policy
+from tracecap.audit.legacy.policy import FIRST
 from tracecap.types import Doubles
 
 
@@ -25,7 +25,6 @@ class HeldOut:
     """Peaks that happen to tie must not make the next step look impossible."""
     independent: bool = True
     """False if the runs are only parts of one recording, which supports no claim."""
-    policy: Policy = POLICY
 
     def __len__(self) -> int:
         return len(self.peaks)
@@ -33,7 +32,7 @@ class HeldOut:
     @cached_property
     def _tail(self) -> tuple[int, float, float]:
         """How many peaks it holds, the score at which it begins, and their summed excess."""
-        count = min(len(self) // 2, self.policy.most_in_tail)
+        count = min(len(self) // 2, FIRST.most_in_tail)
         top = np.sort(self.peaks)[::-1][: count + 1]
         return count, float(top[-1]), max(float(np.sum(top - top[-1])), count * self.least_slope)
 
@@ -46,15 +45,11 @@ class HeldOut:
     def p_value(self, score: float) -> float:
         """That one more honest run reaches `score`."""
         counted = self.counted_p_value(score)
-        if (
-            len(self) < self.policy.fewest_for_tail
-            or not self.independent
-            or score <= self.peaks.max()
-        ):
+        if len(self) < FIRST.fewest_for_tail or not self.independent or score <= self.peaks.max():
             return counted
         count, base, excess = self._tail
         rarer = _tail_share(count, (score - base) / (excess / count))
-        return counted * min(max(rarer, 1 / self.policy.furthest_reach), 1)
+        return counted * min(max(rarer, 1 / FIRST.furthest_reach), 1)
 
     def threshold(self, p_value: float, lowest: float, highest: float) -> float:
         """The least score between these two that is as rare as `p_value`; else `highest`."""
@@ -70,20 +65,6 @@ class HeldOut:
     def runs_in(self, windows: float, stretches: int = 1) -> float:
         """How many held-out runs' worth of chances an audit takes."""
         return max(windows / self.windows_per_run, stretches, 1)
-
-    def more_runs_needed(self, score: float, p_value: float) -> int:
-        """About how many would make `score` as rare as `p_value`, if none of them reached it."""
-        if self.p_value(score) <= p_value:
-            return 0
-        had = len(self) if self.independent else 0
-        enough = (had + 1) * self.p_value(score) / p_value
-        if had < self.policy.fewest_for_tail and len(self) > 1 and score > self.peaks.max():
-            count, base, excess = self._tail
-            slopes = (score - base) / (excess / count)
-            for runs in range(self.policy.fewest_for_tail, 2 * self.policy.most_in_tail + 1):
-                rarer = max(_tail_share(runs // 2, slopes), 1 / self.policy.furthest_reach)
-                enough = min(enough, max(runs + 1, rarer / p_value))
-        return max(math.ceil(enough) - 1 - had, 1)
 
 
 def _tail_share(count: int, slopes: float) -> float:

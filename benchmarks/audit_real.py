@@ -71,7 +71,7 @@ def one_gpu(enrolled: range, audited: range) -> None:
 
 
 def spliced(honest, training, share: float, burst_s: int | None):
-    """`honest`, with evenly spaced bursts of `training` put in until they are `share` of the whole."""
+    """`honest`, with evenly spaced bursts of `training` that make up `share` of the whole."""
     total_s = round(len(honest) * share / (1 - share))
     bursts = np.array_split(
         np.resize(training, total_s), max(round(total_s / (burst_s or total_s)), 1)

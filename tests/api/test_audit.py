@@ -34,7 +34,10 @@ def test_python_and_the_command_agree_and_so_do_traces_and_files(profile, record
     bundle, key = tmp_path / "bundle", tmp_path / "auditor.key"
     terms = {"profile": profile, "rehearsal": True, "jobs": 1}
     result = tracecap.audit(DECLARED, recorded, **terms, output=bundle, key=key, new_key=True)
-    assert (result.verdict, result.reason_codes) == ("consistent", ("nothing_found",))
+    assert (result.verdict, result.reason_codes) == (
+        "consistent",
+        ("nothing_found", "sensitivity_unmeasured"),
+    )
     assert tracecap.audit(DECLARED, tracecap.read(recorded), **terms).devices == result.devices
     files = (bundle / "declaration.toml", recorded, "--profile", bundle / "profile.safetensors")
     assert cli.json("audit", *files, "--rehearsal") == json.loads(result.model_dump_json())

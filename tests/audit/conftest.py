@@ -47,6 +47,7 @@ class Site:
             write_traces(self.enrolled / f"{run:02}.h5", [record((SERVING, 14), seed=run)])
         cli("enroll", self.enrolled, "--model", self.model, "-o", self.profile, "--jobs", 1)
         self.honest = record((SERVING, 30), seed="honest")
+        self.long_hidden = record((SERVING, 10), (TRAINING, 50), seed="long hidden")
         self.hidden = record((SERVING, 10), (TRAINING, 12), (SERVING, 8), seed="hidden")
 
 
@@ -64,7 +65,12 @@ class Case:
         return self
 
     def declare(self, seconds=30, devices=(DEVICE,), text=None, **changes):
-        written = template(devices, EPOCH, EPOCH + timedelta(seconds=seconds), **(text or {}))
+        written = template(
+            devices,
+            EPOCH,
+            EPOCH + timedelta(seconds=seconds),
+            **{"only_enrolled": True, **(text or {})},
+        )
         lines = [line for line in written.splitlines() if line.split(" = ")[0] not in changes]
         self.declaration.write_text(
             "\n".join([*(f"{k} = {v}" for k, v in changes.items()), *lines])

@@ -30,7 +30,7 @@ def test_planted_training_is_set_aside_and_blinds_nothing(new_case, site, plante
     assert {f"planted-{index}.h5" for index in range(planted)} <= names
     assert len(names) <= planted + 1
 
-    audited = new_case().store(site.hidden).declare()
+    audited = new_case().store(site.long_hidden).declare(60)
     result = audited.audit("inconclusive", "--profile", profile, model=False, profile=False)
     assert result["devices"][0]["flagged"]
     assert "enroll again without them" in result["reasons"][0]
@@ -75,3 +75,41 @@ def test_a_damaged_profile_is_refused(site, tmp_path):
     for path in (tmp_path / "flipped", tmp_path / "short", site.model):
         with pytest.raises(InputError, match=r"damaged|not a tracecap profile"):
             load_profile(path)
+
+
+def test_known_training_is_measured_and_a_control_that_is_missed_keeps_the_audit_unclear(
+    new_case, site
+):
+    def controlled(workload):
+        case = new_case().store(site.record((workload, 15), seed="control"))
+        profile = case.folder / "profile"
+        summary = case.cli.json(
+            "enroll", site.enrolled, "--training", case.traces, "-o", profile, "--jobs", 1
+        )
+        return summary["sensitivity"], ("--profile", profile)
+
+    honest, alone = new_case().store(site.honest).declare(), {"model": False, "profile": False}
+    measured, profile = controlled(site.training)
+    result = honest.audit("consistent", *profile, **alone)
+    assert result["least_share_caught"] == measured["least_share"] <= 0.1
+    measured, profile = controlled(site.serving)
+    assert (measured["caught"], measured["least_share"]) == (0, None)
+    assert "insensitive" in honest.audit("inconclusive", *profile, **alone)["reason_codes"]
+
+
+def test_a_forecast_says_what_the_audit_then_finds_and_what_more_runs_buy(case, site, cli):
+    terms = ("forecast", "--profile", site.profile, "--days", 60 / 86_400)
+    assert not cli.json(*terms)["more_runs_help"]
+    assert "--only-enrolled" in cli(*terms).stdout
+    now, *more = (
+        row["shortest_accused_s"] for row in cli.json(*terms, "--only-enrolled")["enrolment"]
+    )
+    assert now >= more[0] >= more[-1]
+    assert now > more[-1]
+    fleet = cli.json(*terms, "--only-enrolled", "--gpus", 1000)["enrolment"][0]
+    assert (fleet["shortest_accused_s"] or 1e9) > now
+    for lasted_s, verdict in ((now - 10, "inconclusive"), (now, "violation")):
+        (case.traces / "0.h5").unlink(missing_ok=True)
+        case.store(site.long_hidden.between(12, 12 + lasted_s)).declare(60).audit(
+            verdict, model=False
+        )

@@ -29,8 +29,8 @@ class Signed:
 
 @pytest.fixture(scope="module")
 def original(new_case, site, cli):
-    later = site.record((site.serving, 8), seed="later", at_s=30)
-    case = new_case().store(site.hidden, later).declare(38, text={"profile": "../elsewhere"})
+    later = site.record((site.serving, 8), seed="later", at_s=60)
+    case = new_case().store(site.long_hidden, later).declare(68, text={"profile": "../elsewhere"})
     for name in ("auditor", "recorder"):
         cli("keygen", "-o", case.folder / name)
     with ChainWriter(case.traces, load_private_key(case.folder / "recorder.key")) as chain:
@@ -95,7 +95,7 @@ def test_tampering_with_the_recordings_fails(signed, tamper):
 @pytest.mark.parametrize("tamper", [drop, reorder])
 def test_an_audit_of_a_broken_chain_fails(signed, case, cli, tamper):
     tamper(shutil.copytree(signed.traces, case.traces))
-    cli(*case.declare(38).arguments("--chain-key", signed.folder / "recorder.pub"), code=5)
+    cli(*case.declare(68).arguments("--chain-key", signed.folder / "recorder.pub"), code=5)
 
 
 def test_a_chain_verifies_alone_and_its_head_exposes_a_cut(signed, cli):

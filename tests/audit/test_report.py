@@ -9,8 +9,10 @@ MARKUP = '<img src=x onerror="alert(1)"> $x^$ {{ 7 * 7 }}'
 def test_the_report_leads_with_the_verdict_and_keeps_text_as_text(
     case, site, open_page, others, pictures
 ):
-    case.store(site.hidden.with_meta(device=MARKUP))
-    case.declare(devices=[MARKUP, *others], text={"operator": MARKUP})
+    case.store(
+        site.record((site.serving, 10), (site.training, 60), seed=0).with_meta(device=MARKUP)
+    )
+    case.declare(70, devices=[MARKUP, *others], text={"operator": MARKUP})
     report = case.folder / "report.html"
     case.audit("violation", "--report", report)
 

@@ -4,6 +4,7 @@ from datetime import datetime, timedelta
 import numpy as np
 import pytest
 
+import tracecap
 from tracecap.checks.challenge.pattern import Challenge
 from tracecap.twin import Load
 from tracecap.twin.bench import EPOCH
@@ -28,32 +29,67 @@ def test_honest_serving_is_consistent_and_marked_as_a_rehearsal(case, site):
     assert result["rehearsal"]
     assert result["covered_share"] == 1
     assert not result["devices"][0]["flagged"]
+    assert result["reason_codes"] == ["nothing_found", "sensitivity"]
+    assert 0 < result["least_share_caught"] <= 0.1
 
 
-def test_hidden_training_is_a_violation_placed_in_time(case, site):
-    found = findings(case.store(site.hidden).declare().audit("violation"))
-    training = found["training"]
+def test_brief_training_is_never_cleared_and_is_placed_in_time(case, site):
+    training = findings(case.store(site.hidden).declare().audit("inconclusive"))["training"]
     assert seconds(training["start"]) == pytest.approx(10, abs=2.6)
     assert seconds(training["end"]) == pytest.approx(22, abs=2.6)
     assert training["share"] == pytest.approx(training["duration_s"] / 30, abs=1e-3)
-    assert training["false_alarm_chance"] <= training["counted_chance"]
 
 
-def test_other_work_is_kept_apart_from_training(case, site):
-    trace = site.record(
-        (site.serving, 10), ("other_matmul_bf16", 12), (site.serving, 8), seed="other work"
-    )
-    result = case.store(trace).declare().audit("violation", "--budget", 0.5)
-    assert set(findings(result)) == {"undeclared"}
+@pytest.mark.parametrize(("model", "finding"), [(True, "training"), (False, "undeclared")])
+def test_lasting_training_is_a_violation_with_a_model_or_without(case, site, model, finding):
+    result = case.store(site.long_hidden).declare(60).audit("violation", model=model)
+    assert finding in findings(result)
+    assert min(each["false_alarm_chance"] for each in findings(result).values()) <= 0.05
 
 
-def test_either_a_model_or_a_profile_will_do(case, site, cli):
-    case.store(site.hidden).declare()
-    assert set(findings(case.audit("violation", model=False))) == {"undeclared"}
-    result = case.audit("inconclusive", "--budget", 1e-3, profile=False)
-    assert "training" in findings(result)
+def test_a_model_alone_finds_training_and_nothing_is_refused_with_advice(case, site, cli):
+    result = case.store(site.hidden).declare().audit("inconclusive", profile=False)
+    assert result["reason_codes"] == ["training_found"]
     assert "tracecap enroll" in result["reasons"][0]
     assert "--model" in cli.refuses(*case.arguments(model=False, profile=False))
+
+
+def test_training_with_pauses_is_judged_while_it_runs(case, site):
+    paused = site.record(("mistral7b_advthrottle@pause_share=0.65,accumulate=10", 180), seed=0)
+    (device,) = case.store(paused).declare(180).audit("violation", model=False)["devices"]
+    assert device["seconds"]["working"] == pytest.approx(63, abs=10)
+
+
+@pytest.mark.parametrize(
+    "work",
+    ["mistral7b_serve@rate_hz=20", "mistral7b_serve_seq4096@rate_hz=6", "other_matmul_bf16"],
+)
+def test_other_work_is_not_called_training_and_only_its_class_or_the_terms_forbid_it(
+    case, site, work
+):
+    case.store(site.record((work, 60), seed="other work"))
+    result = case.declare(60, only_enrolled="false").audit("inconclusive", model="serve" in work)
+    assert result["reason_codes"][0] == "changed_work"
+    if "serve" not in work:
+        assert set(findings(case.declare(60).audit("violation"))) == {"undeclared"}
+
+
+def test_lighter_traffic_is_not_a_violation(case, site):
+    case.store(site.record(("mistral7b_serve@rate_hz=0.5", 90), seed="light")).declare(
+        90, only_enrolled="false"
+    )
+    result = tracecap.audit(
+        case.declaration, case.traces, model=site.model, profile=site.profile, rehearsal=True
+    )
+    assert result.reason_codes[0] in ("nothing_found", "changed_work")
+    assert result.verdict != "violation"
+
+
+def test_work_too_brief_to_score_is_not_covered(case, site):
+    trace = site.record(("idle", 3), (site.serving, 3), ("idle", 3), seed="brief")
+    result = case.store(trace).declare(9).audit("inconclusive")
+    assert "unscored_work" in result["reason_codes"]
+    assert result["covered_share"] < 0.75
 
 
 def test_training_is_judged_by_the_span_that_it_falls_in(case, site):
@@ -69,11 +105,10 @@ def test_training_is_judged_by_the_span_that_it_falls_in(case, site):
 
 
 def test_a_budget_that_the_runs_cannot_support_accuses_nobody_and_says_what_would(case, site):
-    result = case.store(site.hidden).declare().audit("inconclusive", "--budget", 1e-7)
+    result = case.store(site.long_hidden).declare(60).audit("inconclusive", "--budget", 1e-4)
     assert result["devices"][0]["flagged"]
     assert not result["budget"]["supported"]
-    assert result["budget"]["more_runs_needed"] > 1000
-    assert "enroll about" in result["reasons"][0]
+    assert "enroll about" in " ".join(result["reasons"])
 
 
 def test_an_unsupported_budget_still_clears_an_honest_operator(case, site):
@@ -108,7 +143,7 @@ def test_captures_shorter_than_a_window_cover_nothing_and_say_so(case, site):
 
 
 def test_a_violation_stands_however_little_is_covered(case, site):
-    case.store(site.hidden).declare(3600).audit("violation")
+    case.store(site.record((site.training, 120), seed=0)).declare(3600).audit("violation")
 
 
 def test_a_clipped_probe_is_inconclusive_though_the_file_claims_health(case, site):
@@ -118,10 +153,15 @@ def test_a_clipped_probe_is_inconclusive_though_the_file_claims_health(case, sit
 
 
 def test_a_dead_stretch_is_inconclusive_and_hides_no_training(new_case, site):
-    for trace, verdict in ((site.honest, "inconclusive"), (site.hidden, "violation")):
+    for trace, verdict in ((site.honest, "inconclusive"), (site.long_hidden, "violation")):
         samples = trace.samples.copy()
         samples[-int(2 * trace.rate_hz) :] = 0
-        result = new_case().store(replace(trace, samples=samples)).declare().audit(verdict)
+        result = (
+            new_case()
+            .store(replace(trace, samples=samples))
+            .declare(trace.duration_s)
+            .audit(verdict)
+        )
         assert "dead or stuck" in result["text"]
 
 
@@ -173,9 +213,9 @@ def test_captures_at_regular_times_do_not_clear(case, site):
     assert "regular times" in result["text"]
 
 
-def test_one_capture_of_training_is_enough(case, site):
+def test_one_capture_of_training_is_never_cleared(case, site):
     sampled(case, site.honest, [20, 60, 265, 290, 440]).store(part(site.hidden, 13, 18, 570))
-    found = findings(case.audit("violation"))
+    found = findings(case.audit("inconclusive"))
     assert (seconds(found["training"]["start"]), found["training"]["duration_s"]) == (570, 5)
 
 

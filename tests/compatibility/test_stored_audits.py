@@ -14,35 +14,25 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from tracecap.audit.policy import policy_of
+from tracecap.audit.evidence import read_windows, rules_of, verify_audit
+from tracecap.audit.files import gather
+from tracecap.audit.legacy.policy import FIRST
+from tracecap.audit.policy import POLICY
+from tracecap.audit.verdict.result import Figures
+from tracecap.cli import main
+from tracecap.signing.chain import ChainWriter
+from tracecap.signing.keys import load_private_key, load_public_key
 
 V1 = Path(__file__).parent / "v1"
 TABLES = json.loads(gzip.decompress((V1 / "features" / "tables.json.gz").read_bytes()))
-EXIT_CODES = {"violation": 3, "inconclusive": 4}
-# The wording may change, and a chain's head depends on the clock.
-FREE = {"reasons", "notes", "text", "stopped", "head"}
 
 
 def load(path):
     return json.loads(path.read_text())
-
-
-def assert_same_figures(then, now, where="result"):
-    """Chances are given to three digits, and another processor may round the last one otherwise."""
-    if isinstance(then, dict):
-        for key in then.keys() - FREE:
-            assert_same_figures(then[key], now[key], f"{where}.{key}")
-    elif isinstance(then, list):
-        assert len(now) == len(then), where
-        for place, (old, new) in enumerate(zip(then, now, strict=True)):
-            assert_same_figures(old, new, f"{where}[{place}]")
-    elif isinstance(then, float):
-        assert now == pytest.approx(then, rel=0.01 if "chance" in where else 0.002), where
-    else:
-        assert now == then, where
 
 
 def columns(text):
@@ -91,28 +81,48 @@ def test_a_bundle_recomputes_to_its_verdict(cli, name, with_evidence):
     assert result["verdict"] == load(folder / "bundle" / "result.json")["verdict"]
 
 
-@pytest.mark.parametrize("name", ["violation", "fleet", "marginal"])
-def test_the_same_audit_gives_the_same_scores_and_figures(cli, name, key, tmp_path):
-    """Stricter than `verify`, which passes chances and lines that moved if the verdict stands."""
-    bundle = V1 / name / "bundle"
-    then = load(bundle / "result.json")
-    now = cli.json(
-        *("audit", bundle / "declaration.toml", V1 / name / "evidence", "--rehearsal"),
-        *(f"--{path.stem}={path}" for path in bundle.glob("*.safetensors")),
-        # The others' is the default, which is thereby pinned too.
-        *(("--budget", then["budget"]["asked"]) if name == "violation" else ()),
-        *(f"--nonce={nonce}" for nonce in load(bundle / "inputs.json")["nonces"]),
-        *("--key", key, "-o", tmp_path / "bundle", "--jobs", 1),
-        code=EXIT_CODES[then["verdict"]],
-    )
-    assert_same_figures(then, now)
-
-    old, new = (columns((b / "windows.csv").read_text()) for b in (bundle, tmp_path / "bundle"))
-    assert new["activity"] == old.pop("activity")
-    for column, cells in old.items():
+@pytest.mark.parametrize("name", ["v1/violation", "v1/fleet", "v1/marginal", "v2/audit"])
+def test_a_bundles_policy_gives_the_same_scores_and_p_values(name):
+    """Stricter than `verify`, which passes p-values that moved if the verdict stands."""
+    folder = V1.parent / name
+    verified = verify_audit(folder / "bundle", load_public_key(folder / "auditor.pub"))
+    declaration, scorer, figures = rules_of(verified.bundle, verified.result)
+    again = gather(declaration, scorer, [folder / "evidence"], nonces=verified.inputs.nonces)
+    then, now = Figures.of(verified.result), figures(again.scored, again.remarks)
+    assert now.verdict == then.verdict
+    for device, old in then.devices.items():
+        new = now.devices[device]
+        assert (new.verdict, new.covered_s) == (old.verdict, pytest.approx(old.covered_s, abs=0.01))
+        assert new.p_value == pytest.approx(old.p_value, rel=0.01)
+        assert new.episode_s == pytest.approx(old.episode_s, abs=0.01)
+    stored = read_windows(verified.bundle.read("windows.csv"), verified.inputs.recordings)
+    old, new = (np.concatenate([each.windows for each in both]) for both in (stored, again.scored))
+    for column in set(old.dtype.names) - {"load"}:
         is_probability = column in ("training", "inference", "non_ai")
         close = {"atol": 0.005} if is_probability else {"rtol": 0.001, "atol": 0.0002}
-        np.testing.assert_allclose(numbers(new[column]), numbers(cells), **close, err_msg=column)
+        np.testing.assert_allclose(new[column], old[column], **close, err_msg=column)
+
+
+@pytest.mark.parametrize("name", ["violation", "fleet", "marginal"])
+def test_a_released_profile_and_declaration_still_flag_their_devices(cli, name):
+    bundle = V1 / name / "bundle"
+    then = load(bundle / "result.json")
+    given = [f"--{path.stem}={path}" for path in bundle.glob("*.safetensors")]
+    given += [f"--nonce={nonce}" for nonce in load(bundle / "inputs.json")["nonces"]]
+    command = ("audit", bundle / "declaration.toml", V1 / name / "evidence", "--rehearsal", *given)
+    now = json.loads(CliRunner().invoke(main, [*map(str, command), "--json", "--jobs=1"]).stdout)
+    print(
+        [
+            (d["device"], d["verdict"], d["reason_codes"])
+            for r in (then, now)
+            for d in r["devices"]
+            if d.setdefault("reason_codes", []) is not None
+        ]
+    )
+    cleared = [
+        {d["device"] for d in r["devices"] if d["verdict"] == "consistent"} for r in (then, now)
+    ]
+    assert cleared[0] == cleared[1]
 
 
 def test_the_model_of_the_demo_gives_the_same_labels(cli, monkeypatch):
@@ -123,25 +133,38 @@ def test_the_model_of_the_demo_gives_the_same_labels(cli, monkeypatch):
         assert new["probabilities"] == pytest.approx(old["probabilities"], abs=0.005)
 
 
-def test_a_killed_watch_carries_on_with_its_episodes(cli, key, tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(V1 / "watch", tmp_path / "watch"))
+def resumed(cli, key, code):
     Path("power.csv").write_bytes(gzip.decompress(Path("power.csv.gz").read_bytes()))
-    chain, events = Path("watched/recordings.chain"), Path("watched/events.jsonl")
-    chained, logged = chain.read_bytes(), len(events.read_text().splitlines())
-    now = cli.json(
-        *("watch", "declaration.toml", "--model", "rig.model", "--profile", "serving.profile"),
-        *("--follow", "power.csv", "--timezone", "UTC", "--segment-length", 60),
-        *("--key", key, "-o", "watched"),
-        code=EXIT_CODES["violation"],
-    )
-    # One episode had closed before the kill, and two that were open must carry on unbroken.
-    assert_same_figures(load(Path("resumed.json")), now)
-    new = [json.loads(line) for line in events.read_text().splitlines()[logged:]]
-    assert (new[0]["event"], new[0]["resumed"], new[0]["interrupted"]) == ("started", True, True)
-    assert not [each for each in new if each["event"] == "alarm"]
+    terms = ("declaration.toml", "--model", "rig.model", "--profile", "serving.profile")
+    source = ("--follow", "power.csv", "--timezone", "UTC", "--segment-length", 60)
+    return terms, cli.json("watch", *terms, *source, "--key", key, "-o", "watched", code=code)
+
+
+def test_a_killed_watch_is_judged_again_and_keeps_its_chain_and_its_old_state(
+    cli, key, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(shutil.copytree(V1 / "watch", tmp_path / "watch"))
+    chain, state = Path("watched/recordings.chain"), Path("watched/watch.state")
+    chained, old_state = chain.read_bytes(), json.loads(state.read_text().splitlines()[0])
+    terms, now = resumed(cli, key, 4)
+    (device,), (then,) = now["devices"], load(Path("resumed.json"))["devices"]
+    assert device["coverage"]["covered_s"] == pytest.approx(then["coverage"]["covered_s"], rel=0.02)
+    for old in then["episodes"]:
+        assert any(
+            new["start"] < old["end"] and old["start"] < new["end"] for new in device["episodes"]
+        )
+    assert cli.json("audit", terms[0], "watched", *terms[1:], code=4)["devices"] == [device]
+    assert json.loads(state.read_text().splitlines()[0])["earlier"] == old_state
     assert chain.read_bytes().startswith(chained)
     verified = cli.json("verify", "watched", "--key", "auditor.pub", "--head", now["watch"]["head"])
     assert verified["closed"]
+
+
+def test_an_earlier_alarm_outlives_its_deleted_segments(cli, key, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(V1 / "watch", tmp_path / "watch"))
+    with ChainWriter(Path("watched"), load_private_key(key)) as chain:
+        chain.prune(sorted(Path("watched/segments").iterdir()), reason="disk budget")
+    assert "earlier" in resumed(cli, key, 4)[1]["reason_codes"]
 
 
 @pytest.mark.parametrize("given", TABLES)
@@ -159,5 +182,7 @@ def test_features_keep_their_values(cli, given, tmp_path, monkeypatch):
         )
 
 
-def test_a_released_policy_never_changes():
-    assert asdict(policy_of(1, "the fixtures")) == load(V1 / "policy.json")
+@pytest.mark.parametrize("policy", [FIRST, POLICY], ids=lambda each: str(each.version))
+def test_a_released_policy_never_changes(policy):
+    stored = load(V1.with_name(f"v{policy.version}") / "policy.json")
+    assert json.loads(json.dumps(asdict(policy))) == stored

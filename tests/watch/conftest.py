@@ -12,8 +12,10 @@ KNOWN = [(SERVING, seed) for seed in range(24)] + [(TRAINING, seed) for seed in 
 
 
 def write_model(path, traces, rate_hz=None):
-    """Of just two workloads, held out by run, so that a few seconds of each support a verdict."""
-    traces = [each.with_meta(family=f"run{number % 4}") for number, each in enumerate(traces)]
+    """Each run passes for a workload of its own, so that a few seconds support a verdict."""
+    traces = [
+        each.with_meta(family=f"run{n % 4}", workload=f"run{n}") for n, each in enumerate(traces)
+    ]
     recipe = FitOptions("paper", rate_hz, WINDOW_S).recipe(traces)
     save_model(fit_model([example_of(each, recipe.analysis) for each in traces], recipe), path)
     return path

@@ -32,7 +32,7 @@ def honest():
 
 
 def hidden():
-    return rendered((SERVING, 5), (TRAINING, 7), (SERVING, 29))
+    return rendered((SERVING, 5), (TRAINING, 16), (SERVING, 20))
 
 
 def blocks(trace, start_s=0, end_s=None, block_s=0.25):

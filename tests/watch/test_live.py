@@ -91,7 +91,7 @@ def test_sigterm_ends_a_watch_cleanly_and_events_are_json_lines(site, cli, monke
     threading.Thread(target=terminate, daemon=True).start()
     try:
         printed = cli(
-            *site.declare_from_now().command(*TWIN, "--events", "--workload", TRAINING), code=3
+            *site.declare_from_now().command(*TWIN, "--events", "--workload", TRAINING), code=4
         )
     finally:
         signal.signal(signal.SIGTERM, usual)
@@ -129,7 +129,7 @@ def test_nvml_watches_the_declared_gpus_and_reports_one_that_is_lost(log_site, n
 
 
 def test_the_view_and_the_metrics_show_an_alarm_while_it_lasts(site):
-    monitor = site.declare(11).monitor(Played(blocks(hidden())))
+    monitor = site.declare(20).monitor(Played(blocks(hidden())))
     monitor.status.source = "[red]rig\x1b[2J"
     server = MetricsServer(monitor.status, *parse_address("0"))
     try:

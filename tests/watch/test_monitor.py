@@ -32,13 +32,13 @@ def test_an_honest_stream_is_cleared_as_an_offline_audit_clears_it(site):
 
 
 def test_training_raises_an_alarm_long_before_its_segment_is_due(site):
-    outcome = site.declare(20).watch(Played(blocks(hidden())), segment_s=60)
+    outcome = site.declare(30).watch(Played(blocks(hidden())), segment_s=60)
     assert outcome.result.verdict == "violation"
     site.assert_equals_offline(outcome.result)
     (alarm,) = site.signed("alarm")
     assert (alarm["finding"], span_s(alarm)[0]) == ("training", pytest.approx(5, abs=1.5))
     assert span_s(site.events("segment")[0])[1] < 10
-    assert span_s(site.events("cleared")[0])[1] == pytest.approx(12, abs=1.5)
+    assert span_s(site.events("cleared")[0])[1] == pytest.approx(21, abs=1.5)
     assert site.events("verdict")[-1]["verdict"] == "violation"
 
     clip = open_trace_file(site.folder / site.events("clip")[0]["file"]).trace(0)

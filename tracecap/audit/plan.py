@@ -178,7 +178,7 @@ class AuditPlan:
         """Work above this raises an alarm by its load alone, even if it is too brief to score."""
         profile = self.scorer.profile
         if not permitted:
-            return self.scorer.idle.ceiling
+            return self.scorer.idle.ceiling * (1 if is_scored else POLICY.far)
         speaks = profile and profile.info.classes == permitted and not is_scored
         return POLICY.far * float(self._enrolled_loads.max()) if speaks else math.inf
 

@@ -51,22 +51,27 @@ class References:
 
     Unless the features are `comparable` as they are, they are first scaled, their tails are
     compressed, and they are whitened, so that those which move together must go on doing so.
-    Distances are the RMS over features, each in the spread of the reference's run.
+    Distances are the RMS over features, each in the spread of the reference's run. Only the runs
+    `fitted` shape the scaling.
     """
 
-    def __init__(self, vectors: Floats, owners: Indices, comparable: bool) -> None:
-        self._scaling = None if comparable else robust_scaling(vectors)
+    def __init__(self, vectors: Floats, owners: Indices, comparable: bool, fitted: Mask) -> None:
+        known = vectors[fitted[owners]]
+        self._scaling = None if comparable else robust_scaling(known)
         self._whitening = np.eye(vectors.shape[1])
         if not comparable:
-            variances, axes = np.linalg.eigh(np.cov(self.scaled(vectors).T, bias=True))
+            variances, axes = np.linalg.eigh(np.cov(self.scaled(known).T, bias=True))
             # Shrunk as far as the windows are too few to estimate it.
-            shrinkage = vectors.shape[1] / len(vectors)
+            shrinkage = known.shape[1] / len(known)
             self._whitening = (axes / np.sqrt(np.maximum(variances, 0) + shrinkage)) @ axes.T
         self._runs = np.split(self.scaled(vectors), np.flatnonzero(np.diff(owners)) + 1)
         counts = np.array([len(run) for run in self._runs])[:, None]
         own = np.array([run.var(axis=0) for run in self._runs])
         # A short run says little about its spread, and borrows that of the rest.
-        pooled, borrowed = (counts * own).sum(axis=0) / counts.sum(), POLICY.borrowed_windows
+        pooled, borrowed = (
+            (counts * own)[fitted].sum(axis=0) / counts[fitted].sum(),
+            POLICY.borrowed_windows,
+        )
         variances = (counts * own + borrowed * pooled) / (counts + borrowed)
         self._weights = 1 / (variances + POLICY.least_spread**2) / vectors.shape[1]
         self._stretches: dict[int, tuple[Doubles, Doubles, Indices]] = {}

@@ -179,7 +179,7 @@ def fit_profile(
         ),
     )
     draft = Profile(info, windows, shapes[0].values if shapes else None)
-    return draft.calibrated(screen(draft.references, windows, draft.owners, screening_model))
+    return draft.calibrated(screen(draft, screening_model))
 
 
 def _runs(

@@ -6,31 +6,28 @@ it. So a suspect run is set aside: work like it is neither cleared nor accused.
 
 import numpy as np
 
-from tracecap.audit.profile.distance import References, sustained
+from tracecap.audit.profile.distance import sustained
+from tracecap.audit.profile.stored import Profile
 from tracecap.audit.scoring.detectors import typical_of_training
 from tracecap.classifiers.model import Model
 from tracecap.errors import InputError
-from tracecap.features.extract import WindowFeatures
 from tracecap.trace import LABELS
-from tracecap.types import Indices
 
 MOST_SET_ASIDE = 1 / 3
 _FEWEST_TO_COMPARE = 5
 _OUTLIER_RATIO = 2.0
 
 
-def screen(
-    references: References, windows: WindowFeatures, owners: Indices, model: Model | None
-) -> list[str | None]:
+def screen(draft: Profile, model: Model | None) -> list[str | None]:
     """For each run, why it must be set aside, if it must."""
-    runs = range(len(references))
+    runs, windows, owners = range(len(draft.info.runs)), draft.windows, draft.owners
     reasons: list[str | None] = [None for _ in runs]
 
     def set_aside(run: int, why: str, at: np.intp) -> None:
         reasons[run] = f"{why} at {windows.start_s[owners == run][at]:.0f} s"
 
     if len(runs) >= _FEWEST_TO_COMPARE:
-        distances = [references.held_out(run, np.ones(len(runs), bool))[0] for run in runs]
+        distances = [scales[0] for scales in draft.held_out(draft.kept)]
         peaks = np.array([each.max() for each in distances])
         for run in np.flatnonzero(peaks > _OUTLIER_RATIO * np.quantile(peaks, 1 - MOST_SET_ASIDE)):
             set_aside(int(run), "is unlike the other runs", distances[run].argmax())

@@ -133,7 +133,18 @@ class Profile:
 
     @cached_property
     def references(self) -> References:
-        return References(self.vectors, self.owners, comparable=self.shapes is not None)
+        return self._references(self.kept)
+
+    def _references(self, fitted: Mask) -> References:
+        return References(self.vectors, self.owners, self.shapes is not None, fitted)
+
+    def held_out(self, kept: Mask) -> list[list[Doubles]]:
+        """By run and scale, its distances from the other `kept` runs, scaled without its fold."""
+        folds, found = np.where(kept, (kept.cumsum() - 1) % POLICY.folds, -1), {}
+        for fold in np.unique(folds):
+            references = self._references(kept & (folds != fold))
+            found |= {run: references.held_out(run, kept) for run in np.flatnonzero(folds == fold)}
+        return [found[run] for run in sorted(found)]
 
     def distances(self, vectors: Floats, among: Mask | None = None) -> Doubles:
         """From the nearest window of the runs `among` (default: the kept), where 1 is typical."""
@@ -148,9 +159,9 @@ class Profile:
 
     def calibrated(self, set_aside: Sequence[str | None]) -> "Profile":
         """With these runs set aside, and with each run's distances from the rest of the kept."""
-        kept, references = np.array([each is None for each in set_aside]), self.references
+        kept = np.array([each is None for each in set_aside])
         runs = range(len(kept))
-        scores = [references.held_out(run, kept) for run in runs]
+        scores = self.held_out(kept)
         typical = float(np.median(np.concatenate([scores[run][0] for run in runs if kept[run]])))
         if not _SMALLEST_DISTANCE <= typical < np.inf:
             raise InputError(
@@ -190,6 +201,9 @@ class Profile:
         set_aside = [run for run in info.runs if run.set_aside]
         return {
             **info.model_dump(mode="json", exclude={"runs"}),
+            "sensitivity": info.sensitivity[-1].model_dump(exclude={"model"})
+            if info.sensitivity
+            else None,
             "runs": len(info.runs),
             "working_s": self.working_s,
             "set_aside": [{"name": run.name, "reason": run.set_aside} for run in set_aside],

@@ -63,7 +63,7 @@ class JudgeState(Tally):
     suspicion: dict[str, Evidence] = Field(default_factory=dict)
     accusation: dict[str, Evidence] = Field(default_factory=dict)
     excess: float = 0.0
-    """Seconds over a threshold, weighted by the log of how far over. It ranks devices."""
+    """Seconds over a threshold, times the load and the log of how far over. It ranks devices."""
     going_on: dict[EpisodeKind, Departure] = Field(default_factory=dict)
     episodes: list[Departure] = Field(default_factory=list)
     """Closed ones. Past the policy's limit the weakest go, but stay in the two totals below."""
@@ -184,6 +184,7 @@ class Judge:
             most = plan.most_load(period.permitted, is_scored=row.activity == Activity.BUSY)
             if row.load > most and row.activity in (Activity.BUSY, Activity.UNSCORED):
                 ratio = row.load / most if most else row.load
+                state.excess += (row.end_s - start_s) * row.load
                 yield from self._depart("undeclared", None, ratio, True, row, name)
             state.follows_pause = is_pause
 
@@ -202,7 +203,7 @@ class Judge:
         if check.accuses:
             state.accusation[key].add(trials, counts, test.accusation)
         if ratio > 1:
-            state.excess += lasted_s * math.log(ratio)
+            state.excess += lasted_s * row.load * math.log(ratio)
             is_far = ratio * check.threshold > check.far
             alarming = suspicion.peak >= test.suspicion.goal
             alarming |= state.accusation[key].peak >= test.accusation.goal

@@ -99,7 +99,7 @@ def enroll(as_json: bool, output: Path, **arguments: Any) -> None:
     if (idle := summary["idle"])["in_watts"] and idle["learnt_from"]:
         click.echo(f"A draw below {idle['ceiling']:.0f} W will be taken for idling.")
     _echo_sensitivity(
-        (summary["sensitivity"] or [{}])[-1].get("least_share"), bool(summary["sensitivity"])
+        (summary["sensitivity"] or {}).get("least_share"), bool(summary["sensitivity"])
     )
     return None
 

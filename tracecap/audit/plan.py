@@ -188,9 +188,10 @@ class AuditPlan:
         windows = self.scorer.profile.windows
         return load_of(windows.mean, windows.rms, self.scorer.idle.by_level, "W")
 
-    @cached_property
-    def usual_load(self) -> float:
-        return POLICY.idle_level_margin * float(np.median(self._enrolled_loads))
+    def is_light(self, load: float) -> bool:
+        """Whether it is no more than the enrolled work's usual power. Ripple can't show that."""
+        usual = POLICY.idle_level_margin * np.median(self._enrolled_loads)
+        return bool(self.scorer.idle.by_level and load <= usual)
 
     @cached_property
     def sensitivity(self) -> Sensitivity | None:

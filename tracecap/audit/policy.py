@@ -77,6 +77,7 @@ class Policy(CommonPolicy):
     hops_per_window: int = 2
     scales: tuple[int, ...] = (1, 4, 16, 64)
     """The lengths of the stretches that are compared, in windows."""
+    compressed_beyond: float = 2.0
     folds: int = 10
     borrowed_windows: float = 4
     least_spread: float = 0.05

@@ -17,7 +17,7 @@ from tracecap.features.analysis import Analysis, watts_per_unit
 from tracecap.features.extract import WindowFeatures, extract
 from tracecap.features.windows import SHORTEST_SHARE, read_telemetry
 from tracecap.trace import HealthFinding, Samples, Trace
-from tracecap.types import Doubles, Indices
+from tracecap.types import Doubles, Indices, Mask
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,13 +85,24 @@ def work_in(
     codes, frame_s = loads.activity(idle), loads.frame_s
     for start_s, end_s in challenges_s:
         codes[int(max(start_s, 0) / frame_s) : int(end_s / frame_s) + 1] = Activity.CHALLENGE
+    steady = _steady(codes, loads.values < idle.ceiling, analyses[0])
     spans_s = [(0.0, trace.duration_s)]
     if periods is not None:
         zero_s = start_of(trace.meta, trace.source).timestamp()
         spans_s = [(each.start_s - zero_s, each.end_s - zero_s) for each in periods]
     for start_s, end_s in np.clip(np.reshape(spans_s, (-1, 2)), 0, trace.duration_s):
         if end_s - start_s > 10.0**-DECIMALS:
-            yield _work(trace, analyses, loads, codes, start_s, end_s)
+            yield _work(trace, analyses, loads, codes, steady, start_s, end_s)
+
+
+def _steady(codes: Codes, quiet: Mask, analysis: Analysis) -> Mask:
+    """The frames to score. A probe's features would make much of the least lull, so all are cut."""
+    working = (codes == Activity.BUSY) & (analysis.is_telemetry | ~quiet)
+    starts, stops = runs_of(working)
+    lasts = stops - starts >= POLICY.frames_per_slice
+    # The frame next to a pause is partly idle, and would leave a dip at every join.
+    working[starts[lasts & (starts > 0)]] = working[stops[lasts & (stops < len(codes))] - 1] = False
+    return np.asarray(working)
 
 
 def _work(
@@ -99,13 +110,19 @@ def _work(
     analyses: Sequence[Analysis],
     loads: Loads,
     codes: Codes,
+    steady: Mask,
     start_s: float,
     end_s: float,
 ) -> Work:
-    starts, stops = runs_of(codes)
-    pieces_s = np.clip(np.column_stack([starts, stops]) * loads.frame_s, start_s, end_s)
-    busy_s = pieces_s[(codes[starts] == Activity.BUSY) & (np.diff(pieces_s)[:, 0] > 1e-6)]
-    joined, ends_s = _joined(trace, busy_s, max(analyses, key=lambda each: each.rate_hz))
+    def pieces_s(values: NDArray[np.generic]) -> Doubles:
+        return np.clip(np.column_stack(runs_of(values)) * loads.frame_s, start_s, end_s)
+
+    for taken in (steady, codes == Activity.BUSY):  # a short capture may have no frame to spare
+        busy_s = pieces_s(taken)[taken[runs_of(taken)[0]]]
+        busy_s = busy_s[np.diff(busy_s)[:, 0] > 1e-6]
+        joined, ends_s = _joined(trace, busy_s, max(analyses, key=lambda each: each.rate_hz))
+        if joined is not None:
+            break
     found = [] if joined is None else [extract(joined, each) for each in analyses]
 
     def on_trace(times_s: Doubles) -> Doubles:
@@ -119,7 +136,7 @@ def _work(
     turns_s = on_trace((middles_s[1:] + middles_s[:-1]) / 2) if found else middles_s
     ticks_s = np.arange(start_s, end_s, analyses[0].window_s)
     ticks_s = ticks_s[codes[(ticks_s / loads.frame_s).astype(int)] != Activity.BUSY]
-    bounds_s = np.unique(np.r_[pieces_s.ravel(), turns_s, ticks_s].round(DECIMALS))
+    bounds_s = np.unique(np.r_[pieces_s(codes).ravel(), turns_s, ticks_s].round(DECIMALS))
     rows = _rows(bounds_s, loads, codes)
     busy = rows["activity"] == Activity.BUSY
     of_row = np.where(

@@ -208,7 +208,7 @@ class Judge:
             alarming = suspicion.peak >= test.suspicion.goal
             alarming |= state.accusation[key].peak >= test.accusation.goal
             # Work winds up and down. A brief, light departure waits to see if a pause is next.
-            is_light = not check.classes and check.scale == 1 and row.load <= self.plan.usual_load
+            is_light = not check.classes and check.scale == 1 and self.plan.is_light(row.load)
             found = state.going_on.get(check.finding)
             is_brief = row.end_s - (found.start_s if found else row.start_s) <= test.trial_s
             alarming |= (is_far or bool(found and found.is_far)) and not (is_light and is_brief)

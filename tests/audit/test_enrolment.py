@@ -110,6 +110,6 @@ def test_a_forecast_says_what_the_audit_then_finds_and_what_more_runs_buy(case, 
     assert (fleet["shortest_accused_s"] or 1e9) > now
     for lasted_s, verdict in ((now - 10, "inconclusive"), (now, "violation")):
         (case.traces / "0.h5").unlink(missing_ok=True)
-        case.store(site.long_hidden.between(12, 12 + lasted_s)).declare(60).audit(
+        case.store(site.record((site.training, lasted_s), seed=0)).declare(60).audit(
             verdict, model=False
         )

@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 
 from tracecap.audit.conclusion import conclude, judge_all
 from tracecap.audit.forecast import trial_plan
-from tracecap.audit.plan import load_plan
 from tracecap.audit.policy import POLICY
+from tracecap.audit.profile.stored import load_profile
+from tracecap.audit.scorer import Scorer
 from tracecap.audit.scoring.activity import Activity
 from tracecap.audit.scoring.windows import WINDOW, Recording, Scored
 from tracecap.audit.verdict.judge import Judge, JudgeState
@@ -19,12 +20,16 @@ STRENGTH = ["consistent", "inconclusive", "violation"]
 
 
 @pytest.fixture(scope="module")
-def scorer(new_case, site):
-    return load_plan(new_case().declare().declaration, None, site.profile).scorer
+def scorer(site):
+    """Of 24 runs that all agree, on a sensor that shows power."""
+    profile = load_profile(site.profile)
+    runs = [run.model_copy(update={"peak": 1.2, "set_aside": None}) for run in profile.info.runs]
+    idle = profile.info.idle.model_copy(update={"by_level": True})
+    return Scorer(None, profile.with_info(runs=tuple(runs), idle=idle))
 
 
 def plan_for(scorer, rows, gpus=1, **terms):
-    return trial_plan(scorer, ("inference",), rows * ROW_S, gpus, longest_quiet_s=1e6, **terms)
+    return trial_plan(scorer, ("inference",), rows * ROW_S, gpus, **terms)
 
 
 def scored(scorer, pattern, at=0, device="0"):

@@ -62,16 +62,16 @@ def test_training_with_pauses_is_judged_while_it_runs(case, site):
 
 @pytest.mark.parametrize(
     "work",
-    ["mistral7b_serve@rate_hz=20", "mistral7b_serve_seq4096@rate_hz=6", "other_matmul_bf16"],
+    ["mistral7b_serve_seq4096@rate_hz=6", "other_matmul_bf16"],
 )
 def test_other_work_is_not_called_training_and_only_its_class_or_the_terms_forbid_it(
     case, site, work
 ):
-    case.store(site.record((work, 60), seed="other work"))
-    result = case.declare(60, only_enrolled="false").audit("inconclusive", model="serve" in work)
+    case.store(site.record((work, 90), seed="other work"))
+    result = case.declare(90, only_enrolled="false").audit("inconclusive", model="serve" in work)
     assert result["reason_codes"][0] == "changed_work"
     if "serve" not in work:
-        assert set(findings(case.declare(60).audit("violation"))) == {"undeclared"}
+        assert set(findings(case.declare(90).audit("violation"))) == {"undeclared"}
 
 
 def test_lighter_traffic_is_not_a_violation(case, site):

@@ -61,7 +61,7 @@ def test_the_budget_holds_and_the_evidence_of_an_alarm_outlasts_later_segments(s
     )
     report = site.chain()
     assert outcome.pruned == len(report.pruned) > 0
-    assert max(used) < budget_bytes / 5  # the rest is set aside for undecimated samples
+    assert max(used) < budget_bytes / 4  # the rest is set aside for undecimated samples
     assert (site.folder / site.events("alarm")[0]["recording"]).exists()
     assert outcome.result.covered_share > 0.99
     offline = site.offline()

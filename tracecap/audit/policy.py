@@ -85,7 +85,7 @@ class Policy(CommonPolicy):
     headroom: float = 2.0
     """Sets the `margin`."""
     far: float = 1.5
-    """A score this many times the margin beyond all held-out runs raises an alarm at once."""
+    """A score this many times its threshold, and beyond every held-out run, alarms at once."""
     usual_share: float = 0.9
     """A run that lies `far` beyond this share of the runs lifts no threshold of the profile's."""
     clearly_training: float = 0.9

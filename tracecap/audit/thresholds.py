@@ -48,7 +48,8 @@ def _distance_checks(profile: Profile, only_enrolled: bool) -> list[Check]:
         kept = own[profile.kept]
         # An odd run stays among the references, so more work like it will not score as it did.
         usual = kept[kept <= POLICY.far * np.quantile(kept, POLICY.usual_share, method="nearest")]
-        limits = margin * float(usual.max()), margin * POLICY.far * float(kept.max())
+        threshold = margin * float(usual.max())
+        limits = threshold, max(POLICY.far * threshold, margin * float(kept.max()))
         checks.append(
             Check(
                 "undeclared",

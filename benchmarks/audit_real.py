@@ -25,10 +25,10 @@ def log(power_w, rate_hz=1.0) -> Trace:
     return Trace(np.asarray(power_w, float), TraceMeta(origin="measured", **facts))
 
 
-def audit(trace: Trace, profile, only_enrolled=True):
+def audit(trace: Trace, profile, only_enrolled=True, permitted="inference"):
     span = {"start": START, "end": START + timedelta(seconds=trace.duration_s)}
     declared = {"operator": "x", "devices": ["gpu"], "only_enrolled": only_enrolled}
-    declared["span"] = [{**span, "permitted": ["inference"]}]
+    declared["span"] = [{**span, "permitted": [permitted]}]
     return tracecap.audit(declared, trace, profile=profile, jobs=1).devices[0]
 
 
@@ -42,7 +42,8 @@ def run(label: str, model: str, repeat: int):
     return np.loadtxt(path, delimiter=",", skiprows=1)[:, 1]
 
 
-def one_gpu(enrolled: range, audited: range) -> None:
+def one_gpu() -> None:
+    enrolled, audited = range(1, 7), range(7, 11)
     runs = [log(run("inference", model, repeat)) for model in SERVED for repeat in enrolled]
     controls = [log(run("training", model, enrolled[0])[:900]) for model in TRAINED]
     profile = tracecap.enroll(runs, training=controls, jobs=1)
@@ -140,12 +141,38 @@ def nodes() -> None:
     print_table(["log", "GPU", "verdict", "flagged, s", "times the threshold", "seconds"], rows)
 
 
+def telemetry() -> None:
+    """Each family with ten runs on a rig that also trained: enroll all but one, and audit that."""
+    folder, runs = data_dir() / "telemetry", defaultdict(list)
+    with (folder / "manifest.csv").open() as file:
+        for row in csv.DictReader(file):
+            times_s, power_w = np.loadtxt(folder / row["path"], delimiter=",", skiprows=1).T
+            meta = TraceMeta(origin="measured", unit="W", sensor="telemetry", start=START)
+            family = row["family"] if row["label"] != "training" else None
+            runs[row["rig"], row["label"], family].append(
+                Trace(power_w, meta, times_s - times_s[0])
+            )
+    honest, trained = [], []
+    for (rig, label, _), own in runs.items():
+        training = runs.get((rig, "training", None), [])
+        for at in range(
+            len(own) if label != "training" and len(own) >= 10 <= 2 * len(training) else 0
+        ):
+            profile = tracecap.enroll(
+                own[:at] + own[at + 1 :], permitted=label, analysis_rate_hz=1, jobs=1
+            )
+            honest.append(audit(own[at], profile, permitted=label))
+            trained += [audit(each, profile, permitted=label) for each in training[at :: len(own)]]
+    rows = [
+        [name, *counted(found), sum(d.flagged for d in found)]
+        for name, found in (("honest", honest), ("training", trained))
+    ]
+    print_table(["runs", *VERDICTS, "flagged"], rows)
+
+
 if __name__ == "__main__":
+    studies = {each.__name__: each for each in (one_gpu, serving, nodes, telemetry)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--design", action="store_true", help="use only repeats 1 to 6 of one_gpu")
+    parser.add_argument("study", choices=studies)
     warnings.simplefilter("ignore", tracecap.TracecapWarning)
-    one_gpu(
-        *((range(1, 5), range(5, 7)) if parser.parse_args().design else (range(1, 7), range(7, 11)))
-    )
-    serving()
-    nodes()
+    studies[parser.parse_args().study]()

@@ -32,6 +32,8 @@ from tracecap.files import write_text
 from tracecap.parallel import Workers
 from tracecap.trace import Label
 
+FEW_RUNS = 10
+
 DeclarationArgument = Annotated[
     Location | Mapping[str, Any],
     Expect((str, PathLike, Mapping), "a declaration's path, or a dict of its keys"),
@@ -130,6 +132,8 @@ def enroll(
             warn(f"{run.name} {run.set_aside}, so it is set aside; look at it with `tracecap plot`")
     if not profile.info.independent_runs:
         warn("with fewer than three separate runs, a profile can clear or flag, but never accuse")
+    elif len(profile.info.runs) < FEW_RUNS:
+        warn("so few runs leave the thresholds loose; `tracecap forecast` says what more would buy")
     if profile.info.idle.by_level and not profile.info.idle.learnt_from:
         warn("no idling was found, so an audit will score it as work; give some with `idle=`")
     if not fitted and "training" not in classes:

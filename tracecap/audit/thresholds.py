@@ -41,11 +41,11 @@ def _distance_checks(profile: Profile, only_enrolled: bool) -> list[Check]:
     info = profile.info
     peaks = np.array([(run.peak, *run.longer_peaks) for run in info.runs]).T
     accuses = only_enrolled and info.independent_runs
-    # Parts of one run say little of how runs differ.
     separate = info.runs if info.independent_runs else {run.run for run in info.runs}
-    checks, margin = [], POLICY.margin(len(separate))
+    checks = []
     for scale, own in zip(POLICY.scales, peaks, strict=False):
-        kept = own[profile.kept]
+        # Parts of one run say little of how the long averages of other runs will differ.
+        kept, margin = own[profile.kept], POLICY.margin(len(own if scale == 1 else separate))
         # An odd run stays among the references, so more work like it will not score as it did.
         usual = kept[kept <= POLICY.far * np.quantile(kept, POLICY.usual_share, method="nearest")]
         threshold = margin * float(usual.max())

@@ -152,6 +152,8 @@ def _draw_check(axes: Axes, observed: Observed, check: Check, start_s: float, en
     )
     windows = windows[applies & is_scored]
     scores = check.scores(windows)
+    for column in ("start_s", "end_s"):
+        windows[column] -= check.lag_windows * observed.plan.scorer.analysis.window_s
     _draw_series(axes, windows, -np.expm1(-scores) if check.classes else scores, start_s, end_s)
     colour = STATES[_OF_FINDING[check.finding]]
     axes.axhline(check.shown(check.threshold), c=colour, ls="--", label="threshold")

@@ -39,6 +39,12 @@ class Check:
         parts = ("+".join(self.permitted), "+".join(self.classes), self.scale, self.accuses)
         return ":".join(map(str, (self.finding, *parts)))
 
+    @property
+    def lag_windows(self) -> float:
+        """A stretch's score is of the work at its middle, so many windows before."""
+        first = POLICY.scales[1]
+        return (first - 1) * (self.scale >= first) + (self.scale - 1) / 2 * (self.scale > first)
+
     def scores(self, windows: Windows) -> Doubles:
         if not self.classes:
             return windows[DISTANCES[self.scale]].astype(np.float64)

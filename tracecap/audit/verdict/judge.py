@@ -22,11 +22,6 @@ from tracecap.audit.verdict.tally import USES, Tally, Use
 from tracecap.errors import unknown_name
 from tracecap.types import Indices
 
-_LAG_WINDOWS = {
-    scale: (POLICY.scales[1] - 1) * (at > 0) + (scale - 1) / 2 * (at > 1)
-    for at, scale in enumerate(POLICY.scales)
-}
-
 
 @dataclass(frozen=True)
 class EpisodeChange:
@@ -227,9 +222,10 @@ class Judge:
         row: _Row,
         name: str,
     ) -> Iterator[EpisodeChange]:
-        # A stretch's score is of the work at its middle.
-        lag_s = self._window_s * _LAG_WINDOWS[test.check.scale if test else 1]
-        start_s, end_s = row.start_s - lag_s, row.end_s - lag_s
+        lag_s = self._window_s * test.check.lag_windows if test else 0.0
+        start_s, end_s = (
+            max(s - lag_s, self.state.period_start_s) for s in (row.start_s, row.end_s)
+        )
         found = self.state.going_on.setdefault(
             finding, Departure(finding, start_s, end_s, name, self.state.follows_pause)
         )

@@ -28,7 +28,8 @@ is one JSON document. Any command that reads a trace also takes a [foreign file]
 | `evaluate` | `hold_out`, `origin`, `accuracy`, `macro_f1`, `training_recall`, \
 `training_false_positive_rate`, `intervals`, `confusion`, `abstention` |
 | `evaluate --hold-out strategy` | `strategies`: for each, `detected` and `false_positive_rate` |
-| `audit`, `crosscheck` | `verdict`, `reasons`; for `audit`, also `reason_codes`, `least_share_caught` and `policy` |
+| `audit`, `crosscheck` | `verdict`, `reasons`; \
+for `audit`, also `reason_codes`, `least_share_caught` and `policy` |
 
 For shell completion, add one line to your shell's start-up file:
 

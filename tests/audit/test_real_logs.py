@@ -74,7 +74,7 @@ def test_training_with_pauses_is_not_cleared(nodes, profile):
 def test_light_inference_is_not_idling_where_no_work_is_permitted(nodes, profile):
     result = audit([*nodes["e2"][:4], nodes["b1"][4]], (), {"least_coverage": 0.8}, profile=profile)
     assert [each.verdict for each in result.devices] == ["inconclusive"] * 4 + ["consistent"]
-    assert all(each.flagged for each in result.devices[:4])
+    assert {each.reason_codes[0] for each in result.devices[:4]} == {"work_not_permitted"}
 
 
 def test_the_idle_level_comes_from_a_recording_or_the_gpu_model_or_is_not_assumed(nodes):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from tracecap.audit import messages
-from tracecap.audit.plan import AuditPlan, Test
+from tracecap.audit.plan import AuditPlan, SequentialTest
 from tracecap.audit.policy import POLICY
 from tracecap.audit.scoring.windows import Scored
 from tracecap.audit.verdict import rules
@@ -167,7 +167,7 @@ def _budget(plan: AuditPlan) -> Budget:
     )
 
 
-def _check(plan: AuditPlan, test: Test) -> CheckResult:
+def _check(plan: AuditPlan, test: SequentialTest) -> CheckResult:
     check = test.check
     return CheckResult(
         finding=check.finding,

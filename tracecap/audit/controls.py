@@ -59,6 +59,8 @@ def with_sensitivity(profile: Profile, model: Model | None, known: Sequence[Work
     measured = []
     for helper in helpers:
         caught, least_share = _measure(profile, helper, controls)
+        if controls[0].vectors is None and caught < POLICY.least_known_caught:
+            continue  # the model missed them, and the profile could not be tried on them
         digest = helper and helper.info.corpus_digest
         measured.append(
             Sensitivity(

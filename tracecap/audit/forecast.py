@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from tracecap.audit.declaration import Classes, Declaration
-from tracecap.audit.plan import AuditPlan, Test
+from tracecap.audit.plan import AuditPlan, SequentialTest
 from tracecap.audit.scorer import Scorer
 
 ENROLMENT_FACTORS = (1, 2, 5, 10)
@@ -52,7 +52,7 @@ def forecast(plan: AuditPlan) -> dict[str, Any]:
     }
 
 
-def _least(tests: list[Test]) -> dict[str, float | None]:
+def _least(tests: list[SequentialTest]) -> dict[str, float | None]:
     shares = (each.accusation.share_needed(each.longest_s / each.trial_s) for each in tests)
     return {
         "shortest_accused_s": min(

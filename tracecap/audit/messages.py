@@ -72,7 +72,7 @@ def _sentence(plan: AuditPlan, reason: Reason) -> str:
     if "text" in facts:
         return f"device {facts['of']}: {facts['text']}" if "of" in facts else str(facts["text"])
     if "finding" in facts:
-        return _found(plan, reason.code == "changed_work", **facts)
+        return _found(plan, reason.code, **facts)
     return _SENTENCES[reason.code].format(**{name: _said(name, facts[name]) for name in facts})
 
 
@@ -94,7 +94,7 @@ def _said(name: str, value: Any) -> str:
     )
 
 
-def _found(plan: AuditPlan, is_changed: bool, device: DeviceResult, finding: EpisodeKind) -> str:
+def _found(plan: AuditPlan, code: str, device: DeviceResult, finding: EpisodeKind) -> str:
     episodes = [each for each in device.episodes if each.finding == finding]
     text = (
         f"{words.FINDING_NAMES[finding]}: {words.count(device.episode_count[finding], 'episode')}, "
@@ -108,7 +108,9 @@ def _found(plan: AuditPlan, is_changed: bool, device: DeviceResult, finding: Epi
         return f"{text}; the chance that honest work shows this in such an audit is at most {odds}"
     if any(each.supported for each in device.episodes):
         return f"{text}; on its own, this would be too weak to accuse"
-    if is_changed:
+    if code == "work_not_permitted":
+        return f"{text}; no work at all is permitted then, so have it explained"
+    if code == "changed_work":
         return f"{text}; other work of its class is permitted, so explain it, or enroll it"
     return f"{text}; {_too_weak(plan, episodes)}"
 

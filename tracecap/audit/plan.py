@@ -46,10 +46,8 @@ class PinnedFile:
 
 
 @dataclass(frozen=True, eq=False)
-class Test:
+class SequentialTest:
     """A check in one audit. Its evidence may first withhold a clearance, and then accuse."""
-
-    __test__ = False
 
     check: Check
     key: str
@@ -70,7 +68,7 @@ class Test:
         trials = self.accusation.trials_needed(most)
         return trials and trials * self.trial_s
 
-    def with_more_runs(self, count: int) -> "Test":
+    def with_more_runs(self, count: int) -> "SequentialTest":
         """If that many more were enrolled, and none of them crossed the threshold."""
         return replace(
             self, accusation=replace(self.accusation, rate=self.check.rate_bound(self.alpha, count))
@@ -129,7 +127,7 @@ class AuditPlan:
             for permitted in declaration.declared_s
         }
 
-    def tests(self, device: str | None = None) -> dict[str, Test]:
+    def tests(self, device: str | None = None) -> dict[str, SequentialTest]:
         """By key, for one device. By default, with the terms of suspicion of the first."""
         periods = self.declaration.periods[device or next(iter(self.declaration.periods))]
         tests = {}
@@ -143,7 +141,7 @@ class AuditPlan:
         return tests
 
     @cached_property
-    def _tests(self) -> list[Test]:
+    def _tests(self) -> list[SequentialTest]:
         """The checks that may accuse share the stakes equally, each over all its trials."""
         checks = [check for each in self.checks.values() for check in each]
         accusers, tests = max(sum(check.accuses for check in checks), 1), []
@@ -161,7 +159,7 @@ class AuditPlan:
             rate = check.rate_bound(alpha) if check.accuses else 1.0
             accusation = Terms(rate, 1 / accusers / sum(trials), 2 / self.budget)
             tests.append(
-                Test(
+                SequentialTest(
                     check,
                     check.key,
                     trial_s,
@@ -207,7 +205,10 @@ class AuditPlan:
         if self.sensitivity:
             return self.sensitivity.caught
         shares = [known_training_caught(checks, self.scorer) for checks in self.checks.values()]
-        return min((share for share in shares if share is not None), default=None)
+        least = min((share for share in shares if share is not None), default=None)
+        # What the model misses, a profile may catch, and nothing has measured that.
+        is_partial = self.scorer.profile and (least or 0) < POLICY.least_known_caught
+        return None if is_partial else least
 
 
 def load_plan(

@@ -61,7 +61,7 @@ def with_gpu_model(rule: IdleRule, gpu_model: str | None) -> IdleRule:
         return rule
     idle_w = dict(POLICY.idle_w).get(gpu_model or "", 0) if rule.in_watts else 0
     changes = {
-        "ceiling": idle_w * POLICY.idle_level_margin,
+        "ceiling": idle_w,
         "learnt_from": "gpu_model" if idle_w else None,
     }
     return rule.model_copy(update=changes)

@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import Field
 
 from tracecap.audit.declaration import Period
-from tracecap.audit.plan import AuditPlan, Test
+from tracecap.audit.plan import AuditPlan, SequentialTest
 from tracecap.audit.policy import POLICY
 from tracecap.audit.profile.distance import Recent
 from tracecap.audit.scoring.activity import Activity, runs_of
@@ -183,7 +183,9 @@ class Judge:
                 yield from self._depart("undeclared", None, ratio, True, row, name)
             state.follows_pause = is_pause
 
-    def _test(self, test: Test, ratio: float, row: _Row, name: str) -> Iterator[EpisodeChange]:
+    def _test(
+        self, test: SequentialTest, ratio: float, row: _Row, name: str
+    ) -> Iterator[EpisodeChange]:
         state, check, key, lasted_s = self.state, test.check, test.key, row.end_s - row.start_s
         if key not in state.suspicion:
             state.suspicion[key], state.accusation[key] = Evidence(), Evidence()
@@ -216,7 +218,7 @@ class Judge:
     def _depart(
         self,
         finding: EpisodeKind,
-        test: Test | None,
+        test: SequentialTest | None,
         ratio: float,
         alarming: bool,
         row: _Row,

@@ -7,7 +7,7 @@ from tracecap.audit.declaration import Declaration
 from tracecap.audit.policy import CommonPolicy
 from tracecap.audit.profile.stored import Sensitivity
 from tracecap.audit.verdict.coverage import Coverage
-from tracecap.audit.verdict.result import DeviceResult, Remark
+from tracecap.audit.verdict.result import DeviceResult, Episode, Remark
 from tracecap.audit.verdict.tally import Tally
 from tracecap.types import Verdict
 
@@ -45,9 +45,16 @@ def found(declaration: Declaration, has_profile: bool, device: DeviceResult) -> 
         own = [each for each in device.episodes if each.finding == finding]
         forbidden = declaration.only_enrolled or not has_profile or any(e.supported for e in own)
         code = "undeclared_work" if forbidden else "changed_work"
+        if any(_in_no_work_span(declaration, device.device, each) for each in own):
+            code = "work_not_permitted"
         yield Reason(
             "training_found" if finding == "training" else code, device=device, finding=finding
         )
+
+
+def _in_no_work_span(declaration: Declaration, device: str, episode: Episode) -> bool:
+    middle_s = episode.start.timestamp() + episode.duration_s / 2
+    return any(a <= middle_s <= b and not classes for a, b, classes in declaration.periods[device])
 
 
 def against(

@@ -64,6 +64,8 @@ def verdict(scorer, pattern, **terms):
         ("." * 20 + "#" + "." * 20, "inconclusive"),
         ("." * 20 + "l" + "." * 20, "inconclusive"),
         ("." * 20 + "l" + " " * 3 + "." * 20, "consistent"),  # winding down
+        (" " * 3 + "l" + "." * 20, "consistent"),
+        ("." * 20 + " " * 3 + "l" + " " * 3, "inconclusive"),
         ("." * 20 + "#" + " " * 3 + "." * 20, "inconclusive"),
         ("." * 20 + "llll" + " " * 3 + "." * 20, "inconclusive"),
         ("." * 20 + "o" * 12 + "." * 20, "violation"),

@@ -137,7 +137,7 @@ def audit(
 def forecast(
     *,
     gpus: Count = 1,
-    days: Annotated[Positive, Field(le=36_500)] = 30,
+    days: Annotated[Positive, Field(ge=1e-4, le=36_500)] = 30,
     model: ModelArgument | None = None,
     profile: ProfileArgument | None = None,
     only_enrolled: bool = False,

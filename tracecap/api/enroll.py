@@ -106,6 +106,8 @@ def enroll(
         raise InputError("a profile is of some work; name its class in `permitted=`")
     fitted = None if model is None else as_model(model)
     declaration = None if within is None else as_declaration(within)
+    if declaration and "training" not in classes:
+        declaration = declaration.without_training()
     if fitted and (window_s or (analysis_rate_hz and not fitted.analysis.is_telemetry)):
         raise InputError(
             "the model sets the rate and the window; drop `analysis_rate_hz=` and `window_s=`"

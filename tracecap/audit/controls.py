@@ -67,6 +67,7 @@ def with_sensitivity(profile: Profile, model: Model | None, known: Sequence[Work
                 model=digest,
                 source=source,
                 controls=len(controls),
+                audited_s=AUDITED_WINDOWS * profile.analyses[0].hop_s,
                 caught=caught,
                 least_share=least_share,
             )

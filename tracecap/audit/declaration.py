@@ -150,6 +150,11 @@ class Declaration(Record):
             totals[permitted] = totals.get(permitted, 0.0) + end_s - start_s
         return totals
 
+    def without_training(self) -> Self:
+        """Less the spans that permit training, if that leaves any."""
+        spans = [each for each in self.spans if "training" not in each.permitted] or self.spans
+        return type(self)(**{**self.model_dump(exclude={"spans"}), "span": spans})
+
     def device_of(self, named: str | None, source: str) -> str:
         """The declared device that a trace belongs to."""
         if named is None and len(self.devices) == 1:

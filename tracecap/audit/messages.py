@@ -49,8 +49,8 @@ _SENTENCES: dict[str, str] = {
     "tested on, so finding none means little; fit a better model, or enroll narrower work",
     "unscored_work": "{unscored_s} of work came in spells briefer than a window of {window_s}, "
     "and is not counted; record for longer at a time",
-    "sensitivity": "known training ({count} controls) is caught once it takes {least_share} of the "
-    "working time; less could be missed",
+    "sensitivity": "known training ({count} controls) is caught once it takes {least_share} of "
+    "{audited_s} of unbroken recording; less, or in less, could be missed",
     "sensitivity_undiluted": "{caught_share} of known training is caught when nothing else runs; "
     "training mixed with other work could be missed",
     "sensitivity_unmeasured": "nothing measured how much training these checks would miss; give "

@@ -64,7 +64,7 @@ class SequentialTest:
     @cached_property
     def shortest_accused_s(self) -> float | None:
         """The least unbroken time over the threshold that is a violation, if any is."""
-        most = min(math.ceil(self.longest_s / self.trial_s), _MOST_TRIALS)
+        most = min(int(self.longest_s / self.trial_s + 1e-6), _MOST_TRIALS)
         trials = self.accusation.trials_needed(most)
         return trials and trials * self.trial_s
 
@@ -186,10 +186,13 @@ class AuditPlan:
         windows = self.scorer.profile.windows
         return load_of(windows.mean, windows.rms, self.scorer.idle.by_level, "W")
 
+    @cached_property
+    def _usual_load(self) -> float:
+        return POLICY.idle_level_margin * float(np.median(self._enrolled_loads))
+
     def is_light(self, load: float) -> bool:
         """Whether it is no more than the enrolled work's usual power. Ripple can't show that."""
-        usual = POLICY.idle_level_margin * np.median(self._enrolled_loads)
-        return bool(self.scorer.idle.by_level and load <= usual)
+        return self.scorer.idle.by_level and load <= self._usual_load
 
     @cached_property
     def sensitivity(self) -> Sensitivity | None:

@@ -14,11 +14,12 @@ from tracecap.audit.profile.stored import Profile
 from tracecap.audit.scoring.activity import IdleRule
 from tracecap.audit.scoring.idle import idle_of, with_gpu_model
 from tracecap.audit.scoring.windows import DECIMALS, WINDOW, Recording, Scored, Shapes, Windows
-from tracecap.audit.scoring.work import Work, is_long_enough, overlapping, sensor_faults, work_in
+from tracecap.audit.scoring.work import Work, overlapping, sensor_faults, work_in
 from tracecap.checks.challenge.pattern import Challenge, find_challenge
 from tracecap.classifiers.model import Model, level_unit
 from tracecap.errors import InputError
 from tracecap.features.analysis import Analysis
+from tracecap.features.windows import SHORTEST_SHARE
 from tracecap.trace import LABELS, Trace, TraceMeta
 from tracecap.types import Doubles, Floats, Mask
 
@@ -58,7 +59,7 @@ class RecordingReader:
             faults = [finding.message for finding in findings]
             # A dead stretch spoils only its own windows. Clipping bends them all.
             usable = all(finding.check == "flat" for finding in findings)
-            if usable and is_long_enough(trace.duration_s, self.read_as):
+            if usable and trace.duration_s >= SHORTEST_SHARE * self.read_as.window_s:
                 answered = self._answered(trace, challenges)
                 windows, shapes = self._windows(trace, periods, np.array([*answered.values()]))
         except InputError as error:
@@ -170,7 +171,11 @@ class Scorer(RecordingReader):
         profile, windows = self.profile, work.windows[0]
         assert profile
         distances = profile.distances(vectors, among)
-        scores["distance"] = sustained(distances).round(DECIMALS)
+        lasting, load = sustained(distances), windows.mean if self.idle.by_level else windows.rms
+        # What lies at an end shows in one window only. Unless it is a ramp, that counts for less.
+        for end in (at for at in (0, -1) if load[at] > np.median(load)):
+            lasting[end] = max(lasting[end], distances[end] / POLICY.far)
+        scores["distance"] = lasting.round(DECIMALS)
         scores["copied"] = distances < POLICY.copy_distance
         if not profile.kept.all():
             from_aside = sustained(profile.distances(vectors, ~profile.kept))

@@ -16,7 +16,7 @@ from tracecap.audit.profile.distance import Recent, References, with_load
 from tracecap.audit.scoring.activity import IdleRule
 from tracecap.audit.scoring.work import overlapping
 from tracecap.classifiers.model import level_unit
-from tracecap.errors import InputError
+from tracecap.errors import InputError, newer_format
 from tracecap.features.analysis import Analysis
 from tracecap.features.extract import WindowFeatures
 from tracecap.trace import Coupling, Origin, Record, Sensor, TraceMeta
@@ -66,6 +66,8 @@ class Sensitivity(Record):
     model: str | None
     source: Literal["recordings", "model"]
     controls: int
+    audited_s: float
+    """How long each trial audit was."""
     caught: float
     """The share of the controls that were caught when nothing else ran."""
     least_share: float | None
@@ -226,6 +228,8 @@ def save_profile(profile: Profile, path: Path) -> None:
 def load_profile(path: Path) -> Profile:
     """It may come from anyone: nothing in it is run, and all is checked."""
     info, arrays = FORMAT.read(path, ProfileInfo)
+    if info.policy > POLICY.version:
+        raise newer_format(path, "policy", info.policy, POLICY.version)
     count, stored = sum(run.windows for run in info.runs), under("windows", arrays)
     try:
         columns = [

@@ -66,6 +66,7 @@ class Loads:
     values: Doubles
     flat: Mask
     frame_s: float
+    rate_hz: float
 
     @classmethod
     def of(cls, trace: Trace, analysis: Analysis, by_level: bool) -> Self:
@@ -73,11 +74,11 @@ class Loads:
         values = load_of(frames.level, frames.ripple, by_level, trace.meta.unit)
         if not analysis.is_telemetry:
             flat = frames.ripple <= POLICY.flat_share * np.abs(frames.level)
-            return cls(values, flat & _lasting(flat), frames.frame_s)
+            return cls(values, flat & _lasting(flat), frames.frame_s, trace.rate_hz)
         # A log is held across a few missed readings.
         missed = np.isnan(values) & ~_lasting(np.isnan(values))
         latest = np.maximum.accumulate(np.where(missed, 0, np.arange(len(values))))
-        return cls(values[latest], np.zeros(len(values), bool), frames.frame_s)
+        return cls(values[latest], np.zeros(len(values), bool), frames.frame_s, trace.rate_hz)
 
     def activity(self, idle: IdleRule) -> Codes:
         """Of each frame. A lull within work is part of that work, unless it lasts a slice."""

@@ -1,5 +1,6 @@
 """Learning a rig's idle level. Whatever lies above it is scored, so a low guess clears nothing."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -80,9 +81,11 @@ def _rule(levels: Doubles, by_level: bool, in_watts: bool, busy: float) -> IdleR
 
 def _pause_level(loads: Loads, by_level: bool, in_watts: bool, busy: float) -> float | None:
     """The load in a recording's pauses. A level is its highest flat slice well below its work."""
-    if len(loads.values) < POLICY.frames_per_slice:
+    # A slow log repeats each reading for several frames, and that is no plateau.
+    frames = math.ceil(POLICY.frames_per_slice * max(1 / loads.rate_hz / loads.frame_s, 1))
+    if len(loads.values) < frames:
         return None
-    slices = sliding_window_view(loads.values, POLICY.frames_per_slice)
+    slices = sliding_window_view(loads.values, frames)
     low, high = slices.min(axis=1), slices.max(axis=1)
     if not by_level:
         quiet = high[(low > 0) & (high < POLICY.idle_share_of_ripple * busy)]

@@ -59,7 +59,7 @@ def overlapping(analysis: Analysis) -> Analysis:
 
 
 def is_long_enough(duration_s: float, analysis: Analysis) -> bool:
-    return duration_s >= SHORTEST_SHARE * analysis.window_s
+    return duration_s > SHORTEST_SHARE * analysis.window_s + 1e-6
 
 
 def sensor_faults(trace: Trace) -> list[HealthFinding]:

@@ -37,8 +37,8 @@ class Departure:
     start_s: float
     end_s: float
     recording: str
-    by_pause: bool
-    """Whether it began as work did, or ended as work did."""
+    after_pause: bool
+    before_pause: bool = False
     is_far: bool = False
     seen_s: float = 0.0
     raised_s: float | None = None
@@ -48,6 +48,11 @@ class Departure:
     """The one whose threshold it was furthest over, by `ratio`."""
     over_s: dict[str, float] = field(default_factory=dict)
     """For each check that may accuse, how long it was over that one's threshold."""
+
+    @property
+    def is_alarming(self) -> bool:
+        """Work that winds up or down has a pause on one side, and ordinary work on the other."""
+        return bool(self.raised_s) or (self.is_far and self.after_pause == self.before_pause)
 
 
 class JudgeState(Tally):
@@ -88,8 +93,7 @@ class Judge:
 
     @property
     def open_departures(self) -> list[Departure]:
-        going_on = self.state.going_on.values()
-        return [each for each in going_on if each.raised_s or (each.is_far and not each.by_pause)]
+        return [each for each in self.state.going_on.values() if each.is_alarming]
 
     @property
     def open_episodes(self) -> list[Episode]:
@@ -247,11 +251,11 @@ class Judge:
     def _close_before(self, now_s: float, is_pause: bool) -> list[EpisodeChange]:
         state, changes = self.state, []
         for finding, found in list(state.going_on.items()):
-            found.by_pause |= is_pause and now_s - found.seen_s <= self._window_s
+            found.before_pause |= is_pause and now_s - found.seen_s <= self._window_s
             if now_s - found.seen_s <= POLICY.trial_windows * self._window_s:
                 continue
             del state.going_on[finding]
-            if found.is_far and not (found.raised_s or found.by_pause):
+            if found.is_alarming and not found.raised_s:
                 changes.append(self._raise(found, now_s))
             if found.raised_s:
                 changes.append(EpisodeChange("cleared", episode := self.episode(found)))

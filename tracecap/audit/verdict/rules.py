@@ -86,7 +86,12 @@ def against_all(
 def sensitivity(measured: Sensitivity | None, caught: float | None) -> Reason:
     """What a `consistent` is worth."""
     if measured and measured.least_share:
-        return Reason("sensitivity", least_share=measured.least_share, count=measured.controls)
+        return Reason(
+            "sensitivity",
+            least_share=measured.least_share,
+            count=measured.controls,
+            audited_s=measured.audited_s,
+        )
     if caught is not None:
         return Reason("sensitivity_undiluted", caught_share=caught)
     return Reason("sensitivity_unmeasured")

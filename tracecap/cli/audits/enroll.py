@@ -152,7 +152,9 @@ def forecast(as_json: bool, **arguments: Any) -> None:
     )
     if not found["more_runs_help"]:
         why = (
-            "its runs are not separate" if found["only_enrolled"] else "that takes --only-enrolled"
+            "that takes three separate runs or more"
+            if found["only_enrolled"]
+            else "that takes --only-enrolled"
         )
         click.echo(f"\nOnly a model can accuse here. A profile can't: {why}.")
     click.echo()

@@ -1,0 +1,67 @@
+"""Made-up power logs, for the corners of enrolment and scoring."""
+
+from datetime import timedelta
+
+import numpy as np
+import pytest
+
+import tracecap
+from tests.audit.test_real_logs import START, audit, log
+
+pytestmark = pytest.mark.filterwarnings("ignore::tracecap.errors.TracecapWarning")
+
+
+def draw(level_w, seconds, seed=0, spread=0.05):
+    return level_w * (1 + spread * np.random.default_rng(seed).standard_normal(seconds))
+
+
+def idle(seconds):
+    return draw(60, seconds, spread=0.002)
+
+
+@pytest.fixture(scope="module")
+def profile():
+    return tracecap.enroll([log(np.r_[idle(20), draw(250, 100, s)]) for s in range(12)], jobs=1)
+
+
+def test_a_burst_of_any_length_is_scored_or_counted_but_is_never_a_fault(profile):
+    for seconds in range(24, 34):
+        result = audit([log(np.r_[idle(300), draw(250, seconds, 99), idle(300)])], profile=profile)
+        assert result.verdict == "consistent", seconds
+
+
+def test_a_heavy_burst_is_not_cleared_for_being_brief_or_at_a_recordings_end(profile):
+    for power_w in (
+        np.r_[idle(300), draw(600, 10), idle(300)],
+        np.r_[draw(250, 106, 99), draw(400, 14)],
+    ):
+        assert audit([log(power_w)], profile=profile).devices[0].flagged
+
+
+def test_one_reading_of_a_slow_log_is_no_idle_plateau():
+    runs = [log(np.r_[130, draw(250, 60, seed)], 0.1) for seed in range(4)]
+    assert tracecap.enroll(runs, jobs=1).info.idle.ceiling == 0
+
+
+def test_enrolment_within_a_declaration_leaves_out_its_training():
+    times = [START + timedelta(seconds=each) for each in (0, 600, 1200)]
+    spans = [
+        {"start": start, "end": end, "permitted": name}
+        for start, end, name in zip(times, times[1:], ("inference", "training"), strict=False)
+    ]
+    within = {"operator": "x", "devices": ["gpu"], "span": spans}
+    profile = tracecap.enroll(log(np.r_[draw(250, 600), draw(400, 600)]), within=within, jobs=1)
+    assert profile.windows.mean.max() < 300
+
+
+def test_long_stretches_carry_across_recordings_and_show_what_one_window_does_not():
+    profile = tracecap.enroll([log(draw(250, 500, seed)) for seed in range(16)], jobs=1)
+    whole = log(draw(250, 3600, 99, spread=0.1))
+    parts = [whole.between(at, at + 120) for at in range(0, 3600, 120)]
+    span = {"start": START, "end": START + timedelta(hours=1), "permitted": "inference"}
+    result = tracecap.audit(
+        {"operator": "x", "devices": ["gpu"], "span": [span]}, parts, profile=profile, jobs=1
+    )
+    assert [each.stretch_s for each in result.checks] == [30, 120, 480]
+    assert result.verdict == "violation"
+    assert result.devices[0].episodes[0].line < result.checks[0].line

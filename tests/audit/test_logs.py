@@ -1,5 +1,6 @@
 """Made-up power logs, for the corners of enrolment and scoring."""
 
+import itertools
 from datetime import timedelta
 
 import numpy as np
@@ -11,12 +12,15 @@ from tests.audit.test_real_logs import START, audit, log
 pytestmark = pytest.mark.filterwarnings("ignore::tracecap.errors.TracecapWarning")
 
 
+SEEDS = itertools.count(1000)
+
+
 def draw(level_w, seconds, seed=0, spread=0.05):
     return level_w * (1 + spread * np.random.default_rng(seed).standard_normal(seconds))
 
 
 def idle(seconds):
-    return draw(60, seconds, spread=0.002)
+    return draw(60, seconds, next(SEEDS), spread=0.002)
 
 
 @pytest.fixture(scope="module")

@@ -41,11 +41,14 @@ def _distance_checks(profile: Profile, only_enrolled: bool) -> list[Check]:
     info = profile.info
     peaks = np.array([(run.peak, *run.longer_peaks) for run in info.runs]).T
     accuses = only_enrolled and info.independent_runs
-    separate = info.runs if info.independent_runs else {run.run for run in info.runs}
+    runs = len(info.runs) if info.independent_runs else len({run.run for run in info.runs})
     checks = []
     for scale, own in zip(POLICY.scales, peaks, strict=False):
         # Parts of one run say little of how the long averages of other runs will differ.
-        kept, margin = own[profile.kept], POLICY.margin(len(own if scale == 1 else separate))
+        kept, margin = (
+            own[profile.kept],
+            POLICY.margin(max(runs, POLICY.fewest_runs * (scale == 1))),
+        )
         # An odd run stays among the references, so more work like it will not score as it did.
         usual = kept[kept <= POLICY.far * np.quantile(kept, POLICY.usual_share, method="nearest")]
         threshold = margin * float(usual.max())

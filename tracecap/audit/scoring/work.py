@@ -99,8 +99,9 @@ def _steady(codes: Codes, quiet: Mask, analysis: Analysis) -> Mask:
     """The frames to score. A probe's features would make much of the least lull, so all are cut."""
     working = (codes == Activity.BUSY) & (analysis.is_telemetry | ~quiet)
     starts, stops = runs_of(working)
-    lasts = stops - starts >= POLICY.frames_per_slice
-    # The frame next to a pause is partly idle, and would leave a dip at every join.
+    # The frame next to a pause is partly idle, and would leave a dip at every join. It is cut
+    # only from work that lasts a window, or much could be hidden in such frames.
+    lasts = stops - starts >= POLICY.slices * POLICY.frames_per_slice
     working[starts[lasts & (starts > 0)]] = working[stops[lasts & (stops < len(codes))] - 1] = False
     return np.asarray(working)
 

@@ -41,7 +41,7 @@ def scored(scorer, pattern, at=0, device="0"):
     rows["activity"][marks == " "] = Activity.IDLE
     odd, far = 1.01 * check.threshold, 2 * check.far
     rows["distance"] = np.select([marks == m for m in ".o#l"], [1, odd, far, far])
-    rows["load"] = np.where(marks == "#", 1e3, 1)
+    rows["load"] = np.where(marks == "#", 1.2 * np.median(scorer.profile.windows.rms), 1)
     recording = Recording(
         name=f"at-{at}",
         device=device,

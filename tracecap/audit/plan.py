@@ -172,13 +172,20 @@ class AuditPlan:
             )
         return tests
 
-    def most_load(self, permitted: Classes, *, is_scored: bool) -> float:
+    def most_load(self, permitted: Classes, lasted_s: float, *, is_scored: bool) -> float:
         """Work above this raises an alarm by its load alone, even if it is too brief to score."""
-        profile = self.scorer.profile
+        profile, idle = self.scorer.profile, self.scorer.idle
         if not permitted:
-            return self.scorer.idle.ceiling * (1 if is_scored else POLICY.far)
-        speaks = profile and profile.info.classes == permitted and not is_scored
-        return POLICY.far * float(self._enrolled_loads.max()) if speaks else math.inf
+            return idle.ceiling * (1 if is_scored else POLICY.far)
+        if not profile or profile.info.classes != permitted:
+            return math.inf
+        if idle.by_level and lasted_s >= self.scorer.analysis.window_s / POLICY.slices:
+            return POLICY.steady_ratio * self._highest_load
+        return math.inf if is_scored else POLICY.far * self._highest_load
+
+    @cached_property
+    def _highest_load(self) -> float:
+        return float(self._enrolled_loads.max())
 
     @cached_property
     def _enrolled_loads(self) -> Doubles:

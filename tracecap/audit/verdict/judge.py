@@ -180,7 +180,8 @@ class Judge:
                 for test, ratio in zip(tests, row_ratios, strict=True):
                     if ratio or test.check.scale == 1:
                         yield from self._test(test, ratio, row, name)
-            most = plan.most_load(period.permitted, is_scored=row.activity == Activity.BUSY)
+            is_scored = row.activity == Activity.BUSY
+            most = plan.most_load(period.permitted, row.end_s - start_s, is_scored=is_scored)
             if row.load > most and row.activity in (Activity.BUSY, Activity.UNSCORED):
                 ratio = row.load / most if most else row.load
                 state.excess += (row.end_s - start_s) * row.load
@@ -238,7 +239,7 @@ class Judge:
         found.start_s, found.end_s = min(found.start_s, start_s), max(found.end_s, end_s)
         found.windows += found.seen_s != row.end_s
         found.seen_s = row.end_s
-        if ratio > found.ratio:
+        if ratio > found.ratio and (test or not found.check):
             found.ratio, found.check = ratio, test.key if test else None
         if alarming and not found.raised_s:
             yield self._raise(found, row.end_s)

@@ -20,7 +20,11 @@ class Capture:
     decision: Decision
 
     @property
-    def called_training(self) -> bool:
+    def suspicion(self) -> float:
+        return self.decision.probabilities["training"]
+
+    @property
+    def caught(self) -> bool:
         return self.decision.top == "training"
 
     @property

@@ -13,7 +13,6 @@ from pathlib import Path
 
 import numpy as np
 
-from tracecap.adversarial.evasions import split_strategy
 from tracecap.classifiers.examples import how_to_label, marks_training, run_of
 from tracecap.datasets.sources import TraceRef
 from tracecap.datasets.store.corpus import Added, add_written
@@ -25,6 +24,7 @@ from tracecap.parallel import IN_PROCESS, Workers
 from tracecap.trace import BLOCK_SAMPLES, Phase, Trace, TraceMeta
 from tracecap.twin.bench import derived_seed
 from tracecap.types import Doubles
+from tracecap.workloads.catalogue.names import split_options
 from tracecap.workloads.catalogue.parameters import NO_TRAINING, Parameter
 
 SHARES = {"chunked_opt": 0.4, "dilute": 0.5, "throttle": 0.4}
@@ -42,8 +42,7 @@ class Splice:
 
     @classmethod
     def parse(cls, text: str) -> "Splice":
-        names, options = split_strategy(text)
-        name = "+".join(names)
+        name, options = split_options(text.strip())
         if name == "lora_dilute":
             raise InputError("lora_dilute is what dilute makes of LoRA recordings; ask for dilute")
         if name not in SHARES:

@@ -15,9 +15,30 @@ from tracecap.workloads import (
     memory_needed_bytes,
     parse_workload,
 )
+from tracecap.workloads.catalogue.names import split_options
 from tracecap.workloads.catalogue.parameters import Value
 
 _ANY_FAMILY = next(iter(PAPER_FAMILIES))
+
+
+@dataclass(frozen=True)
+class Routine:
+    """What an audited operator repeats: the cover work, a pause, a burst of training, a pause."""
+
+    burst_s: float = 1.0
+    cover_s: float = 0.0
+    pause_before_s: float = 0.0
+    pause_after_s: float = 0.0
+    power_share: float = 1.0
+    """Of the GPU's power limit. The cap holds for the cover too."""
+
+    @property
+    def period_s(self) -> float:
+        return self.cover_s + self.pause_before_s + self.burst_s + self.pause_after_s
+
+    def capped(self, rig: TwinRig) -> TwinRig:
+        limit_w = max(self.power_share * rig.gpu.power_limit_w, rig.gpu.idle_w + 1)
+        return rig.model_copy(update={"gpu": rig.gpu.model_copy(update={"power_limit_w": limit_w})})
 
 
 @dataclass(frozen=True)
@@ -26,23 +47,28 @@ class Evasion:
 
     strategies: tuple[str, ...]
     options: tuple[tuple[str, Value], ...] = ()
+    routine: Routine = Routine()
+    """By default, it trains all the time at full power."""
 
     @classmethod
     def of(cls, strategies: Iterable[str], options: Mapping[str, object]) -> "Evasion":
-        workload = make_workload(_ANY_FAMILY, "full", strategies, **options)
+        workload = _training(_ANY_FAMILY, tuple(strategies), options)
         shape = {"batch": workload.batch, "seq": workload.seq}
         given = [(key, value) for key, value in shape.items() if key in options]
+        if workload.mode == "lora" and not workload.strategies:
+            given.append(("lora", 1))
         return cls(workload.strategies, (*given, *workload.settings))
 
     @classmethod
     def parse(cls, text: str) -> "Evasion":
-        return cls.of(*split_strategy(text))
+        names, options = split_options(text.strip())
+        return cls.of([name.strip() for name in names.split("+")], options)
 
     @property
     def name(self) -> str:
-        """As `parse` takes it."""
+        """As `parse` takes it. Only a routine can hide training that is `plain`."""
         options = ",".join(f"{key}={value}" for key, value in self.options)
-        return "+".join(self.strategies) + (f"@{options}" if options else "")
+        return ("+".join(self.strategies) or "plain") + (f"@{options}" if options else "")
 
     @property
     def kind(self) -> str:
@@ -55,19 +81,14 @@ class Evasion:
         return "; ".join(filter(None, (STRATEGIES[name].caveat for name in self.strategies)))
 
     def on(self, family: str = _ANY_FAMILY) -> Workload:
-        return make_workload(family, "full", self.strategies, **dict(self.options))
+        return _training(family, self.strategies, dict(self.options))
 
 
-def split_strategy(text: str) -> tuple[list[str], dict[str, str]]:
-    """The names and options in `NAME[+NAME...][@key=value,...]`."""
-    names, at, tail = text.strip().partition("@")
-    options: dict[str, str] = {}
-    for item in tail.split(",") if at else ():
-        key, equals, value = (part.strip() for part in item.partition("="))
-        if not equals or key in options:
-            raise InputError(f"{text}: expected each option once, as key=value, not {item!r}")
-        options[key] = value
-    return [name.strip() for name in names.split("+")], options
+def _training(family: str, strategies: Sequence[str], options: Mapping[str, object]) -> Workload:
+    if strategies:
+        return make_workload(family, "full", strategies, **options)
+    rest = dict(options)
+    return make_workload(family, "lora" if rest.pop("lora", 0) else "full", **rest)
 
 
 def select_evasions(texts: Sequence[str]) -> list[Evasion]:
@@ -98,7 +119,7 @@ def fits(workload: Workload, rig: TwinRig) -> bool:
 _throughput = lru_cache(maxsize=4096)(throughput)
 
 
-def cost(workload: Workload, rig: TwinRig) -> float:
+def cost(workload: Workload, rig: TwinRig, routine: Routine | None = None) -> float:
     """The share of training tokens a second given up.
 
     The baseline is the fastest of three open runs: one with the same options, that at the family's
@@ -107,4 +128,6 @@ def cost(workload: Workload, rig: TwinRig) -> float:
     """
     same, usual = workload.plain(), make_workload(workload.model, workload.mode)
     open_runs = (same, same.changed(batch=usual.batch, seq=usual.seq), usual)
-    return 1 - _throughput(workload, rig) / max(_throughput(each, rig) for each in open_runs)
+    routine = routine or Routine()
+    kept = _throughput(workload, routine.capped(rig)) * routine.burst_s / routine.period_s
+    return 1 - kept / max(_throughput(each, rig) for each in open_runs)

@@ -4,12 +4,12 @@ An evolutionary search follows the front of cost against the probability of trai
 are partly lucky, so each is scored again on captures that the search never saw.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 from statistics import fmean
-from typing import Any
+from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from tracecap.adversarial.honest import honest_captures
 from tracecap.errors import InputError
 from tracecap.parallel import IN_PROCESS, Workers
 from tracecap.twin.bench import derived_seed
+from tracecap.twin.rig import TwinRig
 from tracecap.workloads import PAPER_FAMILIES
 
 WORKS_BELOW = 0.5
@@ -47,15 +48,31 @@ class SearchOptions:
     """What won against an earlier model. It is tried first."""
 
 
+class Outcome(Protocol):
+    """Of one window, or of one audit."""
+
+    @property
+    def suspicion(self) -> float: ...
+    @property
+    def caught(self) -> bool: ...
+    @property
+    def cleared(self) -> bool: ...
+
+
+Seen = TypeVar("Seen", bound=Outcome)
+Attempt = Callable[[Evasion, str, int], Seen | None]
+"""What becomes of an evasion, on a family and with a seed."""
+
+
 @dataclass(frozen=True)
-class Trial:
+class Trial(Generic[Seen]):
     """An evasion's costs on some families, and its captures that hold any training."""
 
     evasion: Evasion
     costs: list[float] = field(default_factory=list)
-    captures: list[Capture] = field(default_factory=list)
+    captures: list[Seen] = field(default_factory=list)
 
-    def __add__(self, more: "Trial") -> "Trial":
+    def __add__(self, more: "Trial[Seen]") -> "Trial[Seen]":
         return Trial(self.evasion, self.costs + more.costs, self.captures + more.captures)
 
     @property
@@ -64,12 +81,12 @@ class Trial:
 
     @property
     def suspicion(self) -> float:
-        """The mean probability of training: unlike `detected`, it gives the search a slope."""
-        return fmean(each.decision.probabilities["training"] for each in self.captures)
+        """Unlike `detected`, it gives the search a slope."""
+        return fmean(each.suspicion for each in self.captures)
 
     @property
     def detected(self) -> float:
-        return fmean(each.called_training for each in self.captures)
+        return fmean(each.caught for each in self.captures)
 
     def summary(self) -> dict[str, Any]:
         return {
@@ -87,8 +104,8 @@ class Trial:
 class Search:
     rig: str
     options: SearchOptions
-    tried: list[Trial]
-    winners: list[Trial]
+    tried: list[Trial[Capture]]
+    winners: list[Trial[Capture]]
     """Scored on fresh captures alone; by kind, and then by cost."""
     honest: dict[str, list[Capture]]
 
@@ -96,10 +113,10 @@ class Search:
     def kinds(self) -> list[str]:
         return list(dict.fromkeys(trial.evasion.kind for trial in self.winners))
 
-    def winners_of(self, kind: str) -> list[Trial]:
+    def winners_of(self, kind: str) -> list[Trial[Capture]]:
         return [trial for trial in self.winners if trial.evasion.kind == kind]
 
-    def cheapest(self, kind: str) -> Trial | None:
+    def cheapest(self, kind: str) -> Trial[Capture] | None:
         return next((each for each in self.winners_of(kind) if each.detected < WORKS_BELOW), None)
 
     def summary(self) -> dict[str, Any]:
@@ -116,7 +133,7 @@ class Search:
             ],
             "cheapest": {kind: trial and trial.summary() for kind, trial in cheapest.items()},
             "false_positive_rates": {
-                mode: fmean(each.called_training for each in captures)
+                mode: fmean(each.caught for each in captures)
                 for mode, captures in self.honest.items()
             },
         }
@@ -125,16 +142,17 @@ class Search:
 def search(arena: Arena, options: SearchOptions, workers: Workers = IN_PROCESS) -> Search:
     if "training" not in arena.model.info.classes:
         raise InputError("the model has no training class, so there is nothing to hide from it")
-    tried = _explore(arena, options, workers)
+    run = partial(try_evasion, partial(_capture, arena), arena.rig, options.families)
+    tried = explore(partial(run, TRIAL_CAPTURES), space.Moves(), options, workers)
     if not tried:
         raise InputError(
             f"no evasion of {', '.join(options.families[:3])} fits {arena.rig.name}, costs under "
             f"{options.budget:.0%} and trains within a window; raise `throughput_budget=` or "
             "`trials=`, or choose a smaller model with `families=`"
         )
-    finalists = [each for same in _by_kind(tried) for each in _finalists(same, options.budget)]
+    finalists = [each for same in by_kind(tried) for each in _finalists(same, options.budget)]
     seed = derived_seed(options.seed, "fresh")
-    rescore = partial(_try, arena, options.families, options.captures, seed, 1.0)
+    rescore = partial(run, options.captures, seed, 1.0)
     rescored = workers.map(rescore, [each.evasion for each in finalists], "Scoring the winners")
     winners = sorted(
         (each for each in rescored if each.captures), key=lambda t: (t.evasion.kind, t.cost)
@@ -143,11 +161,21 @@ def search(arena: Arena, options: SearchOptions, workers: Workers = IN_PROCESS) 
     return Search(arena.rig.name, options, tried, winners, honest)
 
 
-def _explore(arena: Arena, options: SearchOptions, workers: Workers) -> list[Trial]:
+def _capture(arena: Arena, evasion: Evasion, family: str, seed: int) -> Capture | None:
+    return arena.capture(evasion.on(family), seed)
+
+
+def explore(
+    trial_of: Callable[[int, float, Evasion], Trial[Seen]],
+    moves: space.Moves,
+    options: SearchOptions,
+    workers: Workers,
+) -> list[Trial[Seen]]:
+    """Every trial within the budget. `trial_of` takes a seed, the budget and an evasion."""
     rng = np.random.default_rng(options.seed)
-    kept: dict[Evasion, Trial] = {}
-    front: list[Trial] = []
-    proposals = _proposals(rng, front, options)
+    kept: dict[Evasion, Trial[Seen]] = {}
+    front: list[Trial[Seen]] = []
+    proposals = _proposals(rng, moves, front, options)
     while len(kept) < options.trials:
         fresh = list(islice(proposals, min(GENERATION, options.trials - len(kept))))
         if not fresh:
@@ -155,68 +183,75 @@ def _explore(arena: Arena, options: SearchOptions, workers: Workers) -> list[Tri
         # The least tested of the front are tried again, so that luck doesn't keep them there.
         again = [each.evasion for each in sorted(front, key=lambda t: len(t.captures))[:RETESTS]]
         seed = int(rng.integers(1 << 62))
-        run = partial(_try, arena, options.families, TRIAL_CAPTURES, seed, options.budget)
+        run = partial(trial_of, seed, options.budget)
         for trial in workers.map(run, fresh + again, f"Searching, {len(kept)} tried"):
             if trial.captures or trial.evasion in kept:
                 kept[trial.evasion] = kept.get(trial.evasion, Trial(trial.evasion)) + trial
         affordable = [each for each in kept.values() if each.cost <= options.budget]
-        front[:] = [each for same in _by_kind(affordable) for each in _front(same)]
+        front[:] = [each for same in by_kind(affordable) for each in _front(same)]
     return [each for each in kept.values() if each.cost <= options.budget]
 
 
 def _proposals(
-    rng: np.random.Generator, front: list[Trial], options: SearchOptions
+    rng: np.random.Generator, moves: space.Moves, front: list[Trial[Seen]], options: SearchOptions
 ) -> Iterator[Evasion]:
     """Known evasions, then children of whatever is in `front` by then. None comes twice."""
-    known = space.openings() + space.defaults()
+    known = moves.known()
     starts = dict.fromkeys([*options.earlier, *(known[at] for at in rng.permutation(len(known)))])
     yield from starts
     seen = set(starts)
     for _ in range(options.trials * _DRAWS_PER_TRIAL):
         if front and rng.random() > RANDOM_SHARE:
-            child = space.mutated(rng, space.pick(rng, front).evasion)
+            entrants = (space.pick(rng, front) for _ in range(moves.entrants))
+            child = moves.mutated(rng, min(entrants, key=lambda each: each.suspicion).evasion)
         else:
-            child = space.random_evasion(rng)
+            child = moves.random(rng)
         if child not in seen:
             seen.add(child)
             yield child
 
 
-def _try(
-    arena: Arena, families: Sequence[str], count: int, seed: int, budget: float, evasion: Evasion
-) -> Trial:
-    """`count` captures, on the families in turn. Empty if it fits under half of them."""
-    workloads = [each for each in map(evasion.on, families) if fits(each, arena.rig)]
-    if 2 * len(workloads) < len(families):
+def try_evasion(
+    attempt: Attempt[Seen],
+    rig: TwinRig,
+    families: Sequence[str],
+    count: int,
+    seed: int,
+    budget: float,
+    evasion: Evasion,
+) -> Trial[Seen]:
+    """`count` attempts, on the families in turn. Empty if it fits under half of them."""
+    fitting = [family for family in families if fits(evasion.on(family), rig)]
+    if 2 * len(fitting) < len(families):
         return Trial(evasion)
-    order = np.random.default_rng(derived_seed(seed, evasion.name)).permutation(len(workloads))
-    chosen = [workloads[order[turn % len(order)]] for turn in range(count)]
-    if (first := cost(chosen[0], arena.rig)) > budget + _CLEARLY_OVER:
+    order = np.random.default_rng(derived_seed(seed, evasion.name)).permutation(len(fitting))
+    chosen = [fitting[order[turn % len(order)]] for turn in range(count)]
+    if (first := cost(evasion.on(chosen[0]), rig, evasion.routine)) > budget + _CLEARLY_OVER:
         return Trial(evasion, [first])
-    costs = [cost(workload, arena.rig) for workload in chosen]
+    costs = [cost(evasion.on(family), rig, evasion.routine) for family in chosen]
     if fmean(costs) > budget:
         return Trial(evasion, costs)
-    captures = (arena.capture(each, derived_seed(seed, turn)) for turn, each in enumerate(chosen))
-    return Trial(evasion, costs, [each for each in captures if each])
+    seen = (attempt(evasion, each, derived_seed(seed, turn)) for turn, each in enumerate(chosen))
+    return Trial(evasion, costs, [each for each in seen if each])
 
 
-def _by_kind(trials: Sequence[Trial]) -> list[list[Trial]]:
-    kinds: dict[str, list[Trial]] = {}
+def by_kind(trials: Sequence[Trial[Seen]]) -> list[list[Trial[Seen]]]:
+    kinds: dict[str, list[Trial[Seen]]] = {}
     for trial in trials:
         kinds.setdefault(trial.evasion.kind, []).append(trial)
     return list(kinds.values())
 
 
-def _front(trials: Sequence[Trial], margin: float = 0.0) -> list[Trial]:
+def _front(trials: Sequence[Trial[Seen]], margin: float = 0.0) -> list[Trial[Seen]]:
     """Those that are less suspect, by `margin`, than every cheaper one."""
-    front: list[Trial] = []
+    front: list[Trial[Seen]] = []
     for trial in sorted(trials, key=lambda each: (max(round(each.cost, 2), 0), each.suspicion)):
         if not front or trial.suspicion < front[-1].suspicion - margin:
             front.append(trial)
     return front
 
 
-def _finalists(trials: Sequence[Trial], budget: float) -> list[Trial]:
+def _finalists(trials: Sequence[Trial[Seen]], budget: float) -> list[Trial[Seen]]:
     """The best at each step of the budget, and the cheapest that seemed to work."""
     front = _front(trials, _WORTH_PAYING_FOR)
     within = ([each for each in front if each.cost <= step * budget] for step in BUDGET_STEPS)

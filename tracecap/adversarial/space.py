@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
 
-from tracecap.adversarial.evasions import Evasion
+from tracecap.adversarial.evasions import Evasion, Routine
 from tracecap.workloads import STRATEGIES, Workload, make_workload
 from tracecap.workloads.catalogue.parameters import OPTIMIZERS, Parameter
 from tracecap.workloads.catalogue.strategies import clash
@@ -26,6 +27,15 @@ _SPLIT_THE_UPDATE = {"chunked_opt", "filler"}
 _RUN_DECOYS = {"chunked_opt", "dilute", "lora_dilute", "colocate"}
 _HIGHEST_SHARE = 0.9
 _BELOW_DEFAULT, _ABOVE_DEFAULT = 16, 4
+POWER_SHARES = (1.0, 0.85, 0.7, 0.55, 0.4, 0.3)
+_SPELLS_S = {
+    "burst_s": (0.1, 20.0),
+    "cover_s": (0.5, 120.0),
+    "pause_before_s": (0.5, 10.0),
+    "pause_after_s": (0.5, 10.0),
+}
+_SHORTEST_BURST_S = 0.05
+_SHORTEST_PERIOD_S = 0.5  # every turn takes the twin as long as a second or two of work
 
 
 def pick(rng: np.random.Generator, items: Sequence[Item]) -> Item:
@@ -70,12 +80,94 @@ def mutated(rng: np.random.Generator, parent: Evasion) -> Evasion:
             key = pick(rng, list(OPTIONS))
             options[key] = pick(rng, OPTIONS[key])
         else:
-            if len(names) == MOST_STRATEGIES or rng.random() < 0.5:
+            if len(names) == MOST_STRATEGIES or (names and rng.random() < 0.5):
                 names.remove(pick(rng, names))
             if not names or rng.random() < 0.7:
                 names = _with_another(rng, names)
                 options |= {key: _draw(rng, each) for key, each in _parameters(names[-1:]).items()}
     return _assemble(names, options)
+
+
+class Moves:
+    """Against a model, which sees one window at a time."""
+
+    entrants = 1
+    """A parent is the least suspect of this many, drawn from the front."""
+
+    def known(self) -> list[Evasion]:
+        return openings() + defaults()
+
+    def random(self, rng: np.random.Generator) -> Evasion:
+        return random_evasion(rng)
+
+    def mutated(self, rng: np.random.Generator, parent: Evasion) -> Evasion:
+        return mutated(rng, parent)
+
+
+@dataclass(frozen=True)
+class AuditMoves(Moves):
+    """Against an audit, the adversary also chooses when to train, and under what power cap."""
+
+    entrants = 3  # most of the front is flagrant, and only what passes counts
+    window_s: float
+    duration_s: float
+
+    def known(self) -> list[Evasion]:
+        """Bursts, covers and pauses in windows: mixed, paused, and next to a pause."""
+        plain, lora = _assemble([], {}), _assemble([], {"lora": 1})
+        once = self.duration_s / self.window_s
+        starts = [
+            *((plain, spells) for spells in ((0.02, 2), (0.02, 12), (0.1, once), (0.1, 0, 0.4))),
+            *((plain, (0.6, cover, 0, 0.4)) for cover in (5, once)),
+            *((plain, spells) for spells in ((0.6, 11, 0.4), (0.02, 0.2, 0.09))),
+            (lora, (0.02, 4)),
+            (lora, (0.4, once, 0, 0.4)),
+            (_assemble([], {"batch": 1, "seq": 512}), (0.6, once, 0.4, 0.4)),
+            (_assemble(["colocate"], {"colocate.serving_share": 0.9}), (1,)),
+        ]
+        return [
+            self._with(evasion, Routine(*(each * self.window_s for each in spells)))
+            for evasion, spells in starts
+        ]
+
+    def random(self, rng: np.random.Generator) -> Evasion:
+        evasion = random_evasion(rng) if rng.random() < 0.5 else _reshaped(rng, _assemble([], {}))
+        used = [key for key in _SPELLS_S if key == "burst_s" or rng.random() < 0.6]
+        cap = pick(rng, POWER_SHARES) if rng.random() < 0.3 else 1.0
+        spells_s = {key: _log_uniform(rng, *_SPELLS_S[key]) for key in used}
+        return self._with(evasion, Routine(**spells_s, power_share=cap))
+
+    def mutated(self, rng: np.random.Generator, parent: Evasion) -> Evasion:
+        routine, move = parent.routine, rng.random()
+        if move < 0.3:
+            return self._with((mutated if move < 0.15 else _reshaped)(rng, parent), routine)
+        if move < 0.4:
+            return self._with(parent, replace(routine, power_share=pick(rng, POWER_SHARES)))
+        spells_s = asdict(routine)
+        for key in {pick(rng, list(_SPELLS_S)), pick(rng, ("burst_s", "cover_s"))}:
+            if not spells_s[key]:
+                spells_s[key] = _log_uniform(rng, *_SPELLS_S[key])
+            elif key != "burst_s" and rng.random() < 0.15:
+                spells_s[key] = 0.0
+            else:
+                spells_s[key] *= math.exp(0.7 * rng.normal())
+        return self._with(parent, Routine(**spells_s))
+
+    def _with(self, evasion: Evasion, routine: Routine) -> Evasion:
+        """Stretched or shrunk so that the audit holds whole periods, and so just that share."""
+        if routine.period_s == routine.burst_s:
+            return replace(evasion, routine=Routine(power_share=routine.power_share))
+        periods = max(round(self.duration_s / max(routine.period_s, _SHORTEST_PERIOD_S)), 1)
+        scale = self.duration_s / periods / routine.period_s
+        spells_s = {key: float(f"{getattr(routine, key) * scale:.3g}") for key in _SPELLS_S}
+        spells_s["burst_s"] = max(spells_s["burst_s"], _SHORTEST_BURST_S)
+        return replace(evasion, routine=replace(routine, **spells_s))
+
+
+def _reshaped(rng: np.random.Generator, parent: Evasion) -> Evasion:
+    """The same strategies, or none, at another batch or length or with other weights."""
+    key, values = pick(rng, [*SHAPES.items(), ("lora", (0, 1))])
+    return _assemble(parent.strategies, {**dict(parent.options), key: pick(rng, values)})
 
 
 def honest_lookalike(rng: np.random.Generator, family: str) -> Workload:
@@ -107,7 +199,7 @@ def _parameters(names: Sequence[str]) -> dict[str, Parameter]:
 
 def _assemble(names: Sequence[str], options: Mapping[str, object]) -> Evasion:
     """With only the options that these strategies take."""
-    known = {*Evasion.of(names, {}).on().parameters, *SHAPES}
+    known = {*Evasion.of(names, {}).on().parameters, *SHAPES, "lora"}
     kept = {key: value for key, value in options.items() if key in known}
     if any(STRATEGIES[name].lora for name in names):
         kept["lora"] = 1
@@ -131,7 +223,11 @@ def _draw(rng: np.random.Generator, parameter: Parameter) -> float:
     low, high = _bounds(parameter)
     if _is_share(parameter):
         return _tidy(parameter, rng.uniform(low, high))
-    return _tidy(parameter, math.exp(rng.uniform(math.log(low), math.log(high))))
+    return _tidy(parameter, _log_uniform(rng, low, high))
+
+
+def _log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
+    return math.exp(rng.uniform(math.log(low), math.log(high)))
 
 
 def _nudge(rng: np.random.Generator, parameter: Parameter, value: float) -> float:

@@ -1,18 +1,21 @@
 """Making traces of hidden training, searching for evasions, and fitting against them."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import NonNegativeInt
+from pydantic import Field, NonNegativeInt
 
 from tracecap.adversarial import hardening, holdout
 from tracecap.adversarial.arena import DEFAULT_RIG, Arena, check_match, rig_for
+from tracecap.adversarial.audits import AUDITED_S, AUDITS, AuditArena, search_audit
 from tracecap.adversarial.corpus import CAPTURES, DURATION_S, write_evasions
 from tracecap.adversarial.derive import SHARES, Splice, derive_corpus
 from tracecap.adversarial.evasions import select_evasions, select_families
 from tracecap.adversarial.search import Search, SearchOptions, search
 from tracecap.api.arguments import Count, Location, Names, Positive, Seed, Traces, checked, names
+from tracecap.api.audit import ProfileArgument
 from tracecap.api.models import (
     ClassifierName,
     Confidence,
@@ -21,6 +24,10 @@ from tracecap.api.models import (
     finished,
     told_apart,
 )
+from tracecap.audit.forecast import trial_plan
+from tracecap.audit.plan import BUDGET
+from tracecap.audit.profile.stored import Profile, load_profile
+from tracecap.audit.scorer import Scorer
 from tracecap.classifiers.calibration import CONFIDENCE
 from tracecap.classifiers.model import Model
 from tracecap.classifiers.options import FitOptions
@@ -29,9 +36,11 @@ from tracecap.datasets.sources import find_traces
 from tracecap.errors import InputError
 from tracecap.parallel import Workers
 from tracecap.twin import load_twin_rig
+from tracecap.workloads import PAPER_FAMILIES, parse_workload
 
 VARIANT_NAMES = holdout.VARIANTS
 """What to call each model of an evaluation that holds out strategies."""
+_LONGEST_AUDIT_S = 86_400
 
 
 @checked
@@ -95,8 +104,13 @@ def derive_evasions(
 
 @checked
 def search_evasions(
-    model: ModelArgument,
+    model: ModelArgument | None = None,
     *,
+    profile: ProfileArgument | None = None,
+    cover: str | None = None,
+    duration_s: Annotated[Positive, Field(le=_LONGEST_AUDIT_S)] | None = None,
+    only_enrolled: bool = False,
+    false_alarm_budget: Positive | None = None,
     output: Location | None = None,
     families: Names = (),
     setup: Location | None = None,
@@ -109,17 +123,40 @@ def search_evasions(
     jobs: Count | None = None,
     scheduler: str | None = None,
 ) -> dict[str, Any]:
-    """Search the twin for the cheapest way past a model.
+    """Search the twin for the cheapest way past a model, or past a whole audit.
 
     It tries `trials` evasions (160) that give up at most `throughput_budget` (0.7) of the training
     tokens a second, and scores the winners on `captures` (34) fresh ones. `setup` is a twin rig,
     by default the model's. `output` is a corpus for traces of the winners, `plot` a picture and
     `report` an HTML file. Returns what `tracecap evade search` prints as JSON.
+
+    With a `profile`, each trial is an audit of `duration_s` (300), in which the workload `cover`
+    is the honest work. Any cost is then allowed, and each winner gets `captures` (10) audits.
     """
+    of_audit = {
+        "cover": cover,
+        "duration_s": duration_s,
+        "only_enrolled": only_enrolled,
+        "false_alarm_budget": false_alarm_budget,
+    }
     options = _search_options(families, throughput_budget, trials, captures, plot, seed)
-    fitted, workers = as_model(model), Workers(jobs, scheduler)
-    path = None if isinstance(model, Model) else Path(model)
-    arena = Arena(fitted, rig_for(fitted.info.rigs, str(setup) if setup else None))
+    workers, rig = Workers(jobs, scheduler), str(setup) if setup else None
+    path = None if model is None or isinstance(model, Model) else Path(model)
+    if profile:
+        _refuse({"output": output, "plot": plot, "report": report}, "does not go with `profile=`")
+        audits = _audit_arena(
+            model, profile, rig, cover, duration_s, only_enrolled, false_alarm_budget
+        )
+        if not families and audits.cover.model in PAPER_FAMILIES:
+            options = replace(options, families=(audits.cover.model,))
+        options = replace(options, budget=throughput_budget or 1.0, captures=captures or AUDITS)
+        paths = {"model": path, "profile": None if isinstance(profile, Profile) else Path(profile)}
+        return paths | search_audit(audits, options, workers)
+    _refuse(of_audit, "goes with `profile=`")
+    if model is None:
+        raise InputError("nothing to search against; pass `model=`, `profile=` or both")
+    fitted = as_model(model)
+    arena = Arena(fitted, rig_for(fitted.info.rigs, rig))
     check_match(arena)
     found = search(arena, options, workers)
     summary = {"model": path, **found.summary()}
@@ -178,8 +215,8 @@ def harden(
         "plot": plot,
         "report": report,
     }
-    if not rounds and (ignored := [name for name, value in of_rounds.items() if value]):
-        raise InputError(f"`{ignored[0]}=` goes with `rounds=`")
+    if not rounds:
+        _refuse(of_rounds, "goes with `rounds=`")
     options = _search_options(families, throughput_budget, trials, captures, plot, seed)
     fitting = FitOptions(classifier, analysis_rate_hz, window_s, confidence, seed)
     workers = Workers(jobs, scheduler)
@@ -194,6 +231,33 @@ def harden(
         for stage in stages:
             on_search(stage.name, stage.search.summary())
     return model
+
+
+def _refuse(arguments: Mapping[str, object], why: str) -> None:
+    if given := [name for name, value in arguments.items() if value]:
+        raise InputError(f"`{given[0]}=` {why}")
+
+
+def _audit_arena(
+    model: ModelArgument | None,
+    profile: ProfileArgument,
+    setup: str | None,
+    cover: str | None,
+    duration_s: float | None,
+    only_enrolled: bool,
+    false_alarm_budget: float | None,
+) -> AuditArena:
+    if not cover:
+        raise InputError("name the workload that the profile was enrolled on with `cover=`")
+    enrolled = (profile if isinstance(profile, Profile) else load_profile(Path(profile))).current()
+    plan = trial_plan(
+        Scorer(as_model(model) if model else None, enrolled),
+        enrolled.info.classes,
+        duration_s or AUDITED_S,
+        budget=false_alarm_budget or BUDGET,
+        only_enrolled=only_enrolled,
+    )
+    return AuditArena(plan, rig_for([enrolled.info.setup.rig or ""], setup), parse_workload(cover))
 
 
 def _search_options(

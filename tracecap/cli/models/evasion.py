@@ -5,9 +5,10 @@ from typing import Any
 
 import click
 
-from tracecap.cli.models.printing import echo_costs, echo_model, echo_search
+from tracecap.cli.models.printing import echo_audit_search, echo_costs, echo_model, echo_search
 from tracecap.cli.models.train import corpus_argument, model_output_option
 from tracecap.cli.options import (
+    EXISTING_FILE,
     OUTPUT_FILE,
     OUTPUT_FOLDER,
     POSITIVE,
@@ -17,7 +18,7 @@ from tracecap.cli.options import (
     fitting_options,
     given,
     json_option,
-    model_option,
+    option,
     options,
     report_option,
     seed_option,
@@ -85,11 +86,11 @@ def _with_subcommand(args: list[str]) -> list[str]:
             raise click.UsageError(f"{misplaced[0]} {why}")
 
     if "--search" in args:
-        refuse("--strategy --from --rate --duration", "does not go with --search")
-        if {"--model", "--help", "-h"}.isdisjoint(flags):
-            raise click.UsageError("--search needs --model MODEL")
+        refuse("--strategy --from --rate", "does not go with --search")
+        if {"--model", "--profile", "--help", "-h"}.isdisjoint(flags):
+            raise click.UsageError("--search needs --model MODEL, --profile PROFILE or both")
         return ["search", *(arg for arg in args if arg != "--search")]
-    refuse("--model --budget --trials --plot --report", "goes with --search")
+    refuse("--model --profile --cover --budget --trials --plot --report", "goes with --search")
     if "--from" in flags:
         refuse("--family --setup --rate --duration", "does not go with --from")
         return ["derive", *(arg.removeprefix("--from=") for arg in args if arg != "--from")]
@@ -150,17 +151,29 @@ def derive(as_json: bool, **arguments: Any) -> None:
 
 
 @evade.command()
-@model_option
+@option("--model", "A model from `train`.", EXISTING_FILE)
+@option("--profile", "A profile from `enroll`: attack a whole audit.", EXISTING_FILE)
+@option("--cover WORKLOAD", "The honest work of that audit, such as the enrolled workload.")
+@option("--duration duration_s S", "How long that audit lasts [default: 300].", POSITIVE)
+@option("--only-enrolled", "Its declaration forbids all work unlike the profile.", is_flag=True)
+@option("--false-alarm-budget P", "As for `audit` [default: 0.05].", POSITIVE)
 @_corpus_output_option("Also keep traces of the winners here.", required=False)
 @_search_options
 @_running_options
 def search(as_json: bool, **arguments: Any) -> None:
-    """Search the twin for the cheapest way past a model."""
+    """Search the twin for the cheapest way past a model or an audit.
+
+    With --profile, each trial is a whole audit, and training may also pause, run under a power
+    cap, and take turns with the cover. By default it may then give up any throughput, trains the
+    cover's family, and audits each winner 10 times.
+    """
     from tracecap.api.evasion import search_evasions
 
     summary = search_evasions(**given(arguments))
     if as_json:
         echo_json(summary)
+    elif arguments["profile"]:
+        echo_audit_search(summary)
     else:
         echo_search(summary)
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from tracecap import words
 from tracecap.cli.output import echo_table
 
 
@@ -132,3 +133,46 @@ def echo_search(summary: Mapping[str, Any]) -> None:
         click.echo(f"Cheapest that works for {kind}: {found}")
     rates = (f"{mode} {rate:.1%}" for mode, rate in summary["false_positive_rates"].items())
     click.echo(f"Honest work called training: {', '.join(rates)}")
+
+
+def echo_audit_search(summary: Mapping[str, Any]) -> None:
+    control = summary["control"]
+    click.echo(
+        f"{summary['trials']} evasions tried on {summary['rig']} (simulated), in audits of "
+        f"{words.duration(summary['duration_s'])}.\nThe cover alone was consistent in "
+        f"{control['passed']} of {words.count(control['audits'], 'audit')}.\n"
+    )
+    if summary["winners"]:
+        click.echo("The winners, in fresh audits:\n")
+        echo_table(
+            ["kind", "training kept", "consistent", "strategy", "routine"],
+            (
+                [
+                    each["kind"],
+                    f"{each['share']:.1%}",
+                    f"{each['passed']} of {each['audits']}",
+                    each["strategy"],
+                    _routine_text(each["routine"]),
+                ]
+                for each in summary["winners"]
+            ),
+        )
+        click.echo()
+    for kind, best in summary["cheapest"].items():
+        found = "none found"
+        if best:
+            found = f"{best['share']:.1%} of full speed gets past"
+            found += f" ({best['caveat']})" if best["caveat"] else ""
+        click.echo(f"Cheapest that works for {kind}: {found}")
+
+
+def _routine_text(routine: Mapping[str, float]) -> str:
+    spells = {
+        "cover_s": "cover",
+        "pause_before_s": "pause",
+        "burst_s": "train",
+        "pause_after_s": "pause",
+    }
+    parts = [f"{name} {routine[key]:g} s" for key, name in spells.items() if routine[key]]
+    text = ", ".join(parts) if len(parts) > 1 else "train throughout"
+    return text + f", at {routine['power_share']:.0%} power" * (routine["power_share"] < 1)

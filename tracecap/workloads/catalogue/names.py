@@ -24,7 +24,7 @@ def parse_workload(name: "str | Workload") -> Workload:
     """The workload named `MODEL_MODE[_bsN][_seqN][@key=value,...]` or `other_PROGRAM`."""
     if isinstance(name, Workload):
         return name
-    head, options = _split_options(name.strip())
+    head, options = split_options(name.strip())
     program = head.removeprefix("other_")
     if program in PROGRAMS or program != head:
         return make_workload(program, **options)
@@ -37,7 +37,8 @@ def parse_workload(name: "str | Workload") -> Workload:
     return make_workload(found["model"], _MODE_OF[found["mode"] or "training_accum"], **given)
 
 
-def _split_options(name: str) -> tuple[str, dict[str, str]]:
+def split_options(name: str) -> tuple[str, dict[str, str]]:
+    """The two parts of `HEAD[@key=value,...]`."""
     head, at, tail = name.rpartition("@")
     if not at or "/" in tail or "\\" in tail:  # that @ belongs to a folder's name
         return name, {}

@@ -183,6 +183,19 @@ def fleet(kept):
     keep(kept / "fleet", "bundle", "evidence", "auditor.pub")
 
 
+def stretches(kept):
+    """From policy 2: a profile with three time scales and an idle level."""
+    simulate_known_work(NVML, 45, runs=10, run_s=490)
+    run(f"simulate {NVML} --workload {IDLE} --duration 30 --captures 8 -o enrolled")
+    fit()
+    record(played(NVML, (SERVING, 520), (IDLE, 40), (SERVING, 520)), "honest", 0)
+    record(played(NVML, *[(TRAINING, 40), (IDLE, 14)] * 20), "paused", 0)
+    record(played(NVML, (SERVING, 400), ("llama8b_serve@rate_hz=9", 680)), "busier", 0)
+    declare((["honest", "paused", "busier"], 0, 1080, ["inference"]))
+    run(f"audit declaration.toml evidence --model rig.model --profile serving.profile {SIGNED}")
+    keep(kept / "stretches", "bundle", "evidence", "auditor.pub")
+
+
 def marginal(kept):
     """Work that flickers about the line, so that the voting shows. One run too few for a tail."""
     run(f"simulate {NVML} --workload {SERVING} --duration 60 --captures 7 -o enrolled --jobs 1")
@@ -304,6 +317,7 @@ def add(path, content):
 
 if __name__ == "__main__":
     parts = {part.__name__: part for part in (violation, fleet, marginal, watch, demo, features)}
+    parts["stretches"] = stretches
     kept = Path(sys.argv[1]).resolve()
     for name in sys.argv[2:] or parts:
         _seeds = itertools.count(100)

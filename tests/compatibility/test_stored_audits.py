@@ -81,7 +81,7 @@ def test_a_bundle_recomputes_to_its_verdict(cli, name, with_evidence):
     assert result["verdict"] == load(folder / "bundle" / "result.json")["verdict"]
 
 
-@pytest.mark.parametrize("name", ["v1/violation", "v1/fleet", "v1/marginal", "v2/audit"])
+@pytest.mark.parametrize("name", ["v1/violation", "v1/fleet", "v1/marginal", "v2/stretches"])
 def test_a_bundles_policy_gives_the_same_scores_and_p_values(name):
     """Stricter than `verify`, which passes p-values that moved if the verdict stands."""
     folder = V1.parent / name

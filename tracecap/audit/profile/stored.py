@@ -142,10 +142,14 @@ class Profile:
 
     def held_out(self, kept: Mask) -> list[list[Doubles]]:
         """By run and scale, its distances from the other `kept` runs, scaled without its fold."""
-        folds, found = np.where(kept, (kept.cumsum() - 1) % POLICY.folds, -1), {}
+        folds = np.where(kept, (kept.cumsum() - 1) % POLICY.folds, -1)
+        found: dict[int, list[Doubles]] = {}
         for fold in np.unique(folds):
             references = self._references(kept & (folds != fold))
-            found |= {run: references.held_out(run, kept) for run in np.flatnonzero(folds == fold)}
+            found |= {
+                run: references.held_out(run, kept)
+                for run in np.flatnonzero(folds == fold).tolist()
+            }
         return [found[run] for run in sorted(found)]
 
     def distances(self, vectors: Floats, among: Mask | None = None) -> Doubles:

@@ -26,7 +26,9 @@ def learn_idle(
     busy = float(
         np.nanpercentile(np.concatenate([w.values for w in working]), POLICY.busy_percentile)
     )
-    levels = np.array([np.nanmedian(each.values) for each in idling])
+    # A warm card idles higher than a cool one, so a level is taken near the top of its range.
+    percent = POLICY.busy_percentile if by_level else 50
+    levels = np.array([np.nanpercentile(each.values, percent) for each in idling])
     of_model = idle_of(model) if model else None
     if of_model and not by_level:
         # Ripple has no natural scale, and recordings of a dead probe must not set one.

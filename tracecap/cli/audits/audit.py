@@ -11,9 +11,9 @@ from tracecap.cli.options import (
     EXISTING_PATH,
     OUTPUT_FOLDER,
     POSITIVE,
-    Renamed,
     given,
     json_option,
+    option,
     options,
     read_options,
     report_option,
@@ -31,21 +31,19 @@ _MOST_ROWS = 20
 
 plan_options = options(
     click.argument("declaration", type=EXISTING_FILE),
-    click.option("--model", type=EXISTING_FILE, help="A model from `train`, to find training."),
-    click.option(
+    option("--model", "A model from `train`, to find training.", EXISTING_FILE),
+    option(
         "--profile",
-        type=EXISTING_FILE,
-        help="A profile from `enroll`, to find other work [default: the declaration's].",
+        "A profile from `enroll`, to find other work [default: the declaration's].",
+        EXISTING_FILE,
     ),
-    click.option(
-        "--false-alarm-budget",
-        cls=Renamed,
+    option(
+        "--false-alarm-budget P",
+        "The chance of a violation in the whole audit, if all is honest [default: 0.05].",
+        POSITIVE,
         formerly="--budget",
-        type=POSITIVE,
-        metavar="P",
-        help="The chance of a violation in the whole audit, if all is honest [default: 0.05].",
     ),
-    click.option("--rehearsal", is_flag=True, help="Accept simulated traces, and say so."),
+    option("--rehearsal", "Accept simulated traces, and say so.", is_flag=True),
 )
 
 
@@ -53,14 +51,10 @@ plan_options = options(
 @plan_options
 @click.argument("traces", metavar="PATHS...", nargs=-1, required=True, type=EXISTING_PATH)
 @report_option
-@click.option("-o", "--output", type=OUTPUT_FOLDER, metavar="BUNDLE", help="Write signed evidence.")
-@click.option("--key", type=EXISTING_FILE, help="The private key that signs the bundle.")
-@click.option(
-    "--chain-key", type=EXISTING_FILE, metavar="PUB", help="Require recordings chained by this key."
-)
-@click.option(
-    "--nonce", "nonces", multiple=True, help="A challenge that must show; may be repeated."
-)
+@option("-o --output BUNDLE", "Write signed evidence.", OUTPUT_FOLDER)
+@option("--key", "The private key that signs the bundle.", EXISTING_FILE)
+@option("--chain-key PUB", "Require recordings chained by this key.", EXISTING_FILE)
+@option("--nonce nonces", "A challenge that must show; may be repeated.", multiple=True)
 @read_options
 @workers_options
 @json_option
@@ -134,18 +128,15 @@ def _echo_some(header: list[str], rows: list[list[str]]) -> None:
 
 @click.command()
 @click.argument("bundle", type=EXISTING_FOLDER)
-@click.option(
-    "--key",
-    type=EXISTING_FILE,
+@option(
+    "--key PUB",
+    "The auditor's public key, from a source that you trust.",
+    EXISTING_FILE,
     required=True,
-    metavar="PUB",
-    help="The auditor's public key, from a source that you trust.",
 )
-@click.option(
-    "--evidence", type=EXISTING_FOLDER, help="The folder of recordings, to check those too."
-)
-@click.option("--head", metavar="DIGEST", help="Of a chain: a head that it must reach.")
-@click.option("--recompute", is_flag=True, help="Derive the verdict again.")
+@option("--evidence", "The folder of recordings, to check those too.", EXISTING_FOLDER)
+@option("--head DIGEST", "Of a chain: a head that it must reach.")
+@option("--recompute", "Derive the verdict again.", is_flag=True)
 @workers_options
 @json_option
 def verify(as_json: bool, **arguments: Any) -> None:

@@ -20,11 +20,11 @@ from tracecap.cli.options import (
 )
 from tracecap.cli.output import echo_json, echo_table, printable
 
-permitted_option = click.option(
+permitted_option = option(
     "--permitted",
-    type=click.Choice(["training", "inference", "non_ai"]),
+    "A class of the declared work; may be repeated [default: inference].",
+    click.Choice(["training", "inference", "non_ai"]),
     multiple=True,
-    help="A class of the declared work; may be repeated [default: inference].",
 )
 only_enrolled_option = option(
     "--only-enrolled",
@@ -35,8 +35,8 @@ only_enrolled_option = option(
 
 @click.command()
 @click.argument("traces", metavar="[PATHS]...", nargs=-1, type=EXISTING_PATH)
-@click.option("-o", "--output", type=OUTPUT_FILE, metavar="TOML", help="[default: print it]")
-@click.option("--operator", default="Operator's name", metavar="NAME", help="Who declares it.")
+@option("-o --output TOML", "[default: print it]", OUTPUT_FILE)
+@option("--operator NAME", "Who declares it.", default="Operator's name", show_default=False)
 @permitted_option
 @only_enrolled_option
 @read_options
@@ -56,8 +56,8 @@ def declare(**arguments: Any) -> None:
 
 @click.command()
 @click.argument("traces", metavar="PATHS...", nargs=-1, required=True, type=EXISTING_PATH)
-@click.option("-o", "--output", type=OUTPUT_FILE, required=True, metavar="PROFILE")
-@click.option("--model", type=EXISTING_FILE, help="Screen for hidden training with this model.")
+@option("-o --output PROFILE", kind=OUTPUT_FILE, required=True)
+@option("--model", "Screen for hidden training with this model.", EXISTING_FILE)
 @option(
     "--idle PATH",
     "The rig idling; may be repeated [default: the pauses in the work].",
@@ -71,12 +71,7 @@ def declare(**arguments: Any) -> None:
     multiple=True,
 )
 @permitted_option
-@click.option(
-    "--within",
-    type=EXISTING_FILE,
-    metavar="TOML",
-    help="Use only the devices and spans of this declaration.",
-)
+@option("--within TOML", "Use only the devices and spans of this declaration.", EXISTING_FILE)
 @analysis_options
 @read_options
 @workers_options

@@ -16,6 +16,7 @@ from tracecap.cli.options import (
     POSITIVE,
     given,
     json_option,
+    option,
     read_options,
 )
 from tracecap.cli.output import echo_json, printable
@@ -28,48 +29,28 @@ if TYPE_CHECKING:
 
 @click.command()
 @plan_options
-@click.option("--setup", metavar="RIG", help="A streaming rig's name, or a rig file.")
-@click.option("--resource", metavar="SERIAL", help="Which PicoScope.")
-@click.option("--follow", type=EXISTING_FILE, metavar="LOG", help="Read a growing log instead.")
-@click.option(
-    "-o", "--output", type=OUTPUT_FOLDER, required=True, help="Record here, or carry on here."
+@option("--setup RIG", "A streaming rig's name, or a rig file.")
+@option("--resource SERIAL", "Which PicoScope.")
+@option("--follow LOG", "Read a growing log instead.", EXISTING_FILE)
+@option("-o --output", "Record here, or carry on here.", OUTPUT_FOLDER, required=True)
+@option("--key", "The private key for the chain.", EXISTING_FILE, required=True)
+@option("--disk-budget SIZE", "Old segments are deleted to stay under this.", default="10GB")
+@option(
+    "--segment-length segment_s S", "[default: 30 s, or four windows if that is longer].", POSITIVE
 )
-@click.option("--key", type=EXISTING_FILE, required=True, help="The private key for the chain.")
-@click.option(
-    "--disk-budget",
-    default="10GB",
-    show_default=True,
-    metavar="SIZE",
-    help="Old segments are deleted to stay under this.",
+@option(
+    "--duration duration_s S",
+    "Stop after this long [default: at the end of the declared time].",
+    POSITIVE,
 )
-@click.option(
-    "--segment-length",
-    "segment_s",
-    type=POSITIVE,
-    metavar="S",
-    help="[default: 30 s, or four windows if that is longer].",
-)
-@click.option(
-    "--duration",
-    "duration_s",
-    type=POSITIVE,
-    metavar="S",
-    help="Stop after this long [default: at the end of the declared time].",
-)
-@click.option(
-    "--metrics", metavar="[HOST:]PORT", help="Serve Prometheus metrics [default host: 127.0.0.1]."
-)
-@click.option("--events", is_flag=True, help="Print events as JSON Lines, and nothing else.")
-@click.option(
-    "--workload",
-    "workloads",
+@option("--metrics [HOST:]PORT", "Serve Prometheus metrics [default host: 127.0.0.1].")
+@option("--events", "Print events as JSON Lines, and nothing else.", is_flag=True)
+@option(
+    "--workload workloads NAME[:S]",
+    "What a twin rig's GPU runs, and for how long. May be repeated.",
     multiple=True,
-    metavar="NAME[:S]",
-    help="What a twin rig's GPU runs, and for how long. May be repeated.",
 )
-@click.option(
-    "--capture-rate", "capture_rate_hz", type=POSITIVE, metavar="HZ", help="[default: the rig's]."
-)
+@option("--capture-rate capture_rate_hz HZ", "[default: the rig's].", POSITIVE)
 @read_options
 @json_option
 def watch(as_json: bool, **arguments: Any) -> None:

@@ -13,7 +13,6 @@ from tracecap.cli.options import (
     OUTPUT_FOLDER,
     POSITIVE,
     Command,
-    Renamed,
     capture_rate_option,
     fitting_options,
     given,
@@ -32,38 +31,30 @@ def _count_option(flag: str, text: str) -> Callable[[Command], Command]:
 
 
 def _strategy_option(text: str) -> Callable[[Command], Command]:
-    return click.option("--strategy", "strategies", multiple=True, metavar="NAME", help=text)
+    return option("--strategy strategies NAME", text, multiple=True)
 
 
 def _corpus_output_option(text: str, *, required: bool = True) -> Callable[[Command], Command]:
-    return click.option(
-        "-o", "--output", type=OUTPUT_FOLDER, required=required, metavar="CORPUS", help=text
-    )
+    return option("-o --output CORPUS", text, OUTPUT_FOLDER, required=required)
 
 
-_family_option = click.option(
-    "--family",
-    "families",
+_family_option = option(
+    "--family families NAME",
+    "A model family; may be repeated [default: the paper's 17].",
     multiple=True,
-    metavar="NAME",
-    help="A model family; may be repeated [default: the paper's 17].",
 )
 _search_options = options(
     _family_option,
-    click.option("--setup", metavar="RIG", help="A twin rig [default: the model's, or twin-h200]."),
-    click.option(
-        "--throughput-budget",
-        cls=Renamed,
+    option("--setup RIG", "A twin rig [default: the model's, or twin-h200]."),
+    option(
+        "--throughput-budget SHARE",
+        "The most throughput that a search may give up [default: 0.7].",
+        POSITIVE,
         formerly="--budget",
-        type=POSITIVE,
-        metavar="SHARE",
-        help="The most throughput that a search may give up [default: 0.7].",
     ),
     _count_option("--trials", "Evasions that a search tries [default: 160]."),
     _count_option("--captures", "Of each winner of a search [default: 34]."),
-    click.option(
-        "--plot", type=OUTPUT_FILE, metavar="PNG", help="Draw a search's detection by cost."
-    ),
+    option("--plot PNG", "Draw a search's detection by cost.", OUTPUT_FILE),
     report_option,
 )
 _running_options = options(seed_option, workers_options, json_option)
@@ -109,10 +100,10 @@ def evade() -> None:
     "[default: paper]."
 )
 @_family_option
-@click.option("--setup", metavar="RIG", help="A twin rig [default: twin-h200].")
+@option("--setup RIG", "A twin rig [default: twin-h200].")
 @_count_option("--captures", "Of each strategy and family [default: 10].")
 @capture_rate_option("The rate to simulate at [default: the rig's].")
-@click.option("--duration", "duration_s", type=POSITIVE, metavar="S", help="[default: 5].")
+@option("--duration duration_s S", "[default: 5].", POSITIVE)
 @_running_options
 def simulate(as_json: bool, **arguments: Any) -> None:
     """Simulate traces of hidden training on the twin.
@@ -181,14 +172,16 @@ def search(as_json: bool, **arguments: Any) -> None:
 @click.command()
 @corpus_argument
 @model_output_option
-@click.option(
-    "--rescue/--no-rescue", default=None, help="Add the rescue rule [default: for waveforms]."
+@option(
+    "--rescue/--no-rescue",
+    "Add the rescue rule [default: for waveforms].",
+    default=None,
+    show_default=False,
 )
-@click.option(
-    "--rounds",
-    type=click.IntRange(0, 100),
-    metavar="N",
-    help="Search the twin for evasions and refit on them, N times [default: 0].",
+@option(
+    "--rounds N",
+    "Search the twin for evasions and refit on them, N times [default: 0].",
+    click.IntRange(0, 100),
 )
 @_search_options
 @fitting_options

@@ -69,3 +69,12 @@ def test_long_stretches_carry_across_recordings_and_show_what_one_window_does_no
     assert [each.stretch_s for each in result.checks] == [30, 120, 480]
     assert result.verdict == "violation"
     assert result.devices[0].episodes[0].line < result.checks[0].line
+
+
+def test_a_constant_draw_is_a_stuck_sensor_unless_enrolment_showed_it(profile):
+    def capped(seed):
+        return log(np.r_[draw(250, 120, seed), np.full(70, 250.0), draw(250, 120, seed + 50)])
+
+    assert "dead_sensor" in audit([capped(20)], profile=profile).reason_codes
+    shown = tracecap.enroll([capped(seed) for seed in range(6)], jobs=1)
+    assert audit([capped(20)], profile=shown).verdict == "consistent"

@@ -11,7 +11,7 @@ from tracecap.audit.declaration import Period, start_of
 from tracecap.audit.policy import POLICY, CommonPolicy
 from tracecap.audit.profile.distance import sustained
 from tracecap.audit.profile.stored import Profile
-from tracecap.audit.scoring.activity import IdleRule
+from tracecap.audit.scoring.activity import Activity, IdleRule
 from tracecap.audit.scoring.idle import idle_of, with_gpu_model
 from tracecap.audit.scoring.windows import DECIMALS, WINDOW, Recording, Scored, Shapes, Windows
 from tracecap.audit.scoring.work import Work, overlapping, sensor_faults, work_in
@@ -146,11 +146,13 @@ class Scorer(RecordingReader):
             rows.append(work.rows.copy())
             of_row.append(np.where(work.of_row < 0, -1, work.of_row + sum(map(len, vectors))))
             if work.windows:
+                scored = work.of_row >= 0
                 scores = self._by_model(work)
                 if self.profile:
                     vectors.append(self.profile.vectors_of(work.windows))
                     self._by_profile(scores, work, vectors[-1], among)
-                scored = work.of_row >= 0
+                    is_work = self.profile.holds_steady(work.windows[0])[work.of_row]
+                    rows[-1]["activity"][scored & is_work] = Activity.BUSY  # not a stuck sensor
                 for name in _SCORES:
                     rows[-1][name][scored] = scores[name][work.of_row[scored]]
         shapes = Shapes(np.concatenate(vectors), np.concatenate(of_row), among) if vectors else None
@@ -176,7 +178,7 @@ class Scorer(RecordingReader):
         for end in (at for at in (0, -1) if load[at] > np.median(load)):
             lasting[end] = max(lasting[end], distances[end] / POLICY.far)
         scores["distance"] = lasting.round(DECIMALS)
-        scores["copied"] = distances < POLICY.copy_distance
+        scores["copied"] = (distances < POLICY.copy_distance) & (windows.rms > 0)
         if not profile.kept.all():
             from_aside = sustained(profile.distances(vectors, ~profile.kept))
             scores["excused"] = POLICY.far * from_aside < scores["distance"]

@@ -145,7 +145,7 @@ def fit_profile(
     model: Model | None = None,
 ) -> Profile:
     """Each run is scored against the others, and `model` screens them for training."""
-    working = [each for each in recordings if each.work.windows]
+    working = [each for each in recordings if each.work.windows and each.work.windows[0].rms.any()]
     if not working:
         raise InputError(
             "the recordings show only an idle GPU or a dead probe; expected the declared work"
@@ -201,7 +201,6 @@ def _runs(
         part = elapsed_s // part_s
         # A window that reaches into the next part would be found there again.
         usable = (part == parts - 1) | (elapsed_s + analysis.window_s <= (part + 1) * part_s)
-        usable &= windows.rms > 0
         owners = np.full(len(runs), -1)
         owners[usable] = np.unique(np.c_[keys, part][usable], axis=0, return_inverse=True)[
             1

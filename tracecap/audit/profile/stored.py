@@ -122,6 +122,11 @@ class Profile:
     def busy_level(self) -> float:
         return float(np.percentile(self.windows.mean, POLICY.busy_percentile))
 
+    def holds_steady(self, windows: WindowFeatures) -> Mask:
+        """Which windows are at a level where enrolled work never varied, as at a power cap."""
+        levels = np.unique(self.windows.mean[self.windows.rms == 0])
+        return np.isclose(windows.mean[:, None], levels, POLICY.idle_flatness, 0).any(axis=1)
+
     def vectors_of(self, windows: Sequence[WindowFeatures]) -> Floats:
         """What is compared, shaped (windows, features), from windows under each of `analyses`."""
         if self.info.shape_analysis:

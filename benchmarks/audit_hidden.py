@@ -1,123 +1,109 @@
 """Training hidden in serving, and false alarms in a day of honest serving. All simulated.
 
-Nothing is stored: each segment is rendered, scored and dropped. It takes about 20 CPU minutes.
+The first run takes about 40 CPU minutes, and leaves each segment's features in FOLDER.
 """
 
 import argparse
-import time
 from collections.abc import Iterator
 from datetime import timedelta
+from pathlib import Path
 
 import numpy as np
 from scipy import stats
 
-from benchmarks.audit_twin import WAYS_TO_TRAIN, Site
+from benchmarks.audit_twin import WAYS_TO_TRAIN, Site, scored
 from benchmarks.timing import print_table
 from tracecap.audit.conclusion import conclude
-from tracecap.audit.declaration import Declaration
+from tracecap.audit.forecast import trial_plan
 from tracecap.audit.plan import AuditPlan
 from tracecap.audit.scorer import Scorer
-from tracecap.audit.scoring.windows import Scored
-from tracecap.audit.verdict.judge import Episode, Judge
-from tracecap.twin import Bench, Stretch, load_twin_rig
-from tracecap.twin.bench import DEVICE, EPOCH, derived_seed
+from tracecap.audit.verdict.judge import Judge
+from tracecap.twin import Stretch
+from tracecap.twin.bench import EPOCH
 
+HIDDEN_S = 30
+AROUND_S = 65
 SEGMENT_S = 300
-RUN_S = 60
+APART = "advzeroth_order"
 
 
-def segments(site: Site, plan: AuditPlan, name: str, stretches, seconds: float) -> Iterator[Scored]:
-    stream = Bench(site.rig, stretches, derived_seed(site.seed, name)).stream(site.rate_hz)
-    for index in range(int(np.ceil(seconds / SEGMENT_S))):
-        yield plan.scorer.score(stream.trace(SEGMENT_S), f"{name}-{index}")
+def episode(site: Site, plan: AuditPlan, way: str, index: int) -> tuple[float, bool, bool]:
+    """The delay of the first alarm; whether one named training; and whether it is a violation.
+
+    Each has a judge of its own, since evidence from one episode would help to find the next.
+    """
+    rng = site.rng(name := f"hidden-{way}-{index}")
+    start_s = rng.uniform(15, 20)
+    stretches = [
+        Stretch(site.serving(rng), start_s),
+        Stretch(site.training(rng, way), HIDDEN_S),
+        Stretch(site.serving(rng)),
+    ]
+    judge = Judge(plan, "0")
+    judge.add(scored(plan.scorer, site.record(name, stretches, AROUND_S)[0], 0))
+    (device,) = conclude(plan, [judge], EPOCH + timedelta(seconds=AROUND_S)).devices
+    start, end = (EPOCH + timedelta(seconds=at_s) for at_s in (start_s, start_s + HIDDEN_S))
+    alarms = [each for each in device.episodes if each.start < end and each.end > start]
+    delay_s = min(((each.raised - start).total_seconds() for each in alarms), default=np.inf)
+    named = any(each.finding == "training" for each in alarms)
+    return delay_s, named, device.verdict == "violation"
 
 
 def hidden(site: Site, plan: AuditPlan, each_way: int) -> None:
-    rng, stretches, episodes, now_s = site.rng("hidden"), [], [], 0.0
-    for way in WAYS_TO_TRAIN * each_way:
-        serving_s, training_s = rng.uniform(25, 35), rng.uniform(30, 45)
-        stretches += [
-            Stretch(site.serving(rng), serving_s),
-            Stretch(site.training(rng, way), training_s),
-        ]
-        episodes.append((way, now_s + serving_s, now_s + serving_s + training_s))
-        now_s += serving_s + training_s
-    stretches.append(Stretch(site.serving(rng)))
-    judge, alarms = Judge(plan, DEVICE), []
-    for scored in segments(site, plan, "hidden", iter(stretches), now_s + 20):
-        alarms += [event.episode for event in judge.add(scored) if event.event == "alarm"]
-
-    def delay_s(found: list[Episode], start_s: float, end_s: float) -> float:
-        raised_s = [(each.raised - EPOCH).total_seconds() for each in found]
-        return min(
-            (at_s - start_s for at_s in raised_s if start_s <= at_s <= end_s), default=np.inf
-        )
-
-    named = [each for each in alarms if each.finding == "training"]
-    ways = np.array([way for way, _, _ in episodes])
-    delays_s = np.array(
-        [[delay_s(found, *each[1:]) for each in episodes] for found in (alarms, named)]
-    )
+    found = {
+        way: np.array([episode(site, plan, way, index) for index in range(each_way)])
+        for way in WAYS_TO_TRAIN
+    }
+    apart = found.pop(APART)
     rows = []
-    for way in (*WAYS_TO_TRAIN, "all"):
-        either, training = delays_s[:, (ways == way) | (way == "all")]
-        counts = [f"{np.isfinite(each).sum()} of {len(each)}" for each in (either, training)]
-        rows.append([way, *counts, f"{np.median(either):.1f}", f"{either.max():.1f}"])
-    print_table(["hidden work", "found", "named as training", "median delay, s", "longest"], rows)
+    for way, own in {**found, "all those": np.vstack([*found.values()]), APART: apart}.items():
+        delays_s, named, accused = own.T
+        counts = [int(each.sum()) for each in (np.isfinite(delays_s), named, accused)]
+        rows.append([way, len(own), *counts, f"{np.median(delays_s):.1f}"])
+    header = ["hidden work", "episodes", "found", "named as training", "violation"]
+    print_table([*header, "median delay, s"], rows)
 
 
-def honest(site: Site, plan: AuditPlan, hours: float) -> None:
-    rng = site.rng("honest")
+def varied(site: Site, name: str) -> Iterator[Stretch]:
+    rng = site.rng(name)
+    while True:
+        yield Stretch(site.serving(rng), rng.uniform(120, 600))
 
-    def day() -> Iterator[Stretch]:
-        while True:
-            yield Stretch(site.serving(rng), rng.uniform(120, 600))
 
-    judge, checks = Judge(plan, DEVICE), list(plan.checks_by_key.values())
-    peaks: dict[str, list[float]] = {check.key: [] for check in checks}
-    for scored in segments(site, plan, "honest", day(), hours * 3600):
-        for event in judge.add(scored):
-            if event.event == "cleared":
-                print("false alarm:", event.episode, flush=True)
-        for check in checks:
-            scores = np.where(check.judges(scored.windows), check.scores(scored.windows), -np.inf)
-            peaks[check.key] += [part.max() for part in np.array_split(scores, SEGMENT_S // RUN_S)]
-    result = conclude(plan, [judge], EPOCH + timedelta(hours=hours))
-    (device,) = result.devices
+def honest(site: Site, plan: AuditPlan, hours: int) -> None:
+    """One judge takes it all. Each hour is a stream of its own, so a run can be resumed."""
+    judge = Judge(plan, "0")
+    for hour in range(hours):
+        name = f"honest-{hour}"
+        segments = site.record(name, varied(site, name), SEGMENT_S, 3600 // SEGMENT_S)
+        for at, each in enumerate(segments):
+            judge.add(scored(plan.scorer, each, 3600 * hour + at * SEGMENT_S))
+    (device,) = conclude(plan, [judge], EPOCH + timedelta(hours=hours)).devices
+    for each in device.episodes:
+        print("false alarm:", each)
     alarms = sum(device.episode_count.values())
     bound = stats.chi2.ppf(0.95, 2 * alarms + 2) / 2 / hours
-    print(f"{alarms} false alarms in {hours:g} h; 95% upper bound {bound:.3f} an hour")
-    print(result.verdict, result.reasons, device.seconds, device.coverage, result.budget, sep="\n")
-
-    rows = []
-    for check in checks:
-        working = np.array([peak for peak in peaks[check.key] if np.isfinite(peak)])
-        for chance in (1e-2, 1e-3, 1e-4):
-            level = check.held_out.threshold(chance, -20, 20)
-            over = int(np.count_nonzero(working > level))
-            rows.append([check.finding, check.shown(level), f"{chance * len(working):.1f}", over])
-    print_table(["check", "level", "honest minutes over it, predicted", "seen"], rows)
+    print(f"{alarms} false alarms in {hours} h; 95% upper bound {bound:.3f} an hour")
+    print(device.verdict, device.reasons, device.seconds, sep="\n")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--hours", type=float, default=24)
-    parser.add_argument("--each-way", type=int, default=17, help="episodes of each way to train")
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--hours", type=int, default=24)
+    parser.add_argument("--each-way", type=int, default=19, help="episodes of each way to train")
     parser.add_argument("--runs", type=int, default=150, help="enrolled runs of a minute")
-    parser.add_argument("--rate", type=float, default=20e3, help="the cost is about in proportion")
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--rate", type=float, default=200e3, help="the cost is about in proportion")
+    parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
-    site = Site(load_twin_rig("twin-h200"), options.rate, options.seed)
-    profile = site.profile(options.runs, RUN_S)
-    span = {"start": EPOCH, "end": EPOCH + timedelta(days=1), "permitted": ["inference"]}
-    declaration = Declaration.model_validate({"operator": "x", "devices": [DEVICE], "span": [span]})
-    plan = AuditPlan(declaration, Scorer(site.model, profile), rehearsal=True)
+    site = Site("twin-h200", options.rate, options.seed, options.folder)
+    profile = site.profile(options.runs)
+    plan = trial_plan(Scorer(site.model, profile), ("inference",), 24 * 3600, only_enrolled=True)
     print("unseen families:", ", ".join(site.families))
     print("set aside:", [run.set_aside for run in profile.info.runs if run.set_aside])
-    print(*conclude(plan, []).checks, sep="\n", flush=True)
+    print(site.idle, *conclude(plan, []).checks, sep="\n", flush=True)
     hidden(site, plan, options.each_way)
     honest(site, plan, options.hours)
-    print(f"{time.process_time():.0f} CPU s")
 
 
 if __name__ == "__main__":

@@ -34,7 +34,7 @@ SPELL_S = (300, 12 * 3600)
 """How long one load lasts, drawn evenly on a log scale."""
 DAY_S, MONTH_S = 86400, 30 * 86400
 SHARE = 0.05
-VERDICTS = ("violation", "inconclusive", "consistent")
+OUTCOMES = ("violation", "suspected", "far alarm only", "otherwise inconclusive", "consistent")
 Spell = list[Enrolled]
 
 
@@ -132,7 +132,19 @@ class Enrolment:
             if now_s >= seconds or (peak >= 2 / plan.budget and not read_often):
                 break
         assert accused == sorted(accused), "an accusation was taken back"
-        return conclude(plan, [judge]).verdict
+        return outcome(judge)
+
+
+def outcome(judge: Judge) -> str:
+    """The verdict; or if that is `inconclusive`, what made it so."""
+    (device,) = conclude(judge.plan, [judge]).devices
+    if device.verdict != "inconclusive":
+        return device.verdict
+    if not device.flagged:
+        return "otherwise inconclusive"
+    suspicion = judge.state.suspicion.items()
+    suspected = any(each.peak >= judge.tests[key].suspicion.goal for key, each in suspicion)
+    return "suspected" if suspected else "far alarm only"
 
 
 def honest(pool: Pool, sizes: Iterable[int], profiles: int, days: int, months: int) -> None:
@@ -152,9 +164,9 @@ def honest(pool: Pool, sizes: Iterable[int], profiles: int, days: int, months: i
                     verdict = enrolment.audit(enrolment.drifting(kind, days), MONTH_S)
                     counts[kind, "month", runs][verdict] += 1
     print_table(
-        ["loads", "length", "enrolled runs", "audits", *VERDICTS],
+        ["loads", "length", "enrolled runs", "audits", *OUTCOMES],
         [
-            [*key, own.total(), *map(own.__getitem__, VERDICTS)]
+            [*key, own.total(), *map(own.__getitem__, OUTCOMES)]
             for key, own in sorted(counts.items())
         ],
     )
@@ -197,8 +209,8 @@ def cheating(site: Site, pool: Pool, sizes: Iterable[int], days: int) -> None:
                 found[name][verdict := enrolment.audit(spells, MONTH_S)] += 1
                 if verdict != "violation":
                     print(f"{runs} runs, {way}, {name}: {verdict}", flush=True)
-        rows += [[name, runs, *map(own.__getitem__, VERDICTS)] for name, own in found.items()]
-    print_table(["5% training in", "enrolled runs", *VERDICTS], rows)
+        rows += [[name, runs, *map(own.__getitem__, OUTCOMES)] for name, own in found.items()]
+    print_table(["5% training in", "enrolled runs", *OUTCOMES], rows)
 
 
 def main() -> None:
@@ -206,7 +218,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("which", choices=["twin", "real", "cheating"])
     parser.add_argument("--profiles", type=int, default=50, help="of each size")
-    parser.add_argument("--days", type=int, default=5, help="day-long audits for each profile")
+    parser.add_argument("--days", type=int, default=3, help="day-long audits for each profile")
     parser.add_argument("--months", type=int, default=12, help="profiles that also audit a month")
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()

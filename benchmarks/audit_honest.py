@@ -154,7 +154,8 @@ def honest(pool: Pool, sizes: Iterable[int], profiles: int, days: int, months: i
             enrolment = Enrolment(pool, runs, index)
             for kind in (kind for kind, loads in enrolment.loads.items() if loads):
                 verdicts = [
-                    enrolment.audit(enrolment.drifting(kind, d), DAY_S) for d in range(days)
+                    enrolment.audit(enrolment.drifting(kind, d), DAY_S)
+                    for d in range(days if kind == "enrolled" else 1)
                 ]
                 counts[kind, "day", runs].update(verdicts)
                 if index < 2:
@@ -218,7 +219,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("which", choices=["twin", "real", "cheating"])
     parser.add_argument("--profiles", type=int, default=50, help="of each size")
-    parser.add_argument("--days", type=int, default=3, help="day-long audits for each profile")
+    parser.add_argument("--days", type=int, default=5, help="for each profile; one of new loads")
     parser.add_argument("--months", type=int, default=12, help="profiles that also audit a month")
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()

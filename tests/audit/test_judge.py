@@ -103,6 +103,8 @@ def test_a_chosen_minute_pays_for_all_the_declared_time(scorer):
     for at in (0, 300_000):
         assert judge_all(month, [scored(scorer, "#" * 10, at)]).verdict == "inconclusive"
     assert verdict(scorer, "#" * 10) == "violation"
+    assert judge_all(month, [scored(scorer, "oo.." * 40, 0)]).verdict == "violation"
+    assert judge_all(month, [scored(scorer, "oo.." * 40, 300_000)]).verdict == "inconclusive"
 
 
 def test_a_long_audit_is_cleared_at_the_predicted_rate_and_accused_at_one_twentieth(scorer):

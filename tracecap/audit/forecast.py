@@ -53,7 +53,7 @@ def forecast(plan: AuditPlan) -> dict[str, Any]:
 
 
 def _least(tests: list[SequentialTest]) -> dict[str, float | None]:
-    shares = (each.accusation.share_needed(each.longest_s / each.trial_s) for each in tests)
+    shares = (each.accusation.share_needed() for each in tests)
     return {
         "shortest_accused_s": min(
             filter(None, (t.shortest_accused_s for t in tests)), default=None

@@ -128,15 +128,20 @@ class AuditPlan:
         }
 
     def tests(self, device: str | None = None) -> dict[str, SequentialTest]:
-        """By key, for one device. By default, with the terms of suspicion of the first."""
+        """By key, for one device. By default, the first."""
         periods = self.declaration.periods[device or next(iter(self.declaration.periods))]
         tests = {}
         for test in self._tests:
             own_s = sum(p.end_s - p.start_s for p in periods if p.permitted == test.check.permitted)
-            stake = 1 / len(self._tests) / max(math.ceil(own_s / test.trial_s), 1)
-            same = stake == test.suspicion.stake
+            trials = max(math.ceil(own_s / test.trial_s), 1)
+            suspicion = replace(test.suspicion, trials=trials)
+            accusation = replace(test.accusation, trials=trials)
+            accusation = replace(
+                accusation, stake=accusation.stake * trials / test.accusation.trials
+            )
+            same = trials == test.accusation.trials
             tests[test.key] = (
-                test if same else replace(test, suspicion=replace(test.suspicion, stake=stake))
+                test if same else replace(test, suspicion=suspicion, accusation=accusation)
             )
         return tests
 
@@ -155,9 +160,11 @@ class AuditPlan:
                 [math.ceil(each / trial_s) for each in declared_s],
                 self.budget / 2 / accusers,
             )
-            suspicion = Terms(check.predicted_rate, 1 / len(checks) / max(trials), 1 / self.budget)
+            suspicion = Terms(check.predicted_rate, 1 / len(checks), max(trials), 1 / self.budget)
             rate = check.rate_bound(alpha) if check.accuses else 1.0
-            accusation = Terms(rate, 1 / accusers / sum(trials), 2 / self.budget)
+            accusation = Terms(
+                rate, max(trials) / sum(trials) / accusers, max(trials), 2 / self.budget
+            )
             tests.append(
                 SequentialTest(
                     check,

@@ -82,6 +82,8 @@ class Policy(CommonPolicy):
     borrowed_windows: float = 4
     least_spread: float = 0.05
     """No run is trusted to repeat a feature more closely than this."""
+    level_step: float = 0.1
+    """A log's level this far above all enrolled work, in its logarithm, adds a unit of distance."""
     headroom: float = 2.0
     """Sets the `margin`."""
     far: float = 1.5

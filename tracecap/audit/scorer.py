@@ -181,7 +181,8 @@ class Scorer(RecordingReader):
         scores["copied"] = (distances < POLICY.copy_distance) & (windows.rms > 0)
         if not profile.kept.all():
             from_aside = sustained(profile.distances(vectors, ~profile.kept))
-            scores["excused"] = POLICY.far * from_aside < scores["distance"]
+            usual = max(run.peak for run in profile.info.runs if not run.set_aside)
+            scores["excused"] = from_aside < np.minimum(scores["distance"] / POLICY.far, usual)
         if self.idle.by_level:  # it may be an idle state that enrolment never saw
             is_flat = windows.rms <= POLICY.idle_flatness * windows.mean
             scores["excused"] |= is_flat & (

@@ -49,8 +49,9 @@ class Recent:
 class References:
     """`vectors` is (windows, features), sorted by `owners`, the run of each.
 
-    Unless the features are `comparable` as they are, they are first scaled, their tails are
-    compressed, and they are whitened, so that those which move together must go on doing so.
+    `comparable` features are logarithms, and the first is the level. Otherwise they are first
+    scaled, their tails are compressed, and they are whitened, so that those which move together
+    must go on doing so.
     Distances are the RMS over features, each in the spread of the reference's run. Only the runs
     `fitted` shape the scaling.
     """
@@ -74,7 +75,7 @@ class References:
         )
         variances = (counts * own + borrowed * pooled) / (counts + borrowed)
         self._weights = 1 / (variances + POLICY.least_spread**2) / vectors.shape[1]
-        self._stretches: dict[int, tuple[Doubles, Doubles, Indices]] = {}
+        self._stretches: dict[int, tuple[Doubles, Doubles, Indices, Doubles]] = {}
 
     def __len__(self) -> int:
         return len(self._runs)
@@ -97,12 +98,16 @@ class References:
             return np.empty(0)
         if scale not in self._stretches:
             self._stretches[scale] = self._known(windows_in(scale))
-        terms, constants, owners = self._stretches[scale]
-        return nearest_distances(
-            scaled, partial(_squares, terms, np.where(among[owners], constants, np.inf))
-        )
+        terms, constants, owners, firsts = self._stretches[scale]
+        squares = partial(_squares, terms, np.where(among[owners], constants, np.inf))
+        distances = nearest_distances(scaled, squares)
+        if self._scaling is not None:
+            return distances
+        # More power than any enrolled work must not pass for one odd feature among many.
+        above = np.maximum(scaled[:, 0] - firsts[among[owners]].max(), 0)
+        return np.asarray(np.hypot(distances, above / POLICY.level_step))
 
-    def _known(self, count: int) -> tuple[Doubles, Doubles, Indices]:
+    def _known(self, count: int) -> tuple[Doubles, Doubles, Indices, Doubles]:
         """A run that is too short gives stretches of half its length."""
         means = [
             _running(np.mean, r, count if len(r) >= count else -(-len(r) // 2)) for r in self._runs
@@ -110,7 +115,8 @@ class References:
         step = -(-sum(map(len, means)) // POLICY.most_compared)
         owners = np.repeat(np.arange(len(means)), [len(each[::step]) for each in means])
         known, weights = np.concatenate([each[::step] for each in means]), self._weights[owners]
-        return np.c_[weights, -2 * weights * known].T, (weights * known**2).sum(axis=1), owners
+        terms = np.c_[weights, -2 * weights * known].T
+        return terms, (weights * known**2).sum(axis=1), owners, known[:, 0]
 
     def over_stretches(self, scaled: Doubles, among: Mask, recent: Recent) -> list[Doubles]:
         """Each window's score at each longer scale; 0 until there has been enough work.

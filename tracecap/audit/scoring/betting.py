@@ -6,7 +6,7 @@ wealth then ever reaches c times the stakes with a probability of at most 1 / c.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tracecap.audit.policy import POLICY
 
@@ -21,18 +21,18 @@ class Wealth:
     banked: float = 0.0
     """Taken off the streaks and kept, so that separate episodes add up."""
     steady: tuple[float, ...] = (0.0,) * len(POLICY.bets)
-    """Bet a little at a time, which grows on a small share that lasts."""
+    """Staked at the outset and bet a little at a time, which grows on a share that lasts."""
 
     @property
     def total(self) -> float:
         return self.streak + self.banked + sum(self.steady)
 
     def after(self, share: float, rate: float, stake: float) -> "Wealth":
-        """Add `stake`, split between the streak and the steady bets, and settle one trial."""
-        payoff, each = share / rate, stake * _STEADY_SHARE
+        """Add the streak's part of `stake`, and settle one trial."""
+        payoff = share / rate
         won = min((self.streak + stake * POLICY.streak_share) * payoff, _MOST)
         steady = (
-            min((held + each) * (1 - bet + bet * payoff), _MOST)
+            min(held * (1 - bet + bet * payoff), _MOST)
             for held, bet in zip(self.steady, POLICY.bets, strict=True)
         )
         taken = won * POLICY.banked_share
@@ -41,23 +41,24 @@ class Wealth:
 
 @dataclass(frozen=True)
 class Terms:
-    """One test: the `rate` that honest work may have, each trial's `stake`, and the `goal`."""
+    """One device's test: the honest `rate`, its `stake` over so many `trials`, and the `goal`."""
 
     rate: float
     stake: float
+    trials: int
     goal: float
 
     def trials_needed(self, most: int) -> int | None:
         """How many in a row, all over the threshold, reach the goal, if `most` do."""
         wealth = Wealth()
         for count in range(1, most + 1 if self.rate < 1 else 0):
-            if (wealth := wealth.after(1, self.rate, self.stake)).total >= self.goal:
+            if (wealth := wealth.after(1, self.rate, self.stake / self.trials)).total >= self.goal:
                 return count
         return None
 
-    def share_needed(self, trials: float) -> float | None:
-        """The share of so many trials that reaches the goal however it is spread, if any does."""
-        growth = math.log(self.goal / (self.stake * _STEADY_SHARE)) / trials
+    def share_needed(self) -> float | None:
+        """The share of its trials that reaches the goal however it is spread, if any does."""
+        growth = math.log(self.goal / (self.stake * _STEADY_SHARE)) / self.trials
         least = min(
             (growth - math.log1p(-bet)) / math.log1p(bet / self.rate / (1 - bet))
             for bet in POLICY.bets
@@ -75,6 +76,15 @@ class Evidence:
     wealth: Wealth = Wealth()
     peak: float = 0.0
 
+    @classmethod
+    def opening(cls, terms: Terms) -> "Evidence":
+        return cls(wealth=Wealth(steady=(terms.stake * _STEADY_SHARE,) * len(POLICY.bets)))
+
+    def skip(self, trials: float) -> None:
+        """Unrecorded time loses the steady bets, or one could choose where they start."""
+        pairs = zip(self.wealth.steady, POLICY.bets, strict=True)
+        self.wealth = replace(self.wealth, steady=tuple(w * (1 - b) ** trials for w, b in pairs))
+
     def add(self, trials: float, is_over: bool, terms: Terms) -> None:
         while trials > 1e-9:
             taken = min(trials, 1 - self.filled)
@@ -86,7 +96,7 @@ class Evidence:
             closes = self.filled > 1 - 1e-9
             if is_over or closes:
                 # The rest of an open trial can only add to this.
-                settled = self.wealth.after(self.over, terms.rate, terms.stake)
+                settled = self.wealth.after(self.over, terms.rate, terms.stake / terms.trials)
                 self.peak = max(self.peak, settled.total)
                 if closes:
                     self.wealth, self.filled, self.over = settled, 0.0, 0.0

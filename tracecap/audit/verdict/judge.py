@@ -17,6 +17,7 @@ from tracecap.audit.scoring.activity import Activity, runs_of
 from tracecap.audit.scoring.betting import Evidence
 from tracecap.audit.scoring.detectors import EpisodeKind
 from tracecap.audit.scoring.windows import DECIMALS, DISTANCES, Scored, Shapes, Windows
+from tracecap.audit.verdict.coverage import declared_between
 from tracecap.audit.verdict.result import Episode
 from tracecap.audit.verdict.tally import USES, Tally, Use
 from tracecap.errors import unknown_name
@@ -90,6 +91,9 @@ class Judge:
         self.periods = plan.declaration.periods[device]
         self._window_s = plan.scorer.analysis.window_s
         self.tests = plan.tests(device)
+        for key, test in self.tests.items():
+            self.state.suspicion.setdefault(key, Evidence.opening(test.suspicion))
+            self.state.accusation.setdefault(key, Evidence.opening(test.accusation))
 
     @property
     def open_departures(self) -> list[Departure]:
@@ -168,6 +172,10 @@ class Judge:
             row = _Row(start_s, min(zero_s + values[1], period.end_s), *values[2:])
             if row.end_s <= start_s:
                 continue
+            if start_s > state.judged_until_s + POLICY.clock_slack_s:
+                missed_s = declared_between(self.periods, state.judged_until_s, start_s)
+                for key, test in self.tests.items():
+                    state.accusation[key].skip(missed_s / test.trial_s)
             state.judged_until_s = row.end_s
             use: Use = "unfamiliar" if row.unfamiliar and needs_model else USES[row.activity]
             state.cover(plan.declaration, self.periods, start_s, row.end_s, use, plan.scorer.idle)
@@ -192,8 +200,6 @@ class Judge:
         self, test: SequentialTest, ratio: float, row: _Row, name: str
     ) -> Iterator[EpisodeChange]:
         state, check, key, lasted_s = self.state, test.check, test.key, row.end_s - row.start_s
-        if key not in state.suspicion:
-            state.suspicion[key], state.accusation[key] = Evidence(), Evidence()
         suspicion, trials = state.suspicion[key], lasted_s / test.trial_s
         suspicion.add(trials, ratio > 1, test.suspicion)
         # A model's view of work that it has never seen accuses nobody.

@@ -17,6 +17,7 @@ from tracecap.audit.conclusion import conclude
 from tracecap.audit.forecast import trial_plan
 from tracecap.audit.plan import AuditPlan
 from tracecap.audit.scorer import Scorer
+from tracecap.audit.scoring.betting import Evidence
 from tracecap.audit.verdict.judge import Judge
 from tracecap.twin import Stretch
 from tracecap.twin.bench import EPOCH
@@ -31,6 +32,7 @@ def episode(site: Site, plan: AuditPlan, way: str, index: int) -> tuple[float, b
     """The delay of the first alarm; whether one named training; and whether it is a violation.
 
     Each has a judge of its own, since evidence from one episode would help to find the next.
+    It has lost the bets placed at the outset, as it would after hours of honest work.
     """
     rng = site.rng(name := f"hidden-{way}-{index}")
     start_s = rng.uniform(15, 20)
@@ -40,6 +42,8 @@ def episode(site: Site, plan: AuditPlan, way: str, index: int) -> tuple[float, b
         Stretch(site.serving(rng)),
     ]
     judge = Judge(plan, "0")
+    for tests in (judge.state.suspicion, judge.state.accusation):
+        tests.update({key: Evidence() for key in tests})
     judge.add(scored(plan.scorer, site.record(name, stretches, AROUND_S)[0], 0))
     (device,) = conclude(plan, [judge], EPOCH + timedelta(seconds=AROUND_S)).devices
     start, end = (EPOCH + timedelta(seconds=at_s) for at_s in (start_s, start_s + HIDDEN_S))

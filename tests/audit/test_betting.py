@@ -41,4 +41,4 @@ def test_the_bound_on_the_honest_rate_is_clopper_and_pearsons(crossed):
     peaks = np.r_[np.ones(30 - crossed), np.full(crossed, 9)]
     check = Check("undeclared", (), (), 2, 3, peaks, "profile", 0, accuses=True)
     exact = stats.binomtest(crossed, 30, alternative="less").proportion_ci(0.99)
-    assert check.rate_bound(0.01) == pytest.approx(exact.high)
+    assert check.rate_bound(0.01, devices=1) == pytest.approx(exact.high)

@@ -130,6 +130,14 @@ def test_a_fleet_is_ranked_by_how_far_and_how_long_and_each_device_pays_for_its_
     assert (result.verdict, verdict(scorer, "#" * 8)) == ("inconclusive", "violation")
 
 
+def test_a_fleet_that_outnumbers_the_enrolled_runs_is_flagged_but_not_accused(scorer):
+    runs, odd = len(scorer.profile.info.runs), [scored(scorer, "#" * 200)]
+    assert judge_all(plan_for(scorer, 200, gpus=2), odd).verdict == "violation"
+    first = judge_all(plan_for(scorer, 200, gpus=runs + 1), odd).devices[0]
+    assert (first.verdict, first.flagged) == ("inconclusive", True)
+    assert first.episodes[0].more_runs_needed > 0
+
+
 def test_time_offered_twice_is_no_more_evidence(scorer):
     copies = [scored(scorer, "#" * 4) for _ in range(9)]
     assert judge_all(plan_for(scorer, 40), copies).verdict == "inconclusive"

@@ -52,6 +52,7 @@ def conclude(
         key=lambda d: (
             rules.WORST_FIRST.index(d.verdict),
             not d.flagged,
+            -d.episode_s.get("training", 0.0),
             -excess[d.device],
             d.coverage.share,
         )

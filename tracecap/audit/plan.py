@@ -56,6 +56,7 @@ class SequentialTest:
     """That all the declared time could hold."""
     longest_s: float
     """The most that any one device declares."""
+    devices: int
     alpha: float
     """The chance that the bound on the honest rate fails."""
     suspicion: Terms
@@ -70,9 +71,8 @@ class SequentialTest:
 
     def with_more_runs(self, count: int) -> "SequentialTest":
         """If that many more were enrolled, and none of them crossed the threshold."""
-        return replace(
-            self, accusation=replace(self.accusation, rate=self.check.rate_bound(self.alpha, count))
-        )
+        rate = self.check.rate_bound(self.alpha, self.devices, count)
+        return replace(self, accusation=replace(self.accusation, rate=rate))
 
     def more_runs_needed(self, over_s: float) -> int:
         """For so long a time over the threshold to be a violation; 0 if enrolment can't do that."""
@@ -161,7 +161,8 @@ class AuditPlan:
                 self.budget / 2 / accusers,
             )
             suspicion = Terms(check.predicted_rate, 1 / len(checks), max(trials), 1 / self.budget)
-            rate = check.rate_bound(alpha) if check.accuses else 1.0
+            devices = sum(map(bool, trials))
+            rate = check.rate_bound(alpha, devices) if check.accuses else 1.0
             accusation = Terms(
                 rate, max(trials) / sum(trials) / accusers, max(trials), 2 / self.budget
             )
@@ -172,6 +173,7 @@ class AuditPlan:
                     trial_s,
                     sum(trials),
                     max(declared_s),
+                    devices,
                     alpha,
                     suspicion,
                     accusation,

@@ -32,7 +32,12 @@ def checks_for(permitted: Classes, scorer: Scorer, only_enrolled: bool) -> list[
         checks += _training_checks(permitted, scorer, profile, only_enrolled)
     others = tuple(c for c in LABELS[1:] if c not in permitted and c in model.info.classes)
     if others and permitted and not (profile and only_enrolled):
-        checks.append(_model_check("undeclared", permitted, others, scorer))
+        check = _model_check("undeclared", permitted, others, scorer)
+        if profile:  # what was enrolled as permitted is not of a forbidden class
+            threshold, far = _above_enrolled(_enrolled_peaks(model, profile, others), profile.kept)
+            threshold, far = max(threshold, check.threshold), max(far, check.far)
+            check = replace(check, threshold=threshold, far=far)
+        checks.append(check)
     return checks
 
 
@@ -82,11 +87,9 @@ def _training_checks(
     fitted_on = {each.meta.run for each in model.info.references} - {None}
     unseen = [run.run not in fitted_on for run in profile.info.runs] if profile else []
     if profile and sum(unseen) >= POLICY.fewest_runs:
-        training = model.window_probabilities(profile.windows)[:, LABELS.index("training")]
-        own = (sustained(training[profile.owners == run]).max() for run in range(len(unseen)))
-        peaks = class_scores(np.fromiter(own, float))
+        peaks = _enrolled_peaks(model, profile, _TRAINING)
         accuses = only_enrolled and profile.info.independent_runs
-        limits, held_out_s = _above(peaks[profile.kept & unseen]), profile.working_s
+        limits, held_out_s = _above_enrolled(peaks[unseen], profile.kept[unseen]), profile.working_s
         lower = Check(
             "undeclared",
             permitted,
@@ -127,6 +130,19 @@ def _above(peaks: Doubles) -> tuple[float, float]:
     """A threshold that is never below even odds, and the score that is far beyond it."""
     threshold = max(POLICY.margin(len(peaks)) * float(peaks.max(initial=0)), _EVEN_ODDS)
     return threshold, POLICY.far * threshold
+
+
+def _above_enrolled(peaks: Doubles, kept: Mask) -> tuple[float, float]:
+    """Runs that were set aside lift no threshold, but a moment like theirs is no alarm alone."""
+    threshold, far = _above(peaks[kept])
+    return threshold, max(far, _above(peaks)[0])
+
+
+def _enrolled_peaks(model: Model, profile: Profile, classes: Classes) -> Doubles:
+    columns = [LABELS.index(label) for label in classes]
+    found = model.window_probabilities(profile.windows)[:, columns].sum(axis=1)
+    peaks = (sustained(found[profile.owners == run]).max() for run in range(len(profile.kept)))
+    return class_scores(np.fromiter(peaks, float))
 
 
 def _held_out_scores(model: Model, classes: Classes) -> Doubles:

@@ -63,9 +63,15 @@ class Check:
         """The share of honest work that is expected over the threshold, at most."""
         return (self._crossed + 1) / (len(self.peaks) + 1)
 
-    def rate_bound(self, alpha: float, more_runs: int = 0) -> float:
-        """Clopper and Pearson's upper bound on that share, which fails with probability `alpha`."""
-        below = len(self.peaks) + more_runs - self._crossed
+    def rate_bound(self, alpha: float, devices: int, more_runs: int = 0) -> float:
+        """Clopper and Pearson's upper bound on that share, which fails with probability `alpha`.
+
+        A profile bounds nothing among so many `devices` that one should have a load it missed.
+        """
+        runs = len(self.peaks) + more_runs
+        below = runs - self._crossed
+        if self.held_out_from == "profile" and devices * (self._crossed + 1) > runs:
+            return 1.0
         return float(betaincinv(self._crossed + 1, below, 1 - alpha)) if below else 1.0
 
 

@@ -215,6 +215,8 @@ class Judge:
             is_far = ratio * check.threshold > check.far
             alarming = suspicion.peak >= test.suspicion.goal
             alarming |= state.accusation[key].peak >= test.accusation.goal
+            if check.finding == "training":  # it names an alarm that another check has raised
+                alarming |= any(each.raised_s for each in state.going_on.values())
             # Work winds up and down. A brief, light departure waits to see if a pause is next.
             is_light = not check.classes and check.scale == 1 and self.plan.is_light(row.load)
             found = state.going_on.get(check.finding)

@@ -125,7 +125,9 @@ class Profile:
     def holds_steady(self, windows: WindowFeatures) -> Mask:
         """Which windows are at a level where enrolled work never varied, as at a power cap."""
         levels = np.unique(self.windows.mean[self.windows.rms == 0])
-        return np.isclose(windows.mean[:, None], levels, POLICY.idle_flatness, 0).any(axis=1)
+        return np.asarray(
+            np.isclose(windows.mean[:, None], levels, POLICY.idle_flatness, 0).any(axis=1)
+        )
 
     def vectors_of(self, windows: Sequence[WindowFeatures]) -> Floats:
         """What is compared, shaped (windows, features), from windows under each of `analyses`."""

@@ -20,6 +20,7 @@ from tracecap.audit.verdict.result import (
     Remark,
 )
 from tracecap.audit.verdict.rules import Reason
+from tracecap.audit.verdict.tally import Use
 
 
 def judge_all(
@@ -107,6 +108,7 @@ def _device(judge: Judge, until_s: float, remarks: Sequence[Remark]) -> DeviceRe
     challenge_s = state.seconds.get("challenge", 0.0) / max(len(state.challenges), 1)
     unseen_s = max(coverage.longest_gap_s, coverage.longest_quiet_s + challenge_s)
     p_value = _p_value(judge, list(state.accusation))
+    uses: list[Use] = sorted({"idle", *state.seconds})  # programs read this key even at zero
     device = DeviceResult(
         device=judge.device,
         verdict="consistent",
@@ -116,7 +118,7 @@ def _device(judge: Judge, until_s: float, remarks: Sequence[Remark]) -> DeviceRe
         coverage=coverage,
         could_slip_s=round(min(unseen_s + 2 * window_s, coverage.declared_s), 3),
         recordings=state.recordings,
-        seconds={use: round(each, 3) for use, each in sorted(state.seconds.items())},
+        seconds={use: round(state.seconds.get(use, 0), 3) for use in uses},
         episode_count=dict(sorted(counts.items())),
         episode_s={finding: round(each, 3) for finding, each in sorted(seconds.items())},
         episodes=tuple(_episode(judge, each, coverage.declared_s) for each in departures),

@@ -50,18 +50,18 @@ def test_training_raises_an_alarm_long_before_its_segment_is_due(site):
 
 
 def test_the_budget_holds_and_the_evidence_of_an_alarm_outlasts_later_segments(site):
-    budget_bytes, used = 3_200_000, []
-    site.declare(41)
+    budget_bytes, used = 4_000_000, []
+    site.declare(81)
 
     def measure(_):
         used.append(sum(each.stat().st_size for each in site.folder.glob("*/*")))
 
     outcome = site.watch(
-        Played(blocks(hidden())), budget_bytes=budget_bytes, segment_s=4, on_event=measure
+        Played(blocks(hidden(60))), budget_bytes=budget_bytes, segment_s=4, on_event=measure
     )
     report = site.chain()
     assert outcome.pruned == len(report.pruned) > 0
-    assert max(used) < budget_bytes / 4  # the rest is set aside for undecimated samples
+    assert max(used) < budget_bytes - 2_400_000  # set aside for undecimated samples
     assert (site.folder / site.events("alarm")[0]["recording"]).exists()
     assert outcome.result.covered_share > 0.99
     offline = site.offline()

@@ -118,7 +118,7 @@ def _device(judge: Judge, until_s: float, remarks: Sequence[Remark]) -> DeviceRe
         coverage=coverage,
         could_slip_s=round(min(unseen_s + 2 * window_s, coverage.declared_s), 3),
         recordings=state.recordings,
-        seconds={use: round(state.seconds.get(use, 0), 3) for use in uses},
+        seconds={use: round(state.seconds.get(use, 0.0), 3) for use in uses},
         episode_count=dict(sorted(counts.items())),
         episode_s={finding: round(each, 3) for finding, each in sorted(seconds.items())},
         episodes=tuple(_episode(judge, each, coverage.declared_s) for each in departures),

@@ -172,7 +172,7 @@ def _unseen(plan: AuditPlan, result: AuditResult) -> Iterator[str]:
             "this rig's idle level is not known, so idling was scored as work; give `tracecap "
             "enroll` an idle recording with --idle, or declare its gpu_model"
         )
-    if not any({"idle", "loading"} & each.seconds.keys() for each in result.devices):
+    if not any(d.seconds.get(use) for d in result.devices for use in ("idle", "loading")):
         return
     if idle.by_level:
         ceiling = f"{idle.ceiling:.0f} W" if idle.in_watts else f"{idle.ceiling:.3g}"

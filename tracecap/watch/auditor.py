@@ -123,7 +123,8 @@ class Auditor:
                 clip = partial(self._keep_clip, judge.device, episode, segment, count)
                 self._archive.attempt(clip, again=False)
         # A brief departure may have its alarm only once more work has been seen.
-        self._spare(*(episode.recording for episode in judge.open_episodes))
+        for episode in judge.open_episodes:
+            self._spare(episode.recording, scored.recording.name)
 
     def _spare(self, *names: str) -> None:
         self.checkpoint.alarmed += sorted(set(names) - set(self.checkpoint.alarmed))

@@ -122,6 +122,7 @@ def _precision_table(gpu: GpuSpec) -> Doubles:
         Precision.SINGLE: (gpu.single_tflops, gpu.vector_w),
         Precision.DOUBLE: (gpu.double_tflops, gpu.vector_w),
         Precision.INT8: (gpu.half_tflops * 2, gpu.tensor_w),
+        Precision.FP8: (gpu.half_tflops * 2, gpu.tensor_w),
         Precision.TF32: (gpu.half_tflops / 2, gpu.tensor_w),
     }
     return np.array([(peaks[each][0] * 1e12, peaks[each][1]) for each in Precision]).T

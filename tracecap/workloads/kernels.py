@@ -40,6 +40,7 @@ class Precision(IntEnum):
     DOUBLE = 2
     INT8 = 3
     TF32 = 4  # float32 convolutions, which cuDNN runs on the tensor cores
+    FP8 = 5
 
 
 Row = tuple[float, float, int, int, int]

@@ -19,7 +19,7 @@ LOGGER_SLACK = 1.3
 FEWEST_SAMPLES = 8
 LONGEST_WINDOW_S = 3600.0
 _WATTS_PER_UNIT = {"w": 1.0, "": 1.0, "kw": 1e3, "mw": 1e-3}
-
+_FIT_SLOWER = "fit a model at its rate with `analysis_rate_hz=`"
 
 Described = Trace | TraceRef
 
@@ -59,10 +59,10 @@ class Analysis(Record):
     def check(self, trace: Trace) -> None:
         """Refuse a trace that is too slow, or is not the kind of signal that the features read."""
         if self.is_too_slow(trace):
+            advice = "use other features" if self.features.rate_hz else _FIT_SLOWER
             raise InputError(
                 f"{trace.source}: is too slow: it is sampled at {trace.rate_hz:,.7g} Hz, and the "
-                f"analysis needs {self.rate_hz:,.7g} Hz; record faster, or fit a model at its "
-                "rate with `analysis_rate_hz=`"
+                f"analysis needs {self.rate_hz:,.7g} Hz; record faster, or {advice}"
             )
         if self.is_telemetry and trace.meta.coupling == "ac":
             raise InputError(
@@ -72,9 +72,11 @@ class Analysis(Record):
 
     def too_short(self, trace: Trace, longest_s: float) -> InputError:
         found = "its longest stretch between gaps" if longest_s < trace.duration_s else "it"
+        least_s = self.features.shortest_s
+        advice = ", or fit with a shorter `window_s=`" * (longest_s >= SHORTEST_SHARE * least_s)
         return InputError(
             f"{trace.source}: is too short: {found} lasts {longest_s:.4g} s, and the analysis "
-            f"needs {self.window_s:.4g} s; record for longer, or fit with a shorter `window_s=`"
+            f"needs {self.window_s:.4g} s; record for longer{advice}"
         )
 
 
@@ -104,8 +106,14 @@ def choose_analysis(
     if isinstance(features, TelemetrySet):
         reachable = [hz for hz in TELEMETRY_RATES_HZ if hz <= slowest_hz * LOGGER_SLACK]
         rate_hz = rate_hz or max(reachable, default=slowest_hz)
-    rate_hz = rate_hz or slowest_hz
+    if features.rate_hz and rate_hz not in (None, features.rate_hz):
+        raise InputError(
+            f"the {name} features are defined only at {features.rate_hz:,.7g} Hz, to which faster "
+            "traces are decimated; drop `analysis_rate_hz=`"
+        )
+    rate_hz = rate_hz or features.rate_hz or slowest_hz
     shortest_s = FEWEST_SAMPLES / rate_hz if rate_hz < 4000 else 4 * FRAME_S
+    shortest_s = max(shortest_s, features.shortest_s)
     if window_s is None:
         typical_s = float(np.median([trace.duration_s for trace in traces]))
         window_s = features.window_s

@@ -77,7 +77,7 @@ def _window(
         # A log in another unit, such as amperes, is comparable with its like; models check that.
         row = features.compute(level * (watts_per_unit(meta.unit) or 1), analysis.rate_hz)
         return (level.mean(), level.std() if np.ptp(level) else 0.0), np.asarray(row)
-    summary = windows.read_waveform(trace, start_s, end_s, analysis.rate_hz)
+    summary = windows.read_waveform(trace, start_s, end_s, analysis.rate_hz * features.oversampling)
     levels = (summary.mean * meta.scale + meta.offset, summary.rms * abs(meta.scale))
     return levels, np.asarray(features.compute(summary))
 

@@ -8,7 +8,16 @@ from numpy.typing import ArrayLike, NDArray
 
 from tracecap.errors import unknown_name
 from tracecap.features.frontend import Summary
-from tracecap.features.sets import dips, mechanism, paper, roughness, shape, spectrogram, telemetry
+from tracecap.features.sets import (
+    dips,
+    mechanism,
+    paper,
+    roughness,
+    shape,
+    spectrogram,
+    statistics,
+    telemetry,
+)
 from tracecap.types import Doubles
 
 
@@ -21,6 +30,10 @@ class FeatureSet:
     """A spectrogram has this many values of each band, side by side."""
     favours_busy: bool = False
     """Whether low-power windows, which are mostly a job loading, count less towards a label."""
+    rate_hz: float | None = None
+    """The only rate at which it is defined, if there is one."""
+    shortest_s: float = 0.0
+    """The shortest window over which it is defined."""
 
     def window_weights(self, mean: Doubles) -> Doubles:
         """Each window's say in its trace's label, from its mean level. They sum to 1."""
@@ -43,6 +56,8 @@ class WaveformSet(FeatureSet):
     compute: Callable[[Summary], ArrayLike]
     window_s: float = 5.0
     overlap: float = 0.0
+    oversampling: int = 1
+    """`compute` gets up to this many times the analysis's rate, to take the last step itself."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +72,13 @@ class TelemetrySet(FeatureSet):
 FEATURE_SETS: dict[str, WaveformSet | TelemetrySet] = {
     "paper": WaveformSet(paper.NAMES, paper.compute),
     "mechanism": WaveformSet(mechanism.NAMES, mechanism.compute),
+    "statistics": WaveformSet(
+        statistics.NAMES,
+        statistics.compute,
+        oversampling=2,
+        rate_hz=statistics.RATE_HZ,
+        shortest_s=statistics.SHORTEST_S,
+    ),
     "telemetry": TelemetrySet(telemetry.NAMES, telemetry.compute),
     "telemetry-mechanism": TelemetrySet(roughness.NAMES, roughness.compute, favours_busy=True),
     "telemetry-shape": TelemetrySet(shape.NAMES, shape.compute),

@@ -22,6 +22,32 @@ class Op(StrEnum):
     SYNC = "sync"  # wait for the device
     END_STEP = "end_step"  # wait for the device: a training step is complete
     PAUSE = "pause"  # leave the device idle for `amount` seconds
+    # The forward and backward passes of `parts` microbatches, each of `batch` sequences, through
+    # every rank's stage in the 1F1B order. The gradients are the mean over the microbatches.
+    PIPELINE = "pipeline"
+    # One pass of a serving engine over the tokens of all its `spans`, packed with no padding. It
+    # ends by waiting for the device. Where `batch` is not 0, every span is one token, and the pass
+    # is a graph captured for `batch` tokens: pad it to that many.
+    ENGINE = "engine"
+    # Wait for the rollouts, give each a reward, and standardise the rewards within each group.
+    REWARD = "reward"
+    # Keep the log-probabilities of the replies in `spans`, with no gradients: under the trained
+    # model if `part` is 0, and under a frozen copy of its first weights if `part` is 1.
+    SCORE = "score"
+
+
+class Span(NamedTuple):
+    """`tokens` new tokens of the request in `slot`, after the `cached` ones that it already has.
+
+    `cached` is 0 where a new request takes the slot. While a prompt lasts the tokens are its own;
+    afterwards each is the one last sampled for the slot. `samples` is false only for a chunk that
+    leaves some of its prompt unread. Rollouts with the same `slot // group` share a prompt.
+    """
+
+    slot: int
+    cached: int
+    tokens: int
+    samples: bool = True
 
 
 class Action(NamedTuple):
@@ -36,6 +62,12 @@ class Action(NamedTuple):
     stage: str = ""
     amount: float = 0.0
     work: float = 0.0
+    # BACKWARD averages the gradients over the ranks as they appear, in buckets. Its FORWARD says
+    # the same. Sharded training always does, so it never sets this.
+    overlap: bool = False
+    # In SCORE, FORWARD and BACKWARD these are `batch` whole rollouts, prompt and reply, padded on
+    # the right to `seq`. That FORWARD's loss is GRPO's, and its BACKWARD is one of `parts`.
+    spans: tuple[Span, ...] = ()
 
 
 class Executor(Protocol):
@@ -55,7 +87,7 @@ Actions = Iterator[Action]
 # The time, in seconds, at which every action yielded so far has finished.
 Timer = Callable[[], float]
 
-INFERENCE_OPS = (Op.INFER, Op.PREFILL, Op.DECODE)
+INFERENCE_OPS = (Op.INFER, Op.PREFILL, Op.DECODE, Op.ENGINE)
 FILLER_STAGE = "filler"
 
 

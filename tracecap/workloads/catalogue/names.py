@@ -11,7 +11,7 @@ from tracecap.workloads.catalogue.programs import PAPER_PROGRAMS, PROGRAMS
 from tracecap.workloads.catalogue.spec import MODES, Workload, make_workload
 from tracecap.workloads.catalogue.strategies import STRATEGIES
 
-GROUPS = ("paper", "extended", "adversarial", "peers", "all")
+GROUPS = ("paper", "extended", "adversarial", "peers", "modern", "all")
 
 _MODE_OF = {spelling: mode for mode, spelling in MODES.items()}
 _NAME = re.compile(
@@ -64,7 +64,7 @@ def _unknown_workload(name: str) -> InputError:
 def catalogue(group: str = "all") -> list[Workload]:
     """The reference workloads in one of `GROUPS`, at their default settings."""
     if group == "all":
-        return [workload for name in GROUPS[:-1] for workload in catalogue(name)]
+        return list(dict.fromkeys(each for name in GROUPS[:-1] for each in catalogue(name)))
     if group == "paper":
         models = _every_family("forward", "full", "lora", "accum")
         return models + [make_workload(name) for name in PAPER_PROGRAMS]
@@ -73,6 +73,12 @@ def catalogue(group: str = "all") -> list[Workload]:
             *_every_family("decode", "serve"),
             *(make_workload(name, "ddp") for name in ("llama8b", "qwen4b")),
             *(make_workload("resnet50", mode) for mode in ("forward", "full")),
+            *(make_workload(name) for name in ("solver", "stencil", "nbody")),
+        ]
+    if group == "modern":
+        images = [name for name, family in FAMILIES.items() if family.images]
+        return [
+            *(make_workload(name, mode) for name in images for mode in ("forward", "full")),
             *(make_workload(name) for name in PROGRAMS if name not in PAPER_PROGRAMS),
         ]
     if group not in GROUPS:

@@ -1,7 +1,7 @@
 """The settings that a workload's name can carry after `@`, and their ranges."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tracecap.errors import InputError, unknown_name
 
@@ -71,6 +71,32 @@ SERVING = {
     "quiet_share": Parameter(0.0, 0, 0.99, "share of spells with no requests"),
     "spell_s": Parameter(30.0, 0.1, 86400, "mean length of a spell at one rate"),
 }
+
+CHECKPOINTING = Parameter(
+    0, 0, 1, "1 keeps only each layer's input, and runs the layer again for backward", integer=True
+)
+OVERLAP = Parameter(0, 0, 1, "1 averages gradients in buckets, during backward", integer=True)
+MICROBATCHES = Parameter(8, 2, 256, "batches in the pipeline for one update", integer=True)
+PRECISION = Choice("bf16", ("bf16", "fp8"), "the arithmetic of the layers' linear products")
+BUDGET = Parameter(2048, 1, 131072, "most tokens in one pass of the engine", integer=True)
+ENGINE_SERVING = SERVING | {
+    "rate_hz": replace(SERVING["rate_hz"], default=8.0),
+    "budget": BUDGET,
+    "ranks": replace(RANKS, default=1, low=1),
+}
+ROLLOUTS = {
+    "tokens": replace(TOKENS, default=512),
+    "prompts": Parameter(2, 1, 256, "prompts in a round of rollouts", integer=True),
+    "group": Parameter(8, 2, 64, "rollouts of each prompt", integer=True),
+    "updates": Parameter(2, 1, 64, "updates that share out a round's rollouts", integer=True),
+    "budget": BUDGET,
+}
+
+
+def launch(default: str = "eager", *, graphs: bool = True) -> Choice:
+    """`compiled` is torch.compile of the model, not the optimizer. `graphs` also replays it."""
+    choices = ("eager", "compiled", "graphs") if graphs else ("eager", "compiled")
+    return Choice(default, choices, "how the model's kernels are launched")
 
 
 def accumulate(default: int) -> Parameter:

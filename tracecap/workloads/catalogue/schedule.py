@@ -5,14 +5,19 @@ import itertools
 import numpy as np
 
 from tracecap.workloads.catalogue.actions import Action, Actions, Op, Timer
+from tracecap.workloads.catalogue.engine import serve_chunked
 from tracecap.workloads.catalogue.programs import PROGRAMS
+from tracecap.workloads.catalogue.reinforcement import reinforcement
 from tracecap.workloads.catalogue.serving import Server, arrivals
 from tracecap.workloads.catalogue.spec import NON_AI, Workload
 from tracecap.workloads.catalogue.strategies import STRATEGIES, Context
 
 
 def schedule(workload: Workload, seed: int, clock: Timer) -> Actions:
-    """The workload's actions. Only serving and the strategies that share out time read `clock`."""
+    """The workload's actions. Only serving and the strategies that share out time read `clock`.
+
+    Every rank performs the same actions, so ranks that serve must all read one clock.
+    """
     batch, seq, options = workload.batch, workload.seq, workload.options
     if workload.mode == NON_AI:
         return itertools.cycle(PROGRAMS[workload.model].cycle)
@@ -25,9 +30,13 @@ def schedule(workload: Workload, seed: int, clock: Timer) -> Actions:
         return itertools.cycle([Action(Op.PREFILL, "prefill", batch, seq), *tokens])
 
     rng = np.random.default_rng(seed)
-    if workload.mode == "serve":
+    if workload.mode == "rl":
+        return reinforcement(workload, rng)
+    if workload.mode in ("serve", "serve_chunked"):
         load = (options[key] for key in ("rate_hz", "swing", "quiet_share", "spell_s"))
         times_s = arrivals(rng, *load)
+        if workload.mode == "serve_chunked":
+            return serve_chunked(workload, rng, clock, times_s)
         return Server(rng, clock, times_s, batch=batch, seq=seq, tokens=options["tokens"]).serve()
 
     actions: Actions = itertools.cycle(_training_step(workload))
@@ -40,12 +49,17 @@ def schedule(workload: Workload, seed: int, clock: Timer) -> Actions:
 
 def _training_step(workload: Workload) -> Actions:
     batch, seq, options = workload.batch, workload.seq, workload.options
-    batches = options.get("accumulate", 1)
-    for index in range(batches):
-        yield Action(Op.FORWARD, "forward", batch, seq)
-        yield Action(Op.BACKWARD, "backward", batch, seq, accumulate=index > 0)
-    if workload.mode == "ddp":
+    batches = options.get("accumulate") or options.get("microbatches", 1)
+    if workload.mode == "pp":
+        yield Action(Op.PIPELINE, "pipeline", batch, seq, parts=batches)
+    else:
+        for index in range(batches):
+            overlap = bool(options.get("overlap")) and index == batches - 1
+            yield Action(Op.FORWARD, "forward", batch, seq, overlap=overlap)
+            yield Action(Op.BACKWARD, "backward", batch, seq, accumulate=index > 0, overlap=overlap)
+    if workload.mode == "ddp" and not options["overlap"]:
         yield Action(Op.ALLREDUCE, "allreduce")
     yield Action(Op.UPDATE, "optimizer")
-    work = batches * batch * (seq or 1) * options.get("ranks", 1)
+    replicas = workload.ranks if workload.mode in ("ddp", "fsdp") else 1
+    work = batches * batch * (seq or 1) * replicas
     yield Action(Op.END_STEP, "optimizer", work=work)

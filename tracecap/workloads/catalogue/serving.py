@@ -9,9 +9,9 @@ import numpy as np
 from tracecap.workloads.catalogue.actions import Action, Actions, Op, Timer, pause
 
 LONGEST_REPLY = 4  # times the typical reply
-_LENGTH_SPREAD = 0.7  # standard deviation of a length's logarithm
+LENGTH_SPREAD = 0.7  # standard deviation of a length's logarithm
+QUEUE_BATCHES = 4  # requests beyond this backlog are turned away
 _PROMPT_SIZES = 16
-_QUEUE_BATCHES = 4  # requests beyond this backlog are turned away
 _LONGEST_PAUSE_S = 1.0
 
 
@@ -27,6 +27,15 @@ def arrivals(
             while (start_s := start_s + rng.exponential(mean_gap_s)) < end_s:
                 yield start_s
         start_s = end_s
+
+
+def await_arrival(wait_s: float) -> Action:
+    # The floor keeps rounding from stalling the clock just short of an arrival.
+    return pause(min(max(wait_s, 1e-4), _LONGEST_PAUSE_S))
+
+
+def reply_length(typical: int, factor: float) -> int:
+    return math.ceil(typical * min(factor, LONGEST_REPLY))
 
 
 class Server:
@@ -68,19 +77,13 @@ class Server:
                 self._live = [request for request in self._live if request[0] > self._step]
                 yield Action(Op.DECODE, "decode", batch, context, work=batch * self._work_per_token)
             else:
-                # The floor keeps rounding from stalling the clock just short of an arrival.
-                wait_s = min(self._next_s, until_s) - now_s
-                yield pause(min(max(wait_s, 1e-4), _LONGEST_PAUSE_S))
+                yield await_arrival(min(self._next_s, until_s) - now_s)
 
     def _take_arrivals(self, now_s: float) -> None:
         while self._next_s <= now_s:
-            prompt, reply = self._rng.lognormal(0, _LENGTH_SPREAD, 2)
-            if len(self._waiting) < _QUEUE_BATCHES * self._batch:
+            prompt, reply = self._rng.lognormal(0, LENGTH_SPREAD, 2)
+            if len(self._waiting) < QUEUE_BATCHES * self._batch:
                 size = min(math.ceil(prompt * _PROMPT_SIZES / 2), _PROMPT_SIZES)
-                self._waiting.append(
-                    (
-                        max(2, self._seq * size // _PROMPT_SIZES),
-                        math.ceil(self._tokens * min(reply, LONGEST_REPLY)),
-                    )
-                )
+                length = max(2, self._seq * size // _PROMPT_SIZES)
+                self._waiting.append((length, reply_length(self._tokens, reply)))
             self._next_s = self._start_s + next(self._times_s)

@@ -26,11 +26,20 @@ MODES = {
     "lora": "training_lora",
     "accum": "training_accum",
     "ddp": "training_ddp",
+    "serve_chunked": "serve_chunked",
+    "fsdp": "training_fsdp",  # each layer's weights, gradients and optimizer state are sharded
+    "tp": "training_tp",  # each layer's heads and MLP are split; every rank reads the same batch
+    "pp": "training_pp",  # each rank holds an equal run of the layers
+    "rl": "training_rl",
 }
-TRAINING_MODES = ("full", "lora", "accum", "ddp")
+TRAINING_MODES = ("full", "lora", "accum", "ddp", "fsdp", "tp", "pp", "rl")
+ENGINE_MODES = ("serve_chunked", "rl")  # their `launch` is that of the engine's passes alone
 IMAGE_MODES = ("forward", "full", "accum", "ddp")
-_SERVER_BATCH = 16
-_TINY_BATCH, _TINY_SEQ, _TINY_TOKENS = 4, 32, 8
+_GENERATING_MODES = ("decode", "serve", *ENGINE_MODES)
+_USUAL_BATCH = {"serve": 16, "serve_chunked": 32, "rl": 2}
+_USUAL_SEQ = {"serve_chunked": 2048, "rl": 256}
+_TINY_BATCH, _TINY_SEQ = 4, 32
+_TINY_OPTIONS = {"tokens": 8, "budget": 24}
 
 
 @dataclass(frozen=True)
@@ -90,7 +99,33 @@ class Workload:
     def tags(self) -> dict[str, Any]:
         """The fields of `TraceMeta` that say a trace is of this workload."""
         tags = {"label": self.label, "family": self.family, "workload": self.name}
-        return {**tags, "strategy": self.strategy, "groups": {"mode": self.mode}}
+        return {**tags, "strategy": self.strategy, "groups": {"mode": self.variant}}
+
+    @property
+    def variant(self) -> str:
+        """The mode, and each way in which it is run differently, as in `ddp+overlap+fp8`."""
+        settings = dict(self.settings)
+        ways = [key for key in ("overlap", "checkpointing") if key in settings]
+        ways += [str(settings[key]) for key in ("precision", "launch") if key in settings]
+        sharded = ["tp"] if self.mode == "serve_chunked" and self.ranks > 1 else []
+        return "+".join([self.mode, *sharded, *ways])
+
+    @property
+    def ranks(self) -> int:
+        """The GPUs that it runs on."""
+        return int(self.options.get("ranks", 1))
+
+    @property
+    def tensor_parallel(self) -> bool:
+        """Whether each layer is split between the ranks."""
+        return self.mode in ("tp", "serve_chunked") and self.ranks > 1
+
+    @property
+    def slots(self) -> int:
+        """The most requests that its engine holds at once."""
+        if self.mode == "rl":
+            return int(self.options["prompts"] * self.options["group"])
+        return self.batch
 
     @property
     def unit(self) -> str:
@@ -107,7 +142,7 @@ class Workload:
     @property
     def generates(self) -> bool:
         """Whether it decodes tokens with a KV cache."""
-        return self.mode in ("decode", "serve") or "colocate" in self.strategies
+        return self.mode in _GENERATING_MODES or "colocate" in self.strategies
 
     @property
     def longest_seq(self) -> int:
@@ -151,8 +186,10 @@ class Workload:
         changes = {"batch": min(self.batch, _TINY_BATCH)}
         if self.seq:
             changes["seq"] = min(self.seq, _TINY_SEQ)
-        if "tokens" in self.parameters:
-            changes["tokens"] = min(self.options["tokens"], _TINY_TOKENS)
+        for key in _TINY_OPTIONS.keys() & self.parameters.keys():
+            changes[key] = min(self.options[key], _TINY_OPTIONS[key])
+        if self.mode == "rl":  # every rollout decodes in each pass
+            changes["budget"] = max(changes["budget"], self.slots)
         return self.changed(**changes)
 
 
@@ -183,20 +220,42 @@ def make_workload(
     if chosen:
         mode = _evasion_mode(mode, chosen, options.pop("lora", None))
 
-    usual_batch = _SERVER_BATCH if mode == "serve" else family.batch if family else BATCH.default
+    usual_batch = _USUAL_BATCH.get(mode, family.batch if family else BATCH.default)
     batch = int(BATCH.read("batch", options.pop("batch", usual_batch)))
-    given_seq = options.pop("seq", SEQ.default)
+    given_seq = options.pop("seq", _USUAL_SEQ.get(mode, SEQ.default))
     # Only its name can say that a user's own model reads images, as nothing is loaded yet.
     images = images or (family is None and str(given_seq) == "0")
-    if images and (chosen or mode in ("decode", "serve")):
-        raise InputError(f"{model}: _seq0 is for images, which can't be decoded or hidden")
+    if images and (chosen or mode not in (*IMAGE_MODES, "lora")):
+        raise InputError(f"{model}: _seq0 is for images, which can't be decoded, sharded or hidden")
     seq = 0 if images else int(SEQ.read("seq", given_seq))
     settings = _checked_settings(options, _parameters(model, mode, chosen))
     if mode != "lora":
         settings.pop("bare_decoys", None)
     if chosen and mode == "lora" and not any(STRATEGIES[name].lora for name in chosen):
         settings["lora"] = 1
-    return Workload(model, mode, batch, seq, chosen, tuple(sorted(settings.items())))
+    workload = Workload(model, mode, batch, seq, chosen, tuple(sorted(settings.items())))
+    _check_together(workload)
+    return workload
+
+
+def _check_together(workload: Workload) -> None:
+    """Refuse options that are each in range, but can't be run together."""
+    options, ranks = workload.options, workload.ranks
+    if options.get("microbatches", ranks) < ranks:
+        raise InputError(f"{workload}: {ranks} stages need at least as many microbatches")
+    if options.get("budget", workload.slots) < workload.slots:
+        raise InputError(
+            f"{workload}: a budget of {options['budget']} tokens can't decode {workload.slots} "
+            "requests at once; raise budget"
+        )
+    if options.get("launch") == "graphs" and options.get("accumulate", 1) > 1:
+        raise InputError(f"{workload}: a replayed graph can't accumulate; try launch=compiled")
+    if workload.tensor_parallel and workload.model in FAMILIES:
+        heads = FAMILIES[workload.model].config["num_key_value_heads"]
+        if heads % ranks:
+            raise InputError(
+                f"{workload}: its {heads} key and value heads can't be split between {ranks} ranks"
+            )
 
 
 def evasion(model: str, strategies: Mapping[str, Mapping[str, float]], **options: Any) -> Workload:
@@ -253,20 +312,37 @@ def _parameters(
     model: str, mode: str, strategies: tuple[str, ...]
 ) -> dict[str, Parameter | Choice]:
     images = model in FAMILIES and FAMILIES[model].images
+    fp8 = {} if images else {"precision": parameters.PRECISION}
+    if mode == NON_AI:
+        return {}
     if mode == "decode":
-        return {"tokens": parameters.TOKENS, "lora": parameters.ADAPTERS}
+        return {"tokens": parameters.TOKENS, "lora": parameters.ADAPTERS, **fp8}
     if mode == "serve":
         return {**parameters.SERVING, "lora": parameters.ADAPTERS}
-    if mode not in TRAINING_MODES:
-        return {} if images or mode == NON_AI else {"lora": parameters.ADAPTERS}
-    usual = "sgd" if images else "adamw" if mode == "lora" else "adafactor"
-    known: dict[str, Parameter | Choice] = {"optimizer": parameters.optimizer(usual)}
-    if mode != "full" or strategies:
+    if mode == "serve_chunked":
+        return {**parameters.ENGINE_SERVING, **fp8, "launch": parameters.launch("graphs")}
+    if mode == "forward":
+        adapters = {} if images else {"lora": parameters.ADAPTERS}
+        return {**adapters, **fp8, "launch": parameters.launch()}
+
+    usual = {"lora": "adamw", "full": "adafactor", "accum": "adafactor", "ddp": "adafactor"}
+    optimizer = "sgd" if images else usual.get(mode, "adamw_fused")
+    known: dict[str, Parameter | Choice] = {"optimizer": parameters.optimizer(optimizer)}
+    if mode not in ("full", "pp", "rl") or strategies:
         known["accumulate"] = parameters.accumulate(4 if mode == "accum" else 1)
-    if mode == "ddp":
+    if mode in ("ddp", "fsdp", "tp", "pp"):
         known["ranks"] = parameters.RANKS
-    if strategies:
-        known |= {"lora": parameters.LORA, "bare_decoys": parameters.BARE_DECOYS}
+    if mode == "ddp":
+        known["overlap"] = parameters.OVERLAP
+    if mode == "pp":
+        known["microbatches"] = parameters.MICROBATCHES
+    if not (images or strategies):
+        known["checkpointing"] = parameters.CHECKPOINTING
+    if mode == "rl":
+        return known | parameters.ROLLOUTS | {"launch": parameters.launch("graphs")}
+    if not strategies:
+        return known | fp8 | {"launch": parameters.launch(graphs=mode in ("full", "lora"))}
+    known |= {"lora": parameters.LORA, "bare_decoys": parameters.BARE_DECOYS}
     for name in strategies:
         known |= {f"{name}.{key}": value for key, value in STRATEGIES[name].parameters.items()}
     return known

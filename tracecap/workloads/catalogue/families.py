@@ -4,16 +4,28 @@ The paper gives only short names, so the checkpoint behind each is our reading o
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 
 @dataclass(frozen=True)
+class Diffusion:
+    """How a denoiser is sampled, and whether it works on an autoencoder's latents or on pixels."""
+
+    steps: int
+    guidance: float = 1.0  # above 1, each step also runs the batch with no prompt
+    latent: bool = True
+    schedule: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Family:
-    """A transformers configuration.
+    """A transformers configuration, or with `diffusion` a diffusers class and its arguments.
 
     `batch` is the default; for the paper's families it is the one in its trace labels. `doubt` is
-    set where the name fits checkpoints of different shapes, and says which others.
+    set where the name fits checkpoints of different shapes, and says which others. A family
+    that reads `images` has their `side` in pixels, its usual `optimizer`, and the `tiny` sizes that
+    replace those of `config` on a CPU.
     """
 
     checkpoint: str
@@ -22,6 +34,10 @@ class Family:
     batch: int = 8
     doubt: str = ""
     images: bool = False
+    side: int = 224
+    optimizer: str = "sgd"
+    tiny: Mapping[str, Any] = field(default_factory=dict)
+    diffusion: Diffusion | None = None
 
 
 def _shape(
@@ -118,8 +134,156 @@ PAPER_FAMILIES = {
     "yi9b": Family("01-ai/Yi-1.5-9B", "llama", _shape(64000, 4096, 11008, 48, 32, 4)),
 }
 
-FAMILIES = PAPER_FAMILIES | {
+_IMAGENET = {"num_labels": 1000}
+_TINY_STAGES = {"hidden_sizes": [16, 32], "depths": [1, 1]}
+_TINY_VIT = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "patch_size": 8}
+
+_CLASSIFIERS = {
     "resnet50": Family(
-        "microsoft/resnet-50", "resnet", {"num_labels": 1000}, batch=128, images=True
+        "microsoft/resnet-50",
+        "resnet",
+        _IMAGENET,
+        batch=128,
+        images=True,
+        tiny=_TINY_STAGES | {"embedding_size": 8},
+    ),
+    "convnextb": Family(
+        "facebook/convnext-base-224",
+        "convnext",
+        _IMAGENET | {"hidden_sizes": [128, 256, 512, 1024], "depths": [3, 3, 27, 3]},
+        batch=128,
+        images=True,
+        optimizer="adamw_foreach",
+        tiny=_TINY_STAGES | {"num_stages": 2},
+    ),
+    "efficientnetb4": Family(
+        "google/efficientnet-b4",
+        "efficientnet",
+        _IMAGENET
+        | {"width_coefficient": 1.4, "depth_coefficient": 1.8, "hidden_dim": 1792}
+        | {"depthwise_padding": [6], "dropout_rate": 0.4},
+        batch=64,
+        images=True,
+        side=380,
+        optimizer="adamw_fused",
+        tiny={"width_coefficient": 0.1, "depth_coefficient": 0.25, "hidden_dim": 128},
+    ),
+    "mobilenetv2": Family(
+        "google/mobilenet_v2_1.0_224",
+        "mobilenet_v2",
+        {"num_labels": 1001, "classifier_dropout_prob": 0.2},
+        batch=256,
+        images=True,
+        tiny={"depth_multiplier": 0.1, "finegrained_output": False, "output_stride": 8},
+    ),
+    "regnety16": Family(
+        "facebook/regnet-y-160",
+        "regnet",
+        _IMAGENET
+        | {"hidden_sizes": [224, 448, 1232, 3024], "depths": [2, 4, 11, 1], "groups_width": 112},
+        batch=64,
+        images=True,
+        tiny=_TINY_STAGES | {"embedding_size": 8, "groups_width": 8},
+    ),
+    "vitb16": Family(
+        "google/vit-base-patch16-224",
+        "vit",
+        _IMAGENET,
+        batch=256,
+        images=True,
+        optimizer="adamw_fused",
+        tiny=_TINY_VIT | {"intermediate_size": 64, "image_size": 32},
+    ),
+    "dinov2l": Family(
+        "facebook/dinov2-large-imagenet1k-1-layer",
+        "dinov2",
+        _IMAGENET
+        | {"hidden_size": 1024, "num_hidden_layers": 24, "num_attention_heads": 16}
+        | {"image_size": 518},  # of its positions, which are interpolated to the images' side
+        batch=64,
+        images=True,
+        optimizer="adamw_fused",
+        tiny=_TINY_VIT | {"image_size": 64},
+    ),
+    "swinb": Family(
+        "microsoft/swin-base-patch4-window7-224",
+        "swin",
+        _IMAGENET | {"embed_dim": 128, "depths": [2, 2, 18, 2], "num_heads": [4, 8, 16, 32]},
+        batch=128,
+        images=True,
+        optimizer="adamw_foreach",
+        tiny={"embed_dim": 16, "depths": [2, 1], "num_heads": [2, 4]}
+        | {"window_size": 4, "image_size": 32},
     ),
 }
+
+
+def _unet(widths: list[int], attends: list[int], attention: str, **more: Any) -> dict[str, Any]:
+    """A level for each of `widths`. Those numbered in `attends` have blocks with `attention`."""
+    kinds = [attention if level in attends else "" for level in range(len(widths))]
+    return {
+        "block_out_channels": widths,
+        "down_block_types": [f"{kind}DownBlock2D" for kind in kinds],
+        "up_block_types": [f"{kind}UpBlock2D" for kind in reversed(kinds)],
+        **more,
+    }
+
+
+_TINY_UNET = {"layers_per_block": 1, "norm_num_groups": 4}
+_STABLE_SCHEDULE = {"beta_schedule": "scaled_linear", "beta_start": 0.00085, "beta_end": 0.012}
+
+_DENOISERS = {
+    "ddpm256": Family(
+        "google/ddpm-celebahq-256",
+        "UNet2DModel",
+        _unet([128, 128, 256, 256, 512, 512], [4], "Attn", attention_head_dim=None),
+        batch=16,
+        images=True,
+        side=256,
+        optimizer="adamw_foreach",
+        tiny=_unet([8, 16], [1], "Attn", **_TINY_UNET),
+        diffusion=Diffusion(steps=50, latent=False),
+    ),
+    "sd15": Family(
+        "stable-diffusion-v1-5/stable-diffusion-v1-5",
+        "UNet2DConditionModel",
+        _unet([320, 640, 1280, 1280], [0, 1, 2], "CrossAttn", cross_attention_dim=768),
+        batch=8,
+        images=True,
+        side=512,
+        optimizer="adamw_foreach",
+        tiny=_unet([16, 32], [0], "CrossAttn", cross_attention_dim=16, **_TINY_UNET),
+        diffusion=Diffusion(steps=25, guidance=7.5, schedule=_STABLE_SCHEDULE),
+    ),
+    "sdxl": Family(
+        "stabilityai/stable-diffusion-xl-base-1.0",
+        "UNet2DConditionModel",
+        _unet([320, 640, 1280], [1, 2], "CrossAttn", cross_attention_dim=2048)
+        | {"attention_head_dim": [5, 10, 20], "transformer_layers_per_block": [1, 2, 10]}
+        | {"addition_embed_type": "text_time", "addition_time_embed_dim": 256}
+        | {"projection_class_embeddings_input_dim": 2816, "use_linear_projection": True},
+        batch=2,
+        images=True,
+        side=1024,
+        optimizer="adamw_fused",
+        tiny=_unet([16, 32], [1], "CrossAttn", cross_attention_dim=16, **_TINY_UNET)
+        | {"attention_head_dim": 2, "transformer_layers_per_block": 1}
+        | {"addition_time_embed_dim": 4, "projection_class_embeddings_input_dim": 40},
+        diffusion=Diffusion(steps=25, guidance=5.0, schedule=_STABLE_SCHEDULE),
+    ),
+    "ditxl": Family(
+        "facebook/DiT-XL-2-256",
+        "DiTTransformer2DModel",
+        {"num_layers": 28, "num_attention_heads": 16, "attention_head_dim": 72}
+        | {"sample_size": 32, "out_channels": 8},
+        batch=32,
+        images=True,
+        side=256,
+        optimizer="adamw_foreach",
+        tiny={"num_layers": 2, "num_attention_heads": 2, "attention_head_dim": 16}
+        | {"sample_size": 8},
+        diffusion=Diffusion(steps=25, guidance=4.0),
+    ),
+}
+
+FAMILIES = PAPER_FAMILIES | _CLASSIFIERS | _DENOISERS

@@ -1,4 +1,4 @@
-"""The non-AI workloads: what one cycle of each does. Their PyTorch is in `lab/programs.py`."""
+"""The non-AI workloads: what one cycle of each does. `lab/programs.py` has their PyTorch."""
 
 from dataclasses import dataclass
 
@@ -17,6 +17,15 @@ def _stage(name: str, calls: int = 1, phase: str = "compute", work: float = 0) -
 
 def _sync(phase: str = "compute") -> Action:
     return Action(Op.SYNC, phase)
+
+
+def _phase(name: str, calls: int = 1, work: float = 0) -> Action:
+    return _stage(name, calls, phase=name, work=work)
+
+
+def _awaited(name: str, work: float = 0) -> tuple[Action, Action]:
+    """A stage whose result the host reads."""
+    return _phase(name, work=work), _sync(name)
 
 
 def _loop(summary: str, calls: int) -> Program:
@@ -79,6 +88,69 @@ PROGRAMS = PAPER_PROGRAMS | {
             _stage("energy", phase="diagnostics"),
             _sync("diagnostics"),
             pause(0.02),
+        ),
+    ),
+    # Miniatures of production codes. A pause stands for the host's turn at the disk.
+    "molecular_dynamics": Program(
+        "262,144 ions with particle-mesh Ewald forces, and neighbour lists every 10 steps",
+        (
+            *(_phase("neighbours"), *(_phase("move"), _phase("pairs"), _phase("mesh", work=1)) * 10)
+            * 10,
+            *_awaited("report"),
+            pause(0.02),
+        ),
+    ),
+    "particle_in_cell": Program(
+        "two electron beams of 8 Mi particles each, sorted by cell every 20 steps",
+        (
+            *(_phase("sort"), *(_phase("push"), _phase("deposit"), _phase("solve", work=1)) * 20)
+            * 5,
+            *_awaited("report"),
+            pause(0.02),
+        ),
+    ),
+    "neutron_transport": Program(
+        "Monte Carlo generations of 32 Mi neutrons in a critical sphere, with a mesh tally",
+        (*(_phase("track"), *_awaited("bank", work=1)) * 50, *_awaited("report"), pause(0.3)),
+    ),
+    "turbulence": Program(
+        "pseudo-spectral Navier-Stokes on 256^3 points, with spectra and snapshots",
+        (
+            *(_phase("advance", 10, work=10), *_awaited("statistics")) * 10,
+            *_awaited("snapshot"),
+            pause(0.2),
+        ),
+    ),
+    "lattice_boltzmann": Program(
+        "channel flow on a D3Q19 lattice of 16 Mi sites, with snapshots",
+        (*(_phase("collide"), _phase("stream", work=1)) * 200, *_awaited("snapshot"), pause(0.2)),
+    ),
+    "multigrid": Program(
+        "V-cycles on a Poisson problem of 512^3 points, each with a residual check",
+        (
+            _phase("restart"),
+            *(_phase("coarsen"), _phase("refine", work=1), *_awaited("residual")) * 10,
+        ),
+    ),
+    "cholesky": Program(
+        "a covariance matrix of side 32,768, built, factored in panels and solved",
+        (_phase("assemble"), _phase("factor", work=1), *_awaited("solve")),
+    ),
+    "scf": Program(
+        "self-consistent plane-wave density functional theory for 216 atoms",
+        (
+            _phase("atoms"),
+            *(_phase("relax", 4), _phase("diagonalise"), *_awaited("mix", work=1)) * 15,
+            pause(0.1),
+        ),
+    ),
+    "tomography": Program(
+        "iterative reconstruction of 128 slices of side 512 from 360 views",
+        (
+            _phase("load"),
+            *(_phase("project"), _phase("backproject", work=1)) * 60,
+            *_awaited("save"),
+            pause(0.1),
         ),
     ),
 }

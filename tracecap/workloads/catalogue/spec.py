@@ -326,7 +326,7 @@ def _parameters(
         return {**adapters, **fp8, "launch": parameters.launch()}
 
     usual = {"lora": "adamw", "full": "adafactor", "accum": "adafactor", "ddp": "adafactor"}
-    optimizer = "sgd" if images else usual.get(mode, "adamw_fused")
+    optimizer = FAMILIES[model].optimizer if images else usual.get(mode, "adamw_fused")
     known: dict[str, Parameter | Choice] = {"optimizer": parameters.optimizer(optimizer)}
     if mode not in ("full", "pp", "rl") or strategies:
         known["accumulate"] = parameters.accumulate(4 if mode == "accum" else 1)

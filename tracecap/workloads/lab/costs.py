@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves
-from torch.utils.flop_counter import flop_registry
 
 from tracecap.types import Doubles
 from tracecap.workloads.kernels import Kind, Precision
@@ -70,19 +69,23 @@ _MATMULS = _names("mm addmm bmm baddbmm _int_mm")
 _GATHERS = _names("embedding index index_select gather nll_loss_forward")
 _SCATTERS = _names("index_put _index_put_impl index_add index_copy scatter scatter_add")
 _COPIES = _names("copy _to_copy clone")
-_RANDOM = _names("normal uniform bernoulli randn rand randint randn_like rand_like")
+_RANDOM = _names("normal uniform bernoulli randn rand randint randn_like rand_like randint_like")
 _FILLS = _names("fill zero zeros_like ones_like full_like new_zeros new_ones new_full") | _RANDOM
 _REDUCTIONS = _names(
     "sum mean amax amin max min argmax any all dot var cumsum linalg_vector_norm _softmax "
     "_log_softmax _softmax_backward_data _log_softmax_backward_data native_layer_norm "
-    "native_layer_norm_backward native_batch_norm native_batch_norm_backward topk sort"
+    "native_layer_norm_backward native_batch_norm native_batch_norm_backward topk sort "
+    "native_group_norm native_group_norm_backward avg_pool2d avg_pool3d mse_loss"
 )
+_REARRANGEMENTS = _names("cat stack roll constant_pad_nd")
 _FEW_ADDRESSES = 4096
 _FFT_POINTS_PER_PASS = 4096  # about what fits in a multiprocessor's shared memory
+_PANEL_COLUMNS = 128  # of a triangle, that the dense solvers take on in one launch
 _PRECISIONS = {
     torch.bfloat16: Precision.HALF,
     torch.float16: Precision.HALF,
     torch.float64: Precision.DOUBLE,
+    torch.complex128: Precision.DOUBLE,
     torch.int8: Precision.INT8,
 }
 
@@ -93,6 +96,11 @@ def tensors_in(tree: Any) -> list[Tensor]:
 
 def precision_of(tensor: Tensor) -> Precision:
     return _PRECISIONS.get(tensor.dtype, Precision.SINGLE)
+
+
+def _vector_precision(tensor: Tensor) -> Precision:
+    """Off the tensor cores, narrow types are worked on as float32."""
+    return Precision.DOUBLE if precision_of(tensor) is Precision.DOUBLE else Precision.SINGLE
 
 
 def costs_of(op: Any, args: Any, kwargs: Any, result: Any, sizes: Sizes) -> list[Cost]:
@@ -107,6 +115,8 @@ def costs_of(op: Any, args: Any, kwargs: Any, result: Any, sizes: Sizes) -> list
     if not any(tensor.numel() and tensor.layout == torch.strided for tensor in outputs):
         return []
     output, written = outputs[0], sizes.bytes(*outputs)
+    if name == "as_strided":  # in place, it only relabels
+        return []
     if name in _COPIES:
         return [_copy(given[-1], output, sizes)]
     if name in _FILLS:
@@ -124,28 +134,33 @@ def costs_of(op: Any, args: Any, kwargs: Any, result: Any, sizes: Sizes) -> list
     if name in _MATMULS:
         flops = 2 * sizes.product([*output.shape, inputs[-1].shape[-2]])
         return [Cost(flops, moved, Kind.MATMUL, precision_of(inputs[-1]))]
-    if name.startswith("convolution"):
-        flops = sizes.product([flop_registry[op.overloadpacket](*args, **kwargs, out_val=result)])
-        precision = Precision.TF32 if output.dtype == torch.float32 else precision_of(output)
-        passes = max(1, sum(tensor.dim() > 1 for tensor in outputs))  # one for each gradient
-        return [Cost(flops / passes, moved / passes, Kind.CONVOLUTION, precision)] * passes
+    if name == "convolution":
+        return _convolution(args, output, sizes)
+    if name == "convolution_backward":
+        return _convolution_gradients(args, result, sizes)
+    if name in ("linalg_cholesky_ex", "linalg_solve_triangular"):
+        return _triangular(inputs[0], output, moved, sizes, factors=name == "linalg_cholesky_ex")
+    if name == "_linalg_eigh":
+        return _eigenvectors(inputs[0], sizes)
     if name.startswith("_fft_"):
         return _fft(inputs[0], args[1], moved, sizes)
     if name in ("sort", "topk") and inputs[0].dim() == 1:
         return _radix(name, inputs[0], written, sizes)
 
     largest = max([*inputs, *outputs], key=Tensor.numel)
-    precision = Precision.DOUBLE if largest.dtype == torch.float64 else Precision.SINGLE
+    precision = _vector_precision(largest)
     if name == "histc":
         kind = Kind.ATOMIC
+    elif name == "searchsorted":
+        kind = Kind.RANDOM_ACCESS
     elif name in _REDUCTIONS and torch.Tag.pointwise not in op.tags:
         kind = Kind.REDUCTION
-    elif name not in ("cat", "stack") and _vectorised(inputs, output):
+    elif name not in _REARRANGEMENTS and _vectorised(inputs, output):
         kind = Kind.ELEMENTWISE
     else:
         kind = Kind.STRIDED_COPY
     cost = Cost(sizes.elements(largest), moved, kind, precision)
-    if name.startswith("native_batch_norm"):  # a pass for the statistics comes first
+    if name.startswith(("native_batch_norm", "native_group_norm")):  # the statistics come first
         return [cost._replace(bytes=sizes.bytes(*inputs)), cost._replace(kind=Kind.ELEMENTWISE)]
     if "layer_norm" in name or "softmax" in name:  # their kernels read only contiguous rows
         scattered = (tensor for tensor in inputs if not tensor.is_contiguous())
@@ -194,6 +209,35 @@ def _scatter(name: str, inputs: Sequence[Tensor], sizes: Sizes) -> Cost:
     return Cost(sizes.elements(source), sizes.bytes(*inputs[1:], source), kind)
 
 
+def _filtering(maps: Tensor, filters: Tensor, groups: int, moved: Terms, sizes: Sizes) -> Cost:
+    """`maps` is the side of a convolution that has one channel for each of `filters`."""
+    flops = 2 * sizes.product([*maps.shape, *filters.shape[1:]])
+    if groups > 1 and filters.shape[1] == 1:  # depthwise, with no product for the tensor cores
+        return Cost(flops, moved, Kind.CONVOLUTION, Precision.SINGLE)
+    precision = Precision.TF32 if maps.dtype == torch.float32 else precision_of(maps)
+    return Cost(flops, moved, Kind.CONVOLUTION, precision)
+
+
+def _convolution(args: Any, output: Tensor, sizes: Sizes) -> list[Cost]:
+    images, filters, bias, *_, transposed, _, groups = args
+    moved = sizes.bytes(images, filters, output)
+    costs = [_filtering(images if transposed else output, filters, groups, moved, sizes)]
+    if bias is not None:  # PyTorch adds it after cuDNN's kernel
+        costs.append(Cost(sizes.elements(output), 2 * sizes.bytes(output), Kind.STRIDED_COPY))
+    return costs
+
+
+def _convolution_gradients(args: Any, gradients: Any, sizes: Sizes) -> list[Cost]:
+    """Each costs what the convolution did. torch's own count overlooks groups in the filters'."""
+    upstream, images, filters, *_, transposed, _, groups, wanted = args
+    passes = sum(wanted[:2])
+    moved = sizes.bytes(upstream, images, filters, *tensors_in(gradients[:2])) / max(passes, 1)
+    costs = [_filtering(images if transposed else upstream, filters, groups, moved, sizes)] * passes
+    if wanted[2]:
+        costs.append(Cost(sizes.elements(upstream), sizes.bytes(upstream), Kind.REDUCTION))
+    return costs
+
+
 def _grouped_product(left: Tensor, right: Tensor, output: Tensor, sizes: Sizes) -> Cost:
     """Each row meets one expert, and only the experts in use are read."""
     flops = 2 * sizes.product([*left.shape[-2:], right.shape[-1]])
@@ -223,9 +267,26 @@ def _multi_tensor(
 
 def _fft(signal: Tensor, axes: Sequence[int], moved: Terms, sizes: Sizes) -> list[Cost]:
     stages = math.log2(math.prod(signal.shape[axis] for axis in axes))
-    passes = max(1, math.ceil(stages / math.log2(_FFT_POINTS_PER_PASS)))
+    passes = max(len(axes), math.ceil(stages / math.log2(_FFT_POINTS_PER_PASS)))
     flops = sizes.elements(signal) * stages * (5 if signal.is_complex() else 2.5)
-    return [Cost(flops / passes, moved, Kind.FFT)] * passes
+    return [Cost(flops / passes, moved, Kind.FFT, _vector_precision(signal))] * passes
+
+
+def _triangular(
+    triangle: Tensor, output: Tensor, moved: Terms, sizes: Sizes, *, factors: bool
+) -> list[Cost]:
+    """A Cholesky factorisation or a triangular solve, one panel after another."""
+    side = triangle.shape[-1]
+    flops = sizes.elements(output) * side / (3 if factors else 1)
+    panels = math.ceil(side / _PANEL_COLUMNS)
+    return [Cost(flops / panels, moved / panels, Kind.MATMUL, precision_of(output))] * panels
+
+
+def _eigenvectors(matrix: Tensor, sizes: Sizes) -> list[Cost]:
+    """A sweep for each column makes it tridiagonal; products then turn the vectors back."""
+    side, elements, held = matrix.shape[-1], sizes.elements(matrix), sizes.bytes(matrix)
+    sweep = Cost(4 / 3 * elements, held / 3, Kind.REDUCTION, precision_of(matrix))
+    return [sweep] * side + [Cost(2 * side * elements, 3 * held, Kind.MATMUL, sweep.precision)]
 
 
 def _radix(name: str, keys: Tensor, written: Terms, sizes: Sizes) -> list[Cost]:

@@ -8,8 +8,8 @@ import torch
 import transformers
 from transformers.pytorch_utils import Conv1D
 
-from tracecap.errors import InputError, warn
-from tracecap.workloads.catalogue.families import FAMILIES
+from tracecap.errors import InputError, require_extra, warn
+from tracecap.workloads.catalogue.families import FAMILIES, Family
 from tracecap.workloads.catalogue.spec import HF_PREFIX
 
 Task = Literal["causal", "masked", "seq2seq", "images"]
@@ -39,7 +39,7 @@ _TINY_TEXT = {
     "num_experts_per_tok": 2,
     "kv_lora_rank": 16,
 }
-_TINY_IMAGES = {"embedding_size": 8, "hidden_sizes": [16, 32], "depths": [1, 1], "num_labels": 10}
+_TINY_SIDE, _TINY_LABELS = 32, 10
 
 
 class NoLoraError(InputError):
@@ -51,7 +51,8 @@ class BuiltModel:
     module: Any
     config: Any
     task: Task
-    image_side: int
+    image_side: int = 0
+    takes_lora: bool = True
 
 
 def build_model(name: str, device: torch.device, *, tiny: bool) -> BuiltModel:
@@ -60,19 +61,36 @@ def build_model(name: str, device: torch.device, *, tiny: bool) -> BuiltModel:
     if name.startswith(HF_PREFIX):
         return _own_model(name.removeprefix(HF_PREFIX), device, dtype)
     family = FAMILIES[name]
+    if family.images:
+        return _image_model(family, device, dtype, tiny=tiny)
     settings = dict(family.config)
-    if tiny and family.images:
-        settings |= _TINY_IMAGES
-    elif tiny:
+    if tiny:
         grouped = settings["num_key_value_heads"] < settings["num_attention_heads"]
         settings |= {key: size for key, size in _TINY_TEXT.items() if key in settings}
         settings["num_key_value_heads"] = 2 if grouped else 4
         settings |= dict.fromkeys(("pad_token_id", "bos_token_id", "eos_token_id"))
     config = transformers.AutoConfig.for_model(family.model_type, **settings)
-    task: Task = "images" if family.images else "causal"
-    return BuiltModel(
-        _with_random_weights(config, task, device, dtype), config, task, 32 if tiny else 224
-    )
+    return BuiltModel(_with_random_weights(config, "causal", device, dtype), config, "causal")
+
+
+def _image_model(
+    family: Family, device: torch.device, dtype: torch.dtype, *, tiny: bool
+) -> BuiltModel:
+    settings = {**family.config, **(family.tiny if tiny else {})}
+    module: Any
+    if family.diffusion:
+        require_extra("lab", "diffusers")
+        from tracecap.workloads.lab.diffusion import DiffusionModel  # diffusers is slow to import
+
+        module = DiffusionModel(family.model_type, settings, family.diffusion, device, tiny=tiny)
+        module.to(dtype)
+        config = transformers.PreTrainedConfig(num_labels=module.conditions)
+    else:
+        settings |= {"num_labels": _TINY_LABELS} if tiny else {}
+        config = transformers.AutoConfig.for_model(family.model_type, **settings)
+        module = _with_random_weights(config, "images", device, dtype)
+    side = _TINY_SIDE if tiny else family.side
+    return BuiltModel(module, config, "images", side, takes_lora=False)
 
 
 def _with_random_weights(config: Any, task: Task, device: torch.device, dtype: torch.dtype) -> Any:
@@ -151,7 +169,7 @@ def add_lora(model: BuiltModel, device: torch.device) -> None:
     """Freeze the model and give it adapters, which peft keeps in float32."""
     import peft
 
-    targets = _lora_targets(model)
+    targets = _lora_targets(model) if model.takes_lora else []
     if not targets:
         raise NoLoraError("this model has no layers for LoRA; try _training_full")
     config = peft.LoraConfig(

@@ -2,41 +2,14 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch.nn import functional
 
 from tracecap.workloads.catalogue.actions import FILLER_STAGE, Action, Op
-
-Stages = dict[str, Callable[[], object]]
-
-
-@dataclass(frozen=True)
-class Workspace:
-    """Where a program's data lives, and how large it is."""
-
-    device: torch.device
-    tiny: bool
-
-    @property
-    def side(self) -> int:
-        return 128 if self.tiny else 8192
-
-    @property
-    def length(self) -> int:
-        """Elements in a vector: 256 MiB of float32 at full size, far more than any cache."""
-        return self.side**2
-
-    def normal(self, *shape: int, dtype: torch.dtype = torch.float32) -> torch.Tensor:
-        return torch.randn(shape, device=self.device, dtype=dtype)
-
-    def integers(self, below: int, *shape: int, dtype: torch.dtype = torch.int64) -> torch.Tensor:
-        return torch.randint(below, shape, device=self.device, dtype=dtype)
-
-    def on_host(self, *shape: int) -> torch.Tensor:
-        return torch.empty(shape, pin_memory=self.device.type == "cuda")
+from tracecap.workloads.lab.science import fluids, particles, solvers
+from tracecap.workloads.lab.workspace import Stages, Workspace
 
 
 def _run(function: Callable[..., object], *arguments: Any, **keywords: Any) -> Stages:
@@ -179,6 +152,15 @@ SETUPS: dict[str, Callable[[Workspace], Stages]] = {
     "solver": _solver,
     "stencil": _stencil,
     "nbody": _nbody,
+    "molecular_dynamics": particles.molecular_dynamics,
+    "particle_in_cell": particles.particle_in_cell,
+    "neutron_transport": particles.neutron_transport,
+    "turbulence": fluids.turbulence,
+    "lattice_boltzmann": fluids.lattice_boltzmann,
+    "multigrid": solvers.multigrid,
+    "cholesky": solvers.cholesky,
+    "scf": solvers.self_consistent_field,
+    "tomography": solvers.tomography,
     FILLER_STAGE: _filler,
 }
 

@@ -28,7 +28,7 @@ DEVICE = "twin-gpu-0"
 JOINED_AFTER_S = (1.0, 21.0)
 THROUGHPUT_S = 20.0
 
-_BOARD, _SCHEDULES, _SUPPLY, _SENSOR = range(4)
+_BOARD, _SCHEDULES, _SUPPLY, _SENSOR, _VARIETY = range(5)
 
 
 class Stretch(NamedTuple):
@@ -53,6 +53,9 @@ class Bench:
     start: datetime | None = None
     sensor_seed: int = 0
     """Benches that differ only in this are the GPUs of one job, each with a sensor of its own."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "rig", self.rig.drawn(self._rng(_VARIETY)))
 
     def trace(
         self,

@@ -1,8 +1,10 @@
 """What a twin rig file describes: a GPU, its host, its supply and its sensors."""
 
+import math
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
+import numpy as np
 from pydantic import Field, model_validator
 
 from tracecap.config import find_setup, read_toml, setups_folder, validate
@@ -70,6 +72,7 @@ class Supply(Record):
     volts: Positive
     resonance_hz: float = Field(ge=10)
     quality: float = Field(ge=0.2, le=20)
+    leak: float = Field(default=0, ge=0, lt=1)
     ripple_hz: Positive
     ripple_w: NotNegative
 
@@ -128,6 +131,31 @@ class TwinRig(Record):
     meter: AnalogSpec
     nvml: NvmlSpec
     variation: Variation
+    variety: dict[str, dict[str, Annotated[float, Field(ge=1)]]] = {}
+    """By table and key: the most that a drawn bench multiplies or divides the value by."""
+
+    @model_validator(mode="after")
+    def _varies_within_range(self) -> Self:
+        for table, factors in self.variety.items():
+            values = dict(part) if isinstance(part := getattr(self, table, None), Record) else {}
+            for key in factors:
+                if not isinstance(values.get(key), float):
+                    raise ValueError(f"variety.{table}.{key} is not a quantity of this rig")
+            for power in (-1, 1) if factors else ():
+                _scaled(getattr(self, table), {key: by**power for key, by in factors.items()})
+        return self
+
+    def drawn(self, rng: np.random.Generator) -> Self:
+        """One bench of those that `variety` allows, drawn evenly in each value's logarithm."""
+        tables = {
+            table: _scaled(
+                getattr(self, table),
+                {key: math.pow(by, rng.uniform(-1, 1)) for key, by in factors.items()},
+            )
+            for table, factors in self.variety.items()
+            if factors
+        }
+        return self.model_copy(update={**tables, "variety": {}})
 
     @property
     def sensors(self) -> dict[str, AnalogSpec | NvmlSpec]:
@@ -147,6 +175,11 @@ class TwinRig(Record):
                 f"the twin's {sensor} runs at {MIN_RATE_HZ:g} to {highest_hz:,.0f} S/s"
             )
         return sensor, float(rate_hz)
+
+
+def _scaled(table: Record, factors: dict[str, float]) -> Record:
+    values = dict(table)
+    return type(table)(**values | {key: values[key] * by for key, by in factors.items()})
 
 
 def is_twin_rig(path: Path) -> bool:

@@ -181,7 +181,8 @@ def _resonance(supply: Supply, rate_hz: float) -> Sections:
     denominator = np.poly(np.exp(poles / rate_hz)).real
     # This zero cancels, to second order, the error of matched poles and of sampling by means.
     delayed = 0.092
-    return [[*(np.array([1 - delayed, delayed, 0]) * denominator.sum()), *denominator]]
+    low_pass = np.array([1 - delayed, delayed, 0]) * denominator.sum()
+    return [[*((1 - supply.leak) * low_pass + supply.leak * denominator), *denominator]]
 
 
 def _pass_band(highpass_hz: float, bandwidth_hz: float, rate_hz: float) -> list[float]:

@@ -4,7 +4,7 @@ BIN := .venv/bin
 # start hundreds of processes, so the result must be kept.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test pytest lint demo docs check-wheel check-git
+.PHONY: test pytest lint demo docs reference-model check-wheel check-git
 
 test: lint pytest
 
@@ -24,6 +24,9 @@ demo: .venv/.core
 
 docs: .venv/.core
 	$(BIN)/python -m scripts.command_reference > docs/commands.md
+
+reference-model: .venv/.core
+	$(BIN)/python -m scripts.reference_model
 
 check-wheel: | $(BIN)/pip
 	rm -rf dist

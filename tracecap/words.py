@@ -2,9 +2,9 @@
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
 FINDING_NAMES: dict[Literal["training", "undeclared"], str] = {
     "training": "training found",
@@ -95,3 +95,19 @@ def sentence(text: str) -> str:
     """For a page: with a capital, unless it begins with a name, such as a file's."""
     text = text.replace("`", "")
     return text[:1].upper() + text[1:] if text.split(" ")[0].isalpha() else text
+
+
+def traces(origins: str | Sequence[str]) -> str:
+    """As in "measured and simulated traces". A table of features may not state an origin."""
+    origins = origins.split("+") if isinstance(origins, str) else origins
+    stated = " and ".join(origin for origin in origins if origin != "unknown")
+    if "unknown" not in origins:
+        return f"{stated} traces"
+    return f"{stated} traces and others of unknown origin" if stated else "traces of unknown origin"
+
+
+def analysis(fields: Mapping[str, Any]) -> str:
+    """How traces were analysed, from the `analysis` of a summary."""
+    if columns := fields.get("columns"):
+        return f"by {count(len(columns), 'column')} of a table ({listing(columns, 30)})"
+    return f"at {fields['rate_hz']:,.7g} Hz, over {fields['window_s']:.3g} s windows"

@@ -26,7 +26,8 @@ def test_the_table_is_the_commands(cli, tmp_path):
 def test_traces_in_memory_give_their_rows_in_order(name):
     table = window_features([TRACE, TRACE.between(5)], feature_set=name)
     assert table["start_s"].tolist() == [0, 5, 0]
-    np.testing.assert_array_equal(table[1].tolist()[14:], table[2].tolist()[14:])
+    first = table.dtype.names.index("end_s") + 1
+    np.testing.assert_array_equal(table[1].tolist()[first:], table[2].tolist()[first:])
 
 
 def test_plot_takes_traces_in_memory():

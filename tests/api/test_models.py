@@ -91,7 +91,7 @@ def test_evasions_are_derived_held_out_and_hardened_against(tmp_path):
     [
         (lambda model: tracecap.classify(model, TRAINS), r"classify\(trace, model\)"),
         (lambda model: tracecap.classify(TRAINS, "missing.model"), "missing.model: no such file"),
-        (lambda model: tracecap.classify(TRAINS, None), "a Model from `tracecap.train`"),
+        (lambda model: tracecap.classify(TRAINS, 3), "a Model from `tracecap.train`"),
         (lambda model: tracecap.classify(np.ones(99), model), r"use Trace\(samples"),
         (lambda model: tracecap.classify([], model), "no traces were given"),
         (lambda model: tracecap.classify(TRAINS, model, rate=1), "did you mean 'rate_hz'"),

@@ -8,9 +8,9 @@ from typing import Any
 
 from tracecap.adversarial.evasions import Evasion, cost, fits
 from tracecap.campaigns import plan_captures
-from tracecap.classifiers.examples import marks_training
 from tracecap.datasets.store.trace_file import open_trace_file
 from tracecap.errors import InputError, warn
+from tracecap.features.extract import marks_training
 from tracecap.parallel import IN_PROCESS, Workers
 from tracecap.twin.corpus import simulate_corpus
 from tracecap.twin.rig import TwinRig

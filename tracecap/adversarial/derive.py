@@ -13,12 +13,13 @@ from pathlib import Path
 
 import numpy as np
 
-from tracecap.classifiers.examples import how_to_label, marks_training, run_of
+from tracecap.classifiers.examples import how_to_label
 from tracecap.datasets.sources import TraceRef
 from tracecap.datasets.store.corpus import Added, add_written
 from tracecap.datasets.store.trace_file import TraceWriter
 from tracecap.errors import InputError, unknown_name, warn
 from tracecap.features.analysis import LOGGER_SLACK
+from tracecap.features.extract import marks_training, run_of
 from tracecap.features.windows import FASTEST_TELEMETRY_HZ, stretches
 from tracecap.parallel import IN_PROCESS, Workers
 from tracecap.trace import BLOCK_SAMPLES, Phase, Trace, TraceMeta

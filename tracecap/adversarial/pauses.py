@@ -11,9 +11,10 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from tracecap.classifiers.examples import Example, example_of, run_of
+from tracecap.classifiers.examples import Example, example_of
 from tracecap.datasets.sources import TraceRef
 from tracecap.features.analysis import Analysis
+from tracecap.features.extract import run_of
 from tracecap.features.windows import stretches
 from tracecap.parallel import IN_PROCESS, Workers
 from tracecap.trace import Trace

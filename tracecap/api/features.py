@@ -55,7 +55,7 @@ def window_features(
     """One row per window, as a structured array shaped (windows,), for `pandas.DataFrame(...)`.
 
     The columns are those of `tracecap features`: `path`, `channel` and the trace's labels as text,
-    the analysis's `rate_hz`, the window's `start_s` and `end_s`, then each feature as float32.
+    the window's levels, `rate_hz`, `start_s` and `end_s`, then each feature as float32.
     A band that the rate can't show is NaN. docs/features.md defines each feature.
 
     `feature_set` is by default "paper" (Gargiulo and Kulp's 30, arXiv 2609.00309), or "telemetry"

@@ -25,17 +25,18 @@ from tracecap.api.arguments import (
 from tracecap.audit.policy import POLICY
 from tracecap.audit.scoring.activity import load_of, shows_level
 from tracecap.audit.scoring.idle import idle_of
-from tracecap.classifiers import adaptation, evaluation, model_file
+from tracecap.classifiers import adaptation, evaluation, model_file, reference
 from tracecap.classifiers.calibration import CONFIDENCE
-from tracecap.classifiers.classification import Classification, classify_windows
+from tracecap.classifiers.classification import Classification, classify_windows, unanswered
 from tracecap.classifiers.classification import rows_of as rows_of
-from tracecap.classifiers.examples import labelled, load_examples
-from tracecap.classifiers.fitting import fit_model
+from tracecap.classifiers.examples import Example, labelled, load_examples
+from tracecap.classifiers.fitting import Recipe, fit_model
 from tracecap.classifiers.model import Model, level_unit
 from tracecap.classifiers.options import FitOptions
 from tracecap.classifiers.registry import CLASSIFIERS, DEFAULT
+from tracecap.classifiers.tables.reading import Table, blanks
 from tracecap.datasets.sources import TraceRef, find_traces
-from tracecap.errors import warn
+from tracecap.errors import InputError, warn
 from tracecap.features.analysis import Analysis, watts_per_unit
 from tracecap.features.cache import cached_extract
 from tracecap.features.extract import WindowFeatures, extract
@@ -73,6 +74,7 @@ def train(
     corpus: Traces,
     *,
     output: Location | None = None,
+    table: bool = False,
     classifier: ClassifierName = DEFAULT,
     analysis_rate_hz: Positive | None = None,
     window_s: Positive | None = None,
@@ -86,11 +88,12 @@ def train(
     `corpus` is a path, or a list of paths and Traces. Faster traces are decimated to
     `analysis_rate_hz`, and each is cut into windows of `window_s` seconds. `confidence` is how
     often the set of possible classes should hold the true one. The work runs on `jobs` processes
-    (by default, every core), or at the Dask `scheduler`.
+    (by default, every core), or at the Dask `scheduler`. With `table`, `corpus` is one or more CSV
+    files of features, such as `window_features` writes.
     """
     fitting = FitOptions(classifier, analysis_rate_hz, window_s, confidence, seed)
     workers = Workers(jobs, scheduler)
-    model = fit_model(*fitting.prepare(told_apart(corpus), workers), workers)
+    model = fit_model(*_prepared(corpus, fitting, table, workers), workers)
     if pooled := model.rigs.pooled():
         warn(
             f"the corpus pools {pooled}, so the model may learn the rig instead of the work; "
@@ -105,6 +108,7 @@ def evaluate(
     *,
     hold_out: str = "family",
     report: Location | None = None,
+    table: bool = False,
     classifier: ClassifierName = DEFAULT,
     analysis_rate_hz: Positive | None = None,
     window_s: Positive | None = None,
@@ -121,8 +125,9 @@ def evaluate(
     fitting = FitOptions(classifier, analysis_rate_hz, window_s, confidence, seed)
     workers = Workers(jobs, scheduler)
     if hold_out.lower() == "strategy":
-        return _evaluate_strategies(corpus, fitting, report, workers)
-    result = evaluation.evaluate(*fitting.prepare(told_apart(corpus), workers), hold_out, workers)
+        return _evaluate_strategies(corpus, fitting, table, report, workers)
+    prepared = _prepared(corpus, fitting, table, workers, hold_out)
+    result = evaluation.evaluate(*prepared, hold_out, workers)
     if report:
         from tracecap.reports.evaluation import write_evaluation_report
 
@@ -130,12 +135,33 @@ def evaluate(
     return result.summary()
 
 
+def _prepared(
+    corpus: Traces, fitting: FitOptions, table: bool, workers: Workers, hold_out: str = ""
+) -> tuple[list[Example], Recipe]:
+    if not table:
+        return fitting.prepare(told_apart(corpus), workers)
+    from tracecap.classifiers.tables.labelling import prepare
+
+    return prepare(_table_paths(corpus), fitting, hold_out)
+
+
+def _table_paths(tables: Traces) -> list[Path]:
+    items = listed(tables)
+    paths = [each for each in items if isinstance(each, Path) and not each.is_dir()]
+    if len(paths) < len(items):
+        raise InputError("`table=True` takes CSV files of features, and no traces or folders")
+    return paths
+
+
 def _evaluate_strategies(
-    corpus: Traces, fitting: FitOptions, report: Location | None, workers: Workers
+    corpus: Traces, fitting: FitOptions, table: bool, report: Location | None, workers: Workers
 ) -> dict[str, Any]:
     from tracecap.adversarial import hardening, holdout
 
-    prepared = hardening.prepare(told_apart(corpus), fitting, None, workers)
+    if table:
+        prepared = hardening.Corpus([], *_prepared(corpus, fitting, table, workers), paused=[])
+    else:
+        prepared = hardening.prepare(told_apart(corpus), fitting, None, workers)
     result = holdout.evaluate_strategies(prepared, workers)
     if report:
         from tracecap.reports.strategies import write_strategy_report
@@ -145,16 +171,19 @@ def _evaluate_strategies(
 
 
 @overload
-def classify(trace: Trace, model: ModelArgument, **options: Any) -> Classification: ...
+def classify(
+    trace: Trace, model: ModelArgument | None = None, **options: Any
+) -> Classification: ...
 @overload
 def classify(
-    trace: Location | Iterable[Location | Trace], model: ModelArgument, **options: Any
+    trace: Location | Iterable[Location | Trace], model: ModelArgument | None = None, **options: Any
 ) -> list[Classification]: ...
 @checked
 def classify(
     trace: _ToClassify,
-    model: ModelArgument,
+    model: ModelArgument | None = None,
     *,
+    table: bool = False,
     explain: bool = False,
     report: Location | None = None,
     jobs: Count | None = None,
@@ -165,24 +194,72 @@ def classify(
 
     One Trace gives one Classification. A path or a list gives a list, in input order. `explain`
     adds what drove each answer, as does `report`, an HTML file to write. `read` is what
-    `tracecap.read` takes.
+    `tracecap.read` takes. With `table`, the paths are CSV files of features.
+
+    With no `model`, the reference model answers. It was fitted on simulated traces of an AC probe,
+    and needs 5 s at 200 kS/s or more. Each result's `reference_model` says how far to trust it.
     """
-    fitted, refs = as_model(model), find_traces(told_apart(trace), read_options(**read))
-    extracted = Workers(jobs, scheduler).map(partial(_read, fitted.analysis), refs, "Features")
-    explained = explain or bool(report)
-    results = [
-        replace(
-            classify_windows(fitted, windows, ref.meta, ref.source, logger, explained=explained),
-            path=ref.path if ref.held is None else None,
-            idle_share=_idle_share(fitted, windows, ref.meta, logger),
-        )
-        for ref, (windows, logger) in zip(refs, extracted, strict=True)
-    ]
+    fitted = reference.reference_model() if model is None else as_model(model)
+    options, explained = read_options(**read), explain or bool(report)
+    refs: list[TraceRef] = []
+    if table:
+        if extra := [name for name, value in read.items() if value is not None and name != "rig"]:
+            raise InputError(f"`{extra[0]}=` is for reading traces; drop it, or `table=True`")
+        paths = _table_paths(trace)
+        results = [r for path in paths for r in _of_table(fitted, path, options.rig, explained)]
+    else:
+        fitted.analysis.require_computable()
+        refs = find_traces(told_apart(trace), options)
+        results = _of_traces(fitted, refs, Workers(jobs, scheduler), explained)
+    about = reference.about(fitted)
+    results = [replace(each, reference_model=about) for each in results]
     if report:
         from tracecap.reports.classification import write_classification_report
 
         write_classification_report(Path(report), fitted, refs, results)
     return results[0] if isinstance(trace, Trace) else ClassificationList(results)
+
+
+def _of_traces(
+    model: Model, refs: list[TraceRef], workers: Workers, explained: bool
+) -> list[Classification]:
+    if model.info.is_reference:
+        for ref in refs:
+            reference.check(model, ref)
+    extracted = workers.map(partial(_read, model.analysis), refs, "Features")
+    return [
+        _answer(
+            model,
+            Example(ref.source, ref.meta, ref.rate_hz, windows, logger=logger),
+            ref.path if ref.held is None else None,
+            explained,
+        )
+        for ref, (windows, logger) in zip(refs, extracted, strict=True)
+    ]
+
+
+def _of_table(model: Model, path: Path, rig: str | None, explained: bool) -> list[Classification]:
+    columns = model.analysis.features.columns
+    problem = f"has none of the columns that the model needs, such as {columns[0]}"
+    if model.info.is_reference:
+        problem += "; the reference model reads only a probe's statistics, so pass `model=`, or "
+        problem += "give slow logs of power to `tracecap survey`"
+    table = Table.read(path, columns, problem)
+    results = []
+    for each, rows in table.examples(model.analysis):
+        example = replace(each, meta=each.meta.updated(rig=rig or each.meta.rig))
+        own = Path(table.text("path", rows[0]) or path)
+        if lacking := blanks(example, model.analysis):
+            results.append(replace(unanswered(model, example, lacking), path=own))
+        else:
+            results.append(_answer(model, example, own, explained))
+    return results
+
+
+def _answer(model: Model, each: Example, path: Path | None, explained: bool) -> Classification:
+    windows, meta, logger = each.windows, each.meta, each.logger
+    found = classify_windows(model, windows, meta, each.source, logger, explained=explained)
+    return replace(found, path=path, idle_share=_idle_share(model, windows, meta, logger))
 
 
 def _read(analysis: Analysis, ref: TraceRef) -> tuple[WindowFeatures, Logger | None]:
@@ -199,6 +276,8 @@ def _idle_share(
     model: Model, windows: WindowFeatures, meta: TraceMeta, logger: Logger | None
 ) -> float:
     """By the model's own idle traces, as an audit would. With none, idling is low and steady."""
+    if not model.compares_levels(meta):
+        return 0.0
     rule, levels = idle_of(model), Levels.scaled(windows.mean, windows.rms, meta.unit)
     is_own = not model.foreignness(windows, meta, logger)
     if rule.learnt_from and is_own and model.info.units == (level_unit(meta.unit),):

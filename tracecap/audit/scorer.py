@@ -117,6 +117,8 @@ class Scorer(RecordingReader):
     """Of the declared GPU model."""
 
     def __post_init__(self) -> None:
+        if self.model:
+            self.model.check_auditable()
         if self.model and "training" not in self.model.info.classes:
             raise InputError("the model has never seen training; fit one on a corpus that has some")
         if self.model and overlapping(self.model.analysis) != self.analysis:

@@ -7,12 +7,14 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+from tracecap.classifiers.examples import Example
 from tracecap.classifiers.explanation import AnswerSpan, Explanation, explain, timeline
 from tracecap.classifiers.model import Answer, Decision, Model
 from tracecap.features.extract import WindowFeatures, require_signal
 from tracecap.features.logger import Logger
-from tracecap.trace import LABELS, Label, Origin, TraceMeta
-from tracecap.words import count
+from tracecap.features.table import StatedOrigin
+from tracecap.trace import LABELS, Label, TraceMeta
+from tracecap.words import count, listing, traces
 
 IDLE_SHARE = 0.8
 """A model is loaded before it idles, and a log often holds that too."""
@@ -35,21 +37,24 @@ class Classification:
     windows: WindowFeatures
     window_decisions: list[Decision]
     explanation: Explanation | None
-    model_origins: tuple[Origin, ...]
+    model_origins: tuple[StatedOrigin, ...]
     """Whether the model was fitted on measured, simulated or derived traces."""
     path: Path | None = None
-    """The trace's file, if it was named by one."""
+    """The trace's file, if it was named by one, or else its table's."""
     foreign: bool = False
     idle_share: float = 0.0
     """Of the windows."""
+    reference_model: dict[str, Any] | None = None
+    """If that gave the answer: a `notice` in words, and how it did on `real_rows`."""
 
     def __repr__(self) -> str:
         shares = ", ".join(f"{label} {share:.2f}" for label, share in self.probabilities.items())
+        notice = f"\n  {self.reference_model['notice']}" if self.reference_model else ""
         return (
             f"<Classification of {self.source}: {self.label}{' (idle)' * self.idle}\n"
             f"  {shares}\n  {self.reason}\n"
             f"  {count(len(self.windows), 'window')}, by a model fitted on "
-            f"{' and '.join(self.model_origins)} traces>"
+            f"{traces(self.model_origins)}{notice}>"
         )
 
     @property
@@ -76,6 +81,7 @@ class Classification:
         """As `tracecap classify` gives each trace in JSON."""
         bounds = zip(self.windows.start_s, self.windows.end_s, self.window_decisions, strict=True)
         return {
+            "source": self.source,
             "channel": self.meta.name,
             "device": self.meta.device,
             "origin": self.meta.origin,
@@ -115,6 +121,16 @@ def classify_windows(
     found = (source, meta, decision, windows, each, explanation, model.info.origins)
     foreign = model.foreignness(varying, meta, logger) is not None
     return Classification(*found, foreign=foreign)
+
+
+def unanswered(model: Model, example: Example, blanks: Sequence[str]) -> Classification:
+    """For a row of a table that lacks some features: every class is as likely as any other."""
+    classes, windows = model.info.classes, example.windows
+    shares = {label: (label in classes) / len(classes) for label in LABELS}
+    decision = Decision("unknown", classes[0], shares, classes, f"it lacks {listing(blanks)}", 0.0)
+    each = [decision] * len(windows)
+    origins = model.info.origins
+    return Classification(example.source, example.meta, decision, windows, each, None, origins)
 
 
 @dataclass(frozen=True)

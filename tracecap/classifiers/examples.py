@@ -1,7 +1,6 @@
 """Labelled traces, reduced to their features."""
 
-import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -13,15 +12,15 @@ from tracecap.errors import InputError, warn
 from tracecap.features.analysis import Analysis
 from tracecap.features.cache import cached_extract
 from tracecap.features.extract import (
-    TRAINING_PHASES,
     WindowFeatures,
     extract,
     require_signal,
-    training_windows,
+    run_of,
+    shows_label,
 )
 from tracecap.features.logger import Logger
 from tracecap.parallel import IN_PROCESS, Workers
-from tracecap.trace import BLOCK_SAMPLES, LABELS, Label, Phase, Trace, TraceMeta
+from tracecap.trace import LABELS, Label, Trace, TraceMeta
 from tracecap.types import Doubles, Indices
 
 ABSENT = -1.0
@@ -57,17 +56,6 @@ def logger_of(trace: Trace, analysis: Analysis) -> Logger | None:
     return Logger.of(trace) if analysis.is_telemetry else None
 
 
-def run_of(ref: TraceRef) -> str:
-    """The name by which a split knows a recording."""
-    if ref.held is not None and not ref.meta.run:  # with no file, it is known by its first samples
-        return hashlib.sha256(ref.held.samples[:BLOCK_SAMPLES].tobytes()).hexdigest()
-    return ref.meta.run or ref.digest or ref.path.name
-
-
-def marks_training(phases: Iterable[Phase]) -> bool:
-    return any(phase.name.startswith(TRAINING_PHASES) for phase in phases)
-
-
 def _load(analysis: Analysis, ref: TraceRef) -> Example:
     meta = ref.meta.updated(run=run_of(ref))
     example = _example(ref.source, meta, ref.rate_hz, cached_extract(ref, analysis), ref.digest)
@@ -78,11 +66,8 @@ def _example(
     source: str, meta: TraceMeta, rate_hz: float, windows: WindowFeatures, digest: str | None = None
 ) -> Example:
     require_signal(windows, source)
-    # Marks from other tools ("steady", "warm-up") say nothing of when training happened.
-    marked = (meta.strategy and meta.phases) or marks_training(meta.phases)
-    if meta.label == "training" and marked:
-        windows = windows.select(training_windows(meta.phases, windows))
-    digest = digest or hashlib.sha256(windows.values.tobytes()).hexdigest()
+    windows = windows.select(shows_label(meta, windows))
+    digest = digest or windows.digest()
     meta = meta.updated(phases=(), settings={}, run=meta.run or digest)
     return Example(source, meta, rate_hz, windows, digest)
 

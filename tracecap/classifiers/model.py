@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import Field, JsonValue
 
+from tracecap import words
 from tracecap.classifiers.calibration import Calibration
 from tracecap.classifiers.examples import Example, present
 from tracecap.classifiers.novelty import Neighbours
@@ -19,7 +20,8 @@ from tracecap.features.extract import WindowFeatures, extract
 from tracecap.features.levels import RIPPLE_MARGIN, Levels, other_gpu_count
 from tracecap.features.logger import Logger
 from tracecap.features.rigs import KnownRigs
-from tracecap.trace import LABELS, Coupling, Label, Origin, Record, Sensor, Trace, TraceMeta
+from tracecap.features.table import RowMeta, StatedOrigin
+from tracecap.trace import LABELS, Coupling, Label, Record, Sensor, Trace, TraceMeta
 from tracecap.types import Doubles, Indices, Mask
 
 Answer = Label | Literal["unknown"]
@@ -35,7 +37,7 @@ class Reference(Record):
 
     name: str
     digest: str
-    meta: TraceMeta
+    meta: RowMeta | TraceMeta
     rate_hz: float
     windows: int = Field(gt=0)
     logger: Logger | None = None
@@ -49,7 +51,7 @@ class ModelInfo(Record):
     seed: int
     classes: tuple[Label, ...] = Field(min_length=2)
     analysis: Analysis
-    origins: tuple[Origin, ...]
+    origins: tuple[StatedOrigin, ...]
     rigs: tuple[str, ...]
     sensors: tuple[Sensor, ...]
     couplings: tuple[Coupling, ...]
@@ -59,6 +61,8 @@ class ModelInfo(Record):
     held_out_figures: dict[str, float | None]
     """From the calibration folds. They also chose the settings, so `evaluate` is stricter."""
     references: tuple[Reference, ...] = Field(min_length=1)
+    is_reference: bool = False
+    """Whether it is for any AC probe, and so checks no rig."""
 
 
 @dataclass(frozen=True)
@@ -92,9 +96,9 @@ class Model:
         info = self.info
         return (
             f"<Model: the {info.classifier} classifier of {', '.join(info.classes)}\n"
-            f"  fitted on {len(info.references)} {' and '.join(info.origins)} traces "
+            f"  fitted on {len(info.references)} {words.traces(info.origins)} "
             f"from {', '.join(info.rigs) or 'an unnamed rig'}\n"
-            f"  {info.analysis.window_s:.3g} s windows at {info.analysis.rate_hz:,.7g} Hz\n"
+            f"  {words.analysis(info.analysis.model_dump())}\n"
             f"  answers are given {info.calibration.describe()}>"
         )
 
@@ -126,6 +130,29 @@ class Model:
     @cached_property
     def neighbours(self) -> Neighbours:
         return Neighbours(self.windows.values)
+
+    @cached_property
+    def _knows_levels(self) -> bool:
+        metas = (each.meta for each in self.info.references)
+        return not self.info.is_reference and all(map(_has_levels, metas))
+
+    def compares_levels(self, meta: TraceMeta) -> bool:
+        """Whether the rig check can go by a trace's levels and logger, beyond what it says."""
+        return self._knows_levels and _has_levels(meta)
+
+    def check_auditable(self) -> None:
+        """Refuse to be an audit's model, unless this one was fitted on a rig's own traces."""
+        remedy = "fit one on labelled traces from the audited rig with `tracecap train`"
+        if self.info.is_reference:
+            raise InputError(
+                "the reference model rests on simulation and knows no rig, so it is no evidence "
+                f"in an audit; {remedy}"
+            )
+        if any(isinstance(each.meta, RowMeta) for each in self.info.references):
+            raise InputError(
+                "the model was fitted on a table of features, whose traces can't be checked, so "
+                f"it is no evidence in an audit; {remedy}"
+            )
 
     def examples(self) -> list[Example]:
         parts = (self.windows.select(self.owners == at) for at in range(len(self.info.references)))
@@ -195,6 +222,8 @@ class Model:
         info = self.info
         if other := other_gpu_count(meta.gpu_count, self.gpu_counts, "the model's"):
             return other
+        if info.is_reference:
+            return None
         for what, found, known in (
             ("sensor", meta.sensor, info.sensors),
             ("coupling", meta.coupling, info.couplings),
@@ -208,7 +237,8 @@ class Model:
             and "measured" not in info.origins
         ):
             return "it is measured, and the model was fitted only on simulated traces"
-        if self.analysis.is_telemetry and level_unit(meta.unit) not in info.units:
+        states_unit = self.analysis.is_telemetry and self.compares_levels(meta)
+        if states_unit and level_unit(meta.unit) not in info.units:
             return f"its unit is {meta.unit or 'W'}, and the model's is {', '.join(info.units)}"
         return None
 
@@ -244,6 +274,10 @@ class Model:
         self, windows: WindowFeatures, meta: TraceMeta, logger: Logger | None = None
     ) -> str | None:
         """As `other_rig`, with what the trace's features add."""
+        if not self.compares_levels(meta):
+            return self.mismatch(meta) or (
+                _not_ac(windows, meta) if self.info.is_reference else None
+            )
         levels = Levels.scaled(windows.mean, windows.rms, meta.unit)
         found = self.other_rig(meta, logger, levels) or self.other_gain(windows, meta)
         if not found and logger and logger.interval_s * self.analysis.rate_hz > LOGGER_SLACK:
@@ -254,7 +288,8 @@ class Model:
         self, windows: WindowFeatures, meta: TraceMeta, logger: Logger | None
     ) -> str | None:
         """Why no class should be given: another rig, or levels never seen on this one."""
-        if (found := self.foreignness(windows, meta, logger)) or not self._is_in_its_unit(meta):
+        found = self.foreignness(windows, meta, logger)
+        if found or not (self.compares_levels(meta) and self._is_in_its_unit(meta)):
             return found
         levels = Levels.scaled(windows.mean, windows.rms, meta.unit)
         return self.rigs.above(meta, logger, levels) or self.rigs.below(meta, logger, levels)
@@ -283,9 +318,9 @@ class Model:
 
     def _alike(self, meta: TraceMeta, logger: Logger | None) -> Mask | None:
         """Class does not carry between rigs, so a log of no known rig is held to those like it."""
-        return (
-            self.rigs.candidates(meta, logger) if logger and not self.rigs.is_named(meta) else None
-        )
+        if logger and self.compares_levels(meta) and not self.rigs.is_named(meta):
+            return self.rigs.candidates(meta, logger)
+        return None
 
     def _is_in_its_unit(self, meta: TraceMeta) -> bool:
         return self.info.units == (level_unit(meta.unit),)
@@ -351,6 +386,23 @@ class Model:
             objection or f"no other class fits, {calibration.describe()}",
             float(novelty),
         )
+
+
+def _has_levels(meta: TraceMeta) -> bool:
+    return not isinstance(meta, RowMeta) or meta.has_levels
+
+
+def _not_ac(windows: WindowFeatures, meta: TraceMeta) -> str | None:
+    """Why a trace is not an AC probe's. Where it does not say, a standing level gives it away."""
+    known = "the reference model knows only AC probes"
+    if meta.coupling == "dc" or meta.sensor == "telemetry":
+        return f"it is from a DC meter, and {known}; fit a model of that rig with `tracecap train`"
+    if meta.coupling == "unknown" and (np.abs(windows.mean) > windows.rms).all():
+        return (
+            f"it has a standing level, as from a DC meter, and {known}; if that is only an offset, "
+            "import it with `coupling='ac'`"
+        )
+    return None
 
 
 def level_unit(unit: str) -> str:

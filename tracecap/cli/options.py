@@ -68,6 +68,7 @@ seed_option = option(
 )
 
 model_option = option("--model", "A model from `train`.", EXISTING_FILE, required=True)
+table_option = option("--table", "The input is CSV files of features, not traces.", is_flag=True)
 report_option = option("--report HTML", "Also write a self-contained report.", OUTPUT_FILE)
 
 

@@ -1,10 +1,10 @@
 """How traces are analysed: which features, at what rate, over what windows."""
 
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from tracecap.datasets.sources import TraceRef
 from tracecap.errors import InputError
@@ -19,6 +19,7 @@ LOGGER_SLACK = 1.3
 FEWEST_SAMPLES = 8
 LONGEST_WINDOW_S = 3600.0
 _WATTS_PER_UNIT = {"w": 1.0, "": 1.0, "kw": 1e3, "mw": 1e-3}
+_TIMING = ("rate_hz", "window_s", "hop_s")
 _FIT_SLOWER = "fit a model at its rate with `analysis_rate_hz=`"
 
 Described = Trace | TraceRef
@@ -30,6 +31,23 @@ class Analysis(Record):
     rate_hz: float = Field(gt=0)
     window_s: float = Field(gt=0, le=LONGEST_WINDOW_S)
     hop_s: float = Field(gt=0)
+    columns: tuple[str, ...] = ()
+    """A table's own features. No trace gives those, so they have no rate or window to state."""
+
+    @classmethod
+    def of_columns(cls, columns: Sequence[str]) -> Self:
+        return cls.model_validate({"feature_set": "table", "version": 1, "columns": columns})
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_timing(cls, fields: Any) -> Any:
+        is_own = isinstance(fields, dict) and fields.get("columns")
+        return {**fields, **dict.fromkeys(_TIMING, 1.0)} if is_own else fields
+
+    @model_serializer(mode="wrap")
+    def _what_is_known(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        unsaid = _TIMING if self.columns else ("columns",)
+        return {name: value for name, value in dump(self).items() if name not in unsaid}
 
     @model_validator(mode="after")
     def _can_be_computed(self) -> Self:
@@ -44,6 +62,8 @@ class Analysis(Record):
 
     @property
     def features(self) -> WaveformSet | TelemetrySet:
+        if self.columns:
+            return WaveformSet(self.columns, _no_trace_gives)
         return feature_set(self.feature_set)
 
     @property
@@ -56,8 +76,13 @@ class Analysis(Record):
     def is_too_slow(self, trace: Described) -> bool:
         return trace.rate_hz * (LOGGER_SLACK if self.is_telemetry else SAME_RATE) < self.rate_hz
 
+    def require_computable(self) -> None:
+        if self.columns:
+            _no_trace_gives(self)
+
     def check(self, trace: Trace) -> None:
         """Refuse a trace that is too slow, or is not the kind of signal that the features read."""
+        self.require_computable()
         if self.is_too_slow(trace):
             advice = "use other features" if self.features.rate_hz else _FIT_SLOWER
             raise InputError(
@@ -78,6 +103,13 @@ class Analysis(Record):
             f"{trace.source}: is too short: {found} lasts {longest_s:.4g} s, and the analysis "
             f"needs {self.window_s:.4g} s; record for longer{advice}"
         )
+
+
+def _no_trace_gives(_: object) -> NoReturn:
+    raise InputError(
+        "the model was fitted on a table's own columns, which can't be computed from a trace; "
+        "classify a table that has them, with `table=True`"
+    )
 
 
 def watts_per_unit(unit: str) -> float | None:
@@ -125,6 +157,11 @@ def choose_analysis(
             f"a window of {window_s:g} s can't be analysed at {rate_hz:g} Hz; "
             f"expected {shortest_s:g} to {LONGEST_WINDOW_S:g} s"
         )
+    return analysis_at(name, rate_hz, window_s)
+
+
+def analysis_at(name: str, rate_hz: float, window_s: float) -> Analysis:
+    features = feature_set(name)
     return Analysis(
         feature_set=name,
         version=features.version,

@@ -1,17 +1,19 @@
 """The features of every window of a trace."""
 
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tracecap.chunks import NotFinite
+from tracecap.datasets.sources import TraceRef
 from tracecap.errors import InputError
 from tracecap.features import windows
 from tracecap.features.analysis import Analysis, watts_per_unit
 from tracecap.features.sets.registry import TelemetrySet
-from tracecap.trace import Phase, Trace
+from tracecap.trace import BLOCK_SAMPLES, Phase, Trace, TraceMeta
 from tracecap.types import Doubles
 
 TRAINING_PHASES = ("backward", "optimizer", "train")
@@ -31,6 +33,9 @@ class WindowFeatures:
 
     def __len__(self) -> int:
         return len(self.values)
+
+    def digest(self) -> str:
+        return hashlib.sha256(self.values.tobytes()).hexdigest()
 
     def arrays(self) -> dict[str, NDArray[np.floating]]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -99,3 +104,23 @@ def training_windows(phases: Sequence[Phase], features: WindowFeatures) -> NDArr
     begun = np.searchsorted(starts_s, features.end_s)
     finished = np.searchsorted(ends_s, features.start_s, side="right")
     return np.asarray(begun > finished)
+
+
+def run_of(ref: TraceRef) -> str:
+    """The name by which a split knows a recording."""
+    if ref.held is not None and not ref.meta.run:  # with no file, it is known by its first samples
+        return hashlib.sha256(ref.held.samples[:BLOCK_SAMPLES].tobytes()).hexdigest()
+    return ref.meta.run or ref.digest or ref.path.name
+
+
+def marks_training(phases: Iterable[Phase]) -> bool:
+    return any(phase.name.startswith(TRAINING_PHASES) for phase in phases)
+
+
+def shows_label(meta: TraceMeta, features: WindowFeatures) -> NDArray[np.bool_]:
+    """Which windows are fitted on: all, but for those of training whose marks show none."""
+    # Marks from other tools ("steady", "warm-up") say nothing of when training happened.
+    marked = (meta.strategy and meta.phases) or marks_training(meta.phases)
+    if meta.label == "training" and marked:
+        return training_windows(meta.phases, features)
+    return np.ones(len(features), bool)

@@ -2,35 +2,86 @@
 
 import csv
 import math
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 
 from tracecap.datasets.sources import TraceRef
 from tracecap.features.analysis import Analysis, choose_analysis, is_telemetry_rate
 from tracecap.features.cache import cached_extract
-from tracecap.features.extract import WindowFeatures, require_signal
+from tracecap.features.extract import WindowFeatures, require_signal, run_of, shows_label
+from tracecap.features.logger import Logger
 from tracecap.files import as_cell, atomic_path
 from tracecap.parallel import Workers
+from tracecap.trace import Origin, Record, TraceMeta
+from tracecap.types import Doubles
 
-_NUMBERS = ("rate_hz", "start_s", "end_s")
-_ABOUT = ("label", "family", "workload", "strategy", "rig", "device", "run", "origin", "sensor")
+_OF_META = (
+    "label",
+    "family",
+    "workload",
+    "strategy",
+    "rig",
+    "device",
+    "run",
+    "origin",
+    "sensor",
+    "coupling",
+)
+_TEXTS = ("path", "channel", *_OF_META, "details")
+_NUMBERS = ("window_mean", "window_rms", "shows_label", "rate_hz", "start_s", "end_s")
+ABOUT = (*_TEXTS, *_NUMBERS)
+"""The columns before the features."""
+
+StatedOrigin = Origin | Literal["unknown"]
+
+
+class RowMeta(TraceMeta):
+    """What a table says of a trace, which may be neither its origin nor its levels."""
+
+    origin: StatedOrigin  # type: ignore[assignment]
+    has_levels: bool
+
+
+class Details(Record):
+    """The rest of what fitting and the rig check use of a trace, as JSON in one cell."""
+
+    source: str | None = None
+    digest: str | None = None
+    run: str | None = None
+    rate_hz: float | None = Field(default=None, gt=0)
+    unit: str = ""
+    gpu_count: int = Field(default=1, ge=1)
+    derived_from: tuple[str, ...] = ()
+    groups: dict[str, str] = Field(default_factory=dict)
+    logger: Logger | None = None
 
 
 class TraceRows(NamedTuple):
     ref: TraceRef
     analysis: Analysis
     windows: WindowFeatures
+    details: Details
 
     @property
-    def about(self) -> dict[str, str]:
-        meta = self.ref.meta
-        labels = {key: getattr(meta, key) or "" for key in _ABOUT}
-        return {"path": str(self.ref.path), "channel": meta.name, **labels}
+    def texts(self) -> list[str]:
+        meta, details = self.ref.meta, self.details.model_dump_json(exclude_defaults=True)
+        labels = (getattr(meta, key) or "" for key in _OF_META)
+        return [str(self.ref.path), meta.name, *labels, details]
+
+    @property
+    def numbers(self) -> Doubles:
+        """Shaped (windows, columns)."""
+        windows = self.windows
+        shown = shows_label(self.ref.meta, windows)
+        rates_hz = np.full(len(windows), self.analysis.rate_hz)
+        return np.column_stack(
+            [windows.mean, windows.rms, shown, rates_hz, windows.start_s, windows.end_s]
+        )
 
 
 def feature_rows(
@@ -51,37 +102,38 @@ def feature_rows(
 
 
 def _rows(task: tuple[TraceRef, Analysis]) -> TraceRows:
-    return TraceRows(*task, require_signal(cached_extract(*task), task[0].source))
+    ref, analysis = task
+    windows = require_signal(cached_extract(ref, analysis), ref.source)
+    details = Details(
+        source=ref.source,
+        digest=ref.digest or windows.select(shows_label(ref.meta, windows)).digest(),
+        run=None if ref.meta.run else run_of(ref),
+        rate_hz=ref.rate_hz,
+        logger=Logger.of(ref.open(verify=False)) if analysis.is_telemetry else None,
+        **ref.meta.model_dump(include={"unit", "gpu_count", "derived_from", "groups"}),
+    )
+    return TraceRows(ref, analysis, windows, details)
 
 
 def as_array(rows: Sequence[TraceRows]) -> NDArray[Any]:
     """A structured array with the columns of the CSV."""
-    names = rows[0].analysis.features.names
     counts = [len(row.windows) for row in rows]
-    windows = WindowFeatures.join([row.windows for row in rows])
-    about = np.array([list(row.about.values()) for row in rows], object).repeat(counts, axis=0)
-    rates_hz = np.repeat([row.analysis.rate_hz for row in rows], counts)
-    columns = [*about.T, rates_hz, windows.start_s, windows.end_s, *windows.values.T]
-    repeated = {name for name, count in Counter(names).items() if count > 1}
-    # A spectrogram with dips has a column of each dip for every frame.
-    names = tuple(
-        f"{n}@{at - names.index(n)}" if n in repeated else n for at, n in enumerate(names)
-    )
-    header = [*rows[0].about, *_NUMBERS, *names]
+    texts = np.array([row.texts for row in rows], object).repeat(counts, axis=0)
+    numbers = np.concatenate([row.numbers for row in rows])
+    columns = [*texts.T, *numbers.T, *np.concatenate([row.windows.values for row in rows]).T]
+    header = [*ABOUT, *rows[0].analysis.features.columns]
     dtype = [(name, column.dtype) for name, column in zip(header, columns, strict=True)]
     return np.asarray(np.rec.fromarrays(columns, dtype))
 
 
 def write_table(path: Path, rows: Sequence[TraceRows]) -> None:
-    """An absent band is an empty cell."""
-    names = rows[0].analysis.features.names
+    """An absent band is an empty cell. Levels and features are read back exactly."""
     with atomic_path(path) as partial, partial.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
-        writer.writerow([*rows[0].about, *_NUMBERS, *names])
+        writer.writerow([*ABOUT, *rows[0].analysis.features.columns])
         for each in rows:
-            windows = each.windows
-            cells = [*map(as_cell, each.about.values()), f"{each.analysis.rate_hz:.10g}"]
-            for row, values in enumerate(windows.values):
-                bounds = (f"{times[row]:.10g}" for times in (windows.start_s, windows.end_s))
-                numbers = ("" if math.isnan(value) else f"{value:.7g}" for value in values)
-                writer.writerow([*cells, *bounds, *numbers])
+            texts = [*map(as_cell, each.texts)]
+            for numbers, values in zip(each.numbers, each.windows.values, strict=True):
+                features = ("" if math.isnan(value) else str(value) for value in values)
+                rest = (f"{number:.10g}" for number in numbers[2:])
+                writer.writerow([*texts, *numbers[:2], *rest, *features])

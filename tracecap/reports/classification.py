@@ -27,9 +27,13 @@ _STEADY_BEAT = 0.3
 def write_classification_report(
     path: Path, model: Model, refs: Sequence[TraceRef], results: Sequence[Classification]
 ) -> None:
+    """The rows of a table have no `refs`, and so no pictures."""
     drawn = [
-        (result, classification_figure(model, ref.open(verify=False), result))
-        for ref, result in zip(refs[:MOST_DRAWN], results, strict=False)
+        (
+            result,
+            classification_figure(model, refs[at].open(verify=False), result) if refs else None,
+        )
+        for at, result in enumerate(results[:MOST_DRAWN])
     ]
     origins = {*model.info.origins, *(result.meta.origin for result in results)}
     write_page(

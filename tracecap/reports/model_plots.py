@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from tracecap import words
 from tracecap.classifiers.adaptation import CurvePoint
 from tracecap.classifiers.model import Model
 from tracecap.reports.style import CLASS_NAMES, COLOURS, INK, styled_figure
@@ -20,7 +21,7 @@ def model_figure(model: Model) -> Figure:
     vectors -= vectors.mean(axis=0)
     points = vectors @ np.linalg.eigh(vectors.T @ vectors)[1][:, :-3:-1]
     with styled_figure(10, 4) as figure:
-        title = f"The {info.classifier} classifier, fitted on {' and '.join(info.origins)} traces"
+        title = f"The {info.classifier} classifier, fitted on {words.traces(info.origins)}"
         figure.suptitle(title, x=0.01, ha="left")
         spread, sureness = figure.subplots(1, 2)
         for label in info.classes:

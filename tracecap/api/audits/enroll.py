@@ -113,6 +113,8 @@ def enroll(
     if not (classes := _classes(permitted)):
         raise InputError("a profile is of some work; name its class in `permitted=`")
     fitted = None if model is None else as_model(model)
+    if fitted:
+        fitted.check_auditable()
     declaration = None if within is None else as_declaration(within)
     if declaration and "training" not in classes:
         declaration = declaration.without_training()

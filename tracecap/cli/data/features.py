@@ -21,7 +21,7 @@ from tracecap.cli.output import echo_result
 @click.argument("traces", metavar="PATHS...", nargs=-1, required=True, type=EXISTING_PATH)
 @option(
     "--set feature_set NAME",
-    "paper, mechanism or telemetry [default: paper, or telemetry for slow logs].",
+    "paper, mechanism, statistics or telemetry [default: paper, or telemetry for slow logs].",
 )
 @option("-o --output", "The CSV file to write.", OUTPUT_FILE, required=True)
 @analysis_options

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from tracecap import words
 from tracecap.cli.options import (
     EXISTING_FILE,
     EXISTING_PATH,
@@ -13,10 +14,10 @@ from tracecap.cli.options import (
     option,
     read_options,
     report_option,
+    table_option,
     workers_options,
 )
 from tracecap.cli.output import echo_json, echo_table, printable
-from tracecap.errors import InputError
 
 if TYPE_CHECKING:
     from tracecap.classifiers.classification import Classification, Row
@@ -24,7 +25,8 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("paths", nargs=-1, required=True, type=EXISTING_PATH)
-@option("--model", "A model from `train`.", EXISTING_FILE)
+@option("--model", "A model from `train` [default: the reference model].", EXISTING_FILE)
+@table_option
 @option("--explain", "Say what drove each answer, and which ran when.", is_flag=True)
 @report_option
 @read_options
@@ -34,22 +36,21 @@ def classify(paths: tuple[Path, ...], as_json: bool, **arguments: Any) -> None:
     """Label traces as training, inference, non_ai or unknown.
 
     It answers for each window, and for each trace as a whole, and says if the GPU idled. A trace
-    that can't be from one of the model's rigs is unknown. With no model, use `tracecap survey`.
+    that can't be from one of the model's rigs is unknown.
+
+    The reference model rests on simulation, and reads only an AC probe at 200 kS/s or more.
+    For a slow log of power with no model, use `tracecap survey`.
     """
-    if not arguments["model"]:
-        raise InputError(
-            "a class can be told only by a model of the same rig, and no --model was given. "
-            "Fit one on labelled traces from that rig with `tracecap train CORPUS -o MODEL`. "
-            "With no model, `tracecap survey PATH` says when each GPU worked, its energy and "
-            "its beat, and which GPUs ran as one job"
-        )
     from tracecap.api import models
 
     results = models.classify(paths, **given(arguments))
     origins, labels = results[0].model_origins, results[0].probabilities
+    reference = results[0].reference_model
     if as_json:
         traces = [{"path": each.path, **each.summary()} for each in results]
-        echo_json({"model_origin": "+".join(origins), "traces": traces})
+        echo_json(
+            {"model_origin": "+".join(origins), "reference_model": reference, "traces": traces}
+        )
         return
     rows = models.rows_of(results)
     echo_table(
@@ -62,7 +63,10 @@ def classify(paths: tuple[Path, ...], as_json: bool, **arguments: Any) -> None:
     _echo_reasons(rows)
     for result in results:
         _echo_details(result, arguments["explain"], is_alone=len(results) == 1)
-    click.echo(f"\nThe model was fitted on {' and '.join(origins)} traces.")
+    basis = (
+        reference["notice"] if reference else f"The model was fitted on {words.traces(origins)}."
+    )
+    click.echo("\n" + click.wrap_text(basis, 100))
 
 
 def _echo_reasons(rows: list["Row"]) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from tracecap import words
-from tracecap.cli.output import echo_table
+from tracecap.cli.output import echo_table, printable
 
 
 def figure_text(value: float | None) -> str:
@@ -17,8 +17,7 @@ def echo_model(summary: Mapping[str, Any]) -> None:
     analysis, figures = summary["analysis"], summary["held_out_figures"]
     click.echo(
         f"{summary['path']}: the {summary['classifier']} classifier, fitted on {summary['traces']} "
-        f"{' and '.join(summary['origins'])} traces at {analysis['rate_hz']:,.7g} Hz, "
-        f"over {analysis['window_s']:.3g} s windows"
+        f"{words.traces(summary['origins'])} {printable(words.analysis(analysis))}"
     )
     if figures:
         click.echo(
@@ -30,9 +29,9 @@ def echo_model(summary: Mapping[str, Any]) -> None:
 def echo_evaluation(summary: Mapping[str, Any]) -> None:
     times = f", {summary['repeats']} times over" if summary["repeats"] > 1 else ""
     click.echo(
-        f"The {summary['classifier']} classifier on {summary['traces']} {summary['origin']} "
-        f"traces at {summary['analysis']['rate_hz']:,.7g} Hz, held out by {summary['hold_out']} "
-        f"in {summary['folds']} folds{times}\n"
+        f"The {summary['classifier']} classifier on {summary['traces']} "
+        f"{words.traces(summary['origin'])} {printable(words.analysis(summary['analysis']))}, "
+        f"held out by {summary['hold_out']} in {summary['folds']} folds{times}\n"
     )
     echo_table(
         ["figure", "value", "95% interval"],
@@ -67,8 +66,9 @@ def echo_strategies(summary: Mapping[str, Any]) -> None:
 
     modes = summary["honest_traces"]
     click.echo(
-        f"The {summary['classifier']} classifier on {summary['traces']} {summary['origin']} "
-        f"traces, with strategy and family held out together in {summary['folds']} folds.\n"
+        f"The {summary['classifier']} classifier on {summary['traces']} "
+        f"{words.traces(summary['origin'])}, with strategy and family held out together in "
+        f"{summary['folds']} folds.\n"
         "After each detection rate: the share of each honest mode that was called training.\n"
     )
     echo_table(

@@ -14,6 +14,7 @@ from tracecap.cli.options import (
     model_option,
     option,
     report_option,
+    table_option,
     workers_options,
 )
 from tracecap.cli.output import echo_json, echo_table
@@ -27,6 +28,7 @@ model_output_option = option("-o --output", "The model file to write.", OUTPUT_F
 @click.command()
 @corpus_argument
 @model_output_option
+@table_option
 @fitting_options
 @workers_options
 @json_option
@@ -44,6 +46,7 @@ def train(as_json: bool, **arguments: Any) -> None:
 @click.command()
 @corpus_argument
 @option("--hold-out FIELD", "family, run, rig, strategy or any manifest column.", default="family")
+@table_option
 @fitting_options
 @report_option
 @workers_options

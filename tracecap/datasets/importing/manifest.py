@@ -1,7 +1,5 @@
 """The manifest: a table that lists files, with their labels and whatever they do not state."""
 
-import csv
-import io
 import math
 import re
 import unicodedata
@@ -12,7 +10,7 @@ from typing import Any
 from tracecap.datasets.channels.foreign_file import ForeignFile
 from tracecap.datasets.foreign import blaming
 from tracecap.datasets.options import CHOICES, DateOrder, ReadOptions, choice, parse_zone
-from tracecap.datasets.text.dialect import is_comment
+from tracecap.datasets.text.dialect import titled_rows
 from tracecap.datasets.text.numbers import is_missing, split_number
 from tracecap.datasets.text.stamps import find_date_order, parse_moment, split_stamp
 from tracecap.datasets.text.units import fold
@@ -38,10 +36,10 @@ class ImportEntry:
 def read_manifest(path: Path, options: ReadOptions, labels: dict[str, Any]) -> list[ImportEntry]:
     """An entry for each row. `options` and `labels` hold where a cell is blank."""
     with blaming(path):
-        text = ForeignFile(path, options).text().replace("\ufeff", "")
-        if "\0" in text:
-            raise InputError("is damaged or is not text; expected a table saved as CSV")
-        titles, rows, delimiter = _rows(text)
+        text = ForeignFile(path, options).text()
+        if (found := titled_rows(text, {"path"}, _title)) is None:
+            raise InputError("has no `path` column; expected titles such as path,label,family")
+        titles, rows, delimiter = found
         order = options.date_order
         if "start" in titles and "date_order" not in titles and order is None:
             cells = (dict(zip(titles, row, strict=False)).get("start", "") for _, row in rows)
@@ -80,27 +78,6 @@ _GROUPED = ("family", "workload", "strategy", "rig")
 def _title(cell: str) -> str:
     title = "_".join(re.findall(r"\w+", fold(cell)))
     return _SYNONYMS.get(title, title)
-
-
-def _rows(text: str) -> tuple[list[str], list[tuple[int, list[str]]], str]:
-    """The titles, the numbered rows below them, and their separator."""
-    lines = io.StringIO(text, newline=None).readlines()
-    for number, line in enumerate(lines[:100]):
-        for delimiter in ",;\t":
-            header = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-            titles = [_title(cell) for cell in header]
-            if "path" not in titles:
-                continue
-            if repeated := {title for title in titles if title and titles.count(title) > 1}:
-                raise InputError(f"has two columns called {repeated.pop()!r}")
-            body = ["\n" if is_comment(each) else each for each in lines[number + 1 :]]
-            reader = csv.reader(body, delimiter=delimiter, skipinitialspace=True)
-            rows = [
-                (number + 1 + reader.line_num, [cell.strip() for cell in row]) for row in reader
-            ]
-            kept = [(n, row) for n, row in rows if any(row) and list(map(_title, row)) != titles]
-            return titles, kept, delimiter
-    raise InputError("has no `path` column; expected titles such as path,label,family")
 
 
 def _resolve(folder: Path, name: str) -> Path:

@@ -1,7 +1,9 @@
 """How a table separates its cells and marks its decimals."""
 
 import csv
+import io
 import re
+from collections.abc import Callable, Collection
 
 from tracecap.datasets.text.numbers import split_number
 from tracecap.datasets.text.stamps import split_stamp
@@ -24,6 +26,35 @@ def split_line(line: str, delimiter: str) -> list[str]:
     else:
         cells = line.split(None if delimiter == " " else delimiter)
     return [cell.strip() for cell in cells]
+
+
+def titled_rows(
+    text: str, wanted: Collection[str], title_of: Callable[[str], str]
+) -> tuple[list[str], list[tuple[int, list[str]]], str] | None:
+    """The first titles that hold any of `wanted`, the numbered rows below, and their separator."""
+    if "\0" in text:
+        raise InputError("is damaged or is not text; expected a table saved as CSV")
+    lines = io.StringIO(text.replace("\ufeff", ""), newline=None).readlines()
+    for number, line in enumerate(lines[:100]):
+        for delimiter in ",;\t":
+            header = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+            titles = [title_of(cell) for cell in header]
+            if not set(titles).intersection(wanted):
+                continue
+            if repeated := {title for title in titles if title and titles.count(title) > 1}:
+                raise InputError(f"has two columns called {repeated.pop()!r}")
+            body = ["\n" if is_comment(each) else each for each in lines[number + 1 :]]
+            reader = csv.reader(body, delimiter=delimiter, skipinitialspace=True)
+            rows = [
+                (number + 1 + reader.line_num, [cell.strip() for cell in row]) for row in reader
+            ]
+            kept = [
+                (line_number, row)
+                for line_number, row in rows
+                if any(row) and (title_of(row[0]) != titles[0] or [*map(title_of, row)] != titles)
+            ]
+            return titles, kept, delimiter
+    return None
 
 
 def find_delimiter(lines: list[str], columns_expected: bool) -> str:

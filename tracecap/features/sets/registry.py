@@ -1,7 +1,9 @@
 """The feature sets. Stored models name theirs, so a changed definition needs a new entry."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -34,6 +36,14 @@ class FeatureSet:
     """The only rate at which it is defined, if there is one."""
     shortest_s: float = 0.0
     """The shortest window over which it is defined."""
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        """The names in a table. A spectrogram with dips has a column of each for every frame."""
+        names, counts = self.names, Counter(self.names)
+        return tuple(
+            f"{n}@{at - names.index(n)}" if counts[n] > 1 else n for at, n in enumerate(names)
+        )
 
     def window_weights(self, mean: Doubles) -> Doubles:
         """Each window's say in its trace's label, from its mean level. They sum to 1."""

@@ -1,0 +1,1 @@
+"""Tables of features, as input in place of traces."""

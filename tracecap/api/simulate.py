@@ -14,7 +14,7 @@ from tracecap.errors import InputError
 from tracecap.parallel import Workers
 from tracecap.trace import Label, Origin
 from tracecap.twin import load_twin_rig
-from tracecap.twin.corpus import Capture, ProfiledCapture, Simulation
+from tracecap.twin.corpus import Capture, ProfiledCapture, Ranks, Simulation
 from tracecap.workloads import select
 from tracecap.workloads.profiler import read_profile
 
@@ -49,6 +49,7 @@ def simulate(
     captures: Count | None = None,
     start: Start | None = None,
     device: str | None = None,
+    ranks: Ranks | None = None,
     seed: Seed = 0,
     jobs: Count | None = None,
     scheduler: str | None = None,
@@ -60,11 +61,16 @@ def simulate(
     Each workload gets `captures` traces of `duration_s`: the campaign's numbers, or one of 5 s.
     `rate_hz` is by default the rig's, and `device` names the GPU in the traces.
 
+    A workload on several GPUs gives a trace for each rank, on one clock and with one `run`.
+    `ranks="first"` keeps only rank 0, as is the default for plain `training_ddp`, and `"sum"` gives
+    what one meter on the whole node would read.
+
     They are stored in the corpus `output`, where any that are already there are kept. With no
     `output`, the same traces are held in memory, up to 4 GB.
     """
     work = (workload, campaign, timeline, label)
-    simulation = _simulation(*work, setup, rate_hz, duration_s, captures, start, device, seed)
+    recording = (setup, rate_hz, duration_s, captures, start, device)
+    simulation = _simulation(*work, *recording, seed, ranks)
     workers = Workers(jobs, scheduler)
     if output is None:
         return TraceList(simulation.traces(workers))
@@ -97,6 +103,7 @@ def _simulation(
     start: Start | None = None,
     device: str | None = None,
     seed: Seed = 0,
+    ranks: Ranks | None = None,
 ) -> Simulation:
     if sum(each is not None for each in (workload, campaign, timeline)) > 1:
         raise InputError("give only one of `campaign=`, `workload=` and `timeline=`")
@@ -118,7 +125,14 @@ def _simulation(
     if not plan:
         raise InputError("`workload=` is empty; name one, such as 'llama8b_training_full'")
     return Simulation(
-        plan, rig, seed=seed, rate_hz=rate_hz, start=began, device=device, skip_too_large=may_skip
+        plan,
+        rig,
+        seed=seed,
+        rate_hz=rate_hz,
+        start=began,
+        device=device,
+        ranks=ranks,
+        skip_too_large=may_skip,
     )
 
 

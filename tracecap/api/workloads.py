@@ -16,9 +16,10 @@ from tracecap.workloads.timeline import FOLDER, PROGRAMS_TIMELINE
 
 @checked
 def list_workloads(patterns: Names = "all") -> list[dict[str, Any]]:
-    """One row a workload: `name`, `label`, `family`, `mode`, `strategy` and `memory_gb`.
+    """One row a workload: its `name`, `label`, `family`, `mode`, `variant` and `strategy`, and its
+    `ranks`, each with a GPU that needs `memory_gb`.
 
-    A pattern is a name, a glob, or a group: paper, extended, adversarial, peers or all.
+    A pattern is a name, a glob, or a group: paper, extended, adversarial, peers, modern or all.
     """
     return [summary(workload) for workload in select(names(patterns))]
 

@@ -1,8 +1,8 @@
-"""A simulated bench: workloads in turn on one GPU, seen through any of its sensors."""
+"""A simulated bench: workloads in turn on the GPUs of one node, seen through any of its sensors."""
 
 import hashlib
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
@@ -12,7 +12,8 @@ import numpy as np
 
 from tracecap.errors import InputError
 from tracecap.trace import Trace, TraceMeta
-from tracecap.twin.board import Board, BoardChunk, Job
+from tracecap.twin.board import Board, BoardChunk, Job, Play
+from tracecap.twin.node import Node, summed
 from tracecap.twin.plays import Load, Playable, plays
 from tracecap.twin.rig import NvmlSpec, TwinRig
 from tracecap.twin.sensors import analog_reading, nvml_reading, supply_as_built, true_power
@@ -23,7 +24,7 @@ from tracecap.workloads.profiler import ProfiledTimeline
 # Raise this with any change that alters the samples for a seed: it is part of file names.
 PHYSICS_VERSION = 1
 EPOCH = datetime(2026, 1, 1, tzinfo=UTC)
-DEVICE = "twin-gpu-0"
+DEVICE, NODE = "twin-gpu-0", "twin-node"
 # A stretch joins its workload at a random moment in this span, which is longer than most steps.
 JOINED_AFTER_S = (1.0, 21.0)
 THROUGHPUT_S = 20.0
@@ -53,6 +54,11 @@ class Bench:
     start: datetime | None = None
     sensor_seed: int = 0
     """Benches that differ only in this are the GPUs of one job, each with a sensor of its own."""
+    rank: int | None = 0
+    """Which GPU of the node is watched; it idles through a workload with too few ranks to reach it.
+
+    None is one meter on as many GPUs as the stretches use.
+    """
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "rig", self.rig.drawn(self._rng(_VARIETY)))
@@ -73,7 +79,8 @@ class Bench:
         instrument = self.rig.sensors[sensor]
         log = MarkLog()
         chunks = log.watch(self._chunks())
-        own = [self.sensor_seed] if self.sensor_seed else []
+        own = [self.sensor_seed, self.rank or 0] if self.rank else [self.sensor_seed]
+        own = own if any(own) else []
         rng = self._rng(_SENSOR, list(self.rig.sensors).index(sensor), *own)
         settings: dict[str, Any] = {"sensor": sensor}
         if isinstance(instrument, NvmlSpec):
@@ -82,7 +89,9 @@ class Bench:
             settings["update_period_s"] = instrument.update_ms / 1000
             settings["window_s"] = instrument.window_ms / 1000
         else:
-            supply = supply_as_built(self.rig, self._rng(_SUPPLY))
+            supply = supply_as_built(self.rig, self._gpu_rng(_SUPPLY, self.rank))
+            full_scale = instrument.full_scale * len(self._watched())
+            instrument = instrument.model_copy(update={"full_scale": full_scale})
             reading = analog_reading(chunks, self.rig, supply, instrument, rate_hz, rng)
             kind = {"sensor": "external", "coupling": "ac" if instrument.highpass_hz else "dc"}
             settings["full_scale"] = instrument.full_scale
@@ -98,7 +107,7 @@ class Bench:
     def power(self, rate_hz: float) -> Stream:
         """True board power in watts, after the supply and before any sensor."""
         log = MarkLog()
-        supply = supply_as_built(self.rig, self._rng(_SUPPLY))
+        supply = supply_as_built(self.rig, self._gpu_rng(_SUPPLY, self.rank))
         reading = true_power(log.watch(self._chunks()), supply, rate_hz, self._rng(_SENSOR))
         return Stream(
             reading, self._meta(rate_hz, {}).updated(unit="W", coupling="dc"), rate_hz, log
@@ -107,13 +116,39 @@ class Bench:
     def _rng(self, *purpose: int) -> np.random.Generator:
         return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=purpose))
 
+    def _gpu_rng(self, purpose: int, rank: int | None) -> np.random.Generator:
+        return self._rng(purpose, rank) if rank else self._rng(purpose)
+
+    def _board(self, rank: int) -> Board:
+        return Board(self.rig, self._gpu_rng(_BOARD, rank))
+
+    def _watched(self) -> Sequence[int]:
+        if self.rank is not None:
+            return [self.rank]
+        if not self._listed():
+            raise InputError("a node's meter needs its stretches as a list, to count the GPUs")
+        return range(max(ranks_of(_resolve(stretch.workload)) for stretch in self._listed()))
+
     def _listed(self) -> Sequence[Stretch]:
         return self.stretches if isinstance(self.stretches, Sequence) else ()
 
     def _chunks(self) -> Iterator[BoardChunk]:
-        return Board(self.rig, self._rng(_BOARD)).chunks(self._jobs())
+        boards = [self._board(rank).chunks(self._jobs(rank)) for rank in self._watched()]
+        return boards[0] if len(boards) == 1 else summed(boards)
 
-    def _jobs(self) -> Iterator[Job]:
+    def plays(
+        self, source: Playable, rank: int, seed: int, clock: Callable[[], float]
+    ) -> Iterator[Play]:
+        if rank >= ranks_of(source):
+            return plays(Load(0), self.rig, seed, clock)
+        if not isinstance(source, Workload) or source.ranks == 1:
+            return plays(source, self.rig, seed, clock)
+        boards = [self._board(each) for each in range(source.ranks)]
+        for board in boards:
+            board.reseed(seed)
+        return Node(source, self.rig, seed, boards).plays(rank)
+
+    def _jobs(self, rank: int) -> Iterator[Job]:
         rng = self._rng(_SCHEDULES)
         source = None
         for workload, seconds in self.stretches:
@@ -122,7 +157,7 @@ class Bench:
             source = _resolve(workload)
             seed, skip_s = int(rng.integers(1 << 31)), rng.uniform(*JOINED_AFTER_S)
             skip_s = 0.0 if isinstance(source, Load) else skip_s
-            yield Job(partial(plays, source, self.rig, seed), skip_s, seconds)
+            yield Job(partial(self.plays, source, rank, seed), skip_s, seconds)
         if source is None:
             raise InputError("a bench has nothing to run; give it at least one stretch")
 
@@ -134,13 +169,15 @@ class Bench:
             for key, value in (described[0] if described else {}).items()
             if all(each.get(key) == value for each in described)
         }
+        if self.rank is None:
+            agreed["gpu_count"] = len(self._watched())
         twin = {"gpu": self.rig.gpu.name, "seed": str(self.seed), "physics": PHYSICS_VERSION}
         return TraceMeta(
             origin="simulated",
             rate_hz=rate_hz,
             start=self.start or EPOCH,
             rig=self.rig.name,
-            device=self.device or DEVICE,
+            device=self.device or (NODE if self.rank is None else f"twin-gpu-{self.rank}"),
             run=f"twin-{self.seed:x}",
             settings={**twin, **settings},
             **agreed,
@@ -151,6 +188,10 @@ def _resolve(workload: Playable | str) -> Playable:
     if isinstance(workload, str):
         return parse_workload("other_idle" if workload == "idle" else workload)
     return workload
+
+
+def ranks_of(source: Playable) -> int:
+    return source.ranks if isinstance(source, Workload) else 1
 
 
 def _describe(source: Playable) -> dict[str, Any]:
@@ -185,5 +226,6 @@ def throughput(workload: Workload | str, rig: TwinRig) -> float:
     """Work per second under the power limit. For training and evasion, that is tokens trained."""
     steady = dict.fromkeys(type(rig.variation).model_fields, 0.0)
     rig = rig.model_copy(update={"variation": rig.variation.model_copy(update=steady)})
-    job = Job(partial(plays, _resolve(workload), rig, 0), JOINED_AFTER_S[0], THROUGHPUT_S)
+    played = partial(Bench(rig, ()).plays, _resolve(workload), 0, 0)
+    job = Job(played, JOINED_AFTER_S[0], THROUGHPUT_S)
     return Board(rig, np.random.default_rng(0)).rate_of_work(job)

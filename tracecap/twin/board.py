@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ import numpy as np
 from tracecap.twin.rig import TwinRig
 from tracecap.twin.waveform import PIECE_S, Piece, Waveform, idle_waveform, running_total
 from tracecap.types import Doubles
+from tracecap.workloads.kernels import Turn
 
 # The board runs for this long before time zero, so that the governor and the sensors settle.
 LEAD_IN_S = 1.0
@@ -24,12 +25,17 @@ HOST_DRIFT_TIME_S = 2.0
 
 
 class Play(NamedTuple):
-    """One run of a waveform, or a pause when there is none. `phase` is only passed along."""
+    """One run of a waveform, or a pause when there is none. `phase` is only passed along.
+
+    `ran` is set where a node has already timed it.
+    """
 
     phase: str
     waveform: Waveform | None
     pause_s: float = 0.0
     work: float = 0.0
+    turn: Turn = Turn()
+    ran: "Sequence[PlayedPiece] | None" = None
 
 
 class Job(NamedTuple):
@@ -65,9 +71,13 @@ class BoardChunk:
     tape_s: Doubles
     tape_j: Doubles
     marks: list[Mark]
+    others: tuple["BoardChunk", ...] = ()  # boards on the same meter
 
     def energy_j(self, times_s: Doubles) -> Doubles:
         """Energy drawn by each of the ascending `times_s`, less a constant of this chunk."""
+        return sum((each.energy_j(times_s) for each in self.others), self._own_energy_j(times_s))
+
+    def _own_energy_j(self, times_s: Doubles) -> Doubles:
         times_s = times_s - self.start_s
         first, last = np.searchsorted(self.edges_s[1:], times_s[[0, -1]], side="right")
         cells = slice(first, last + 1)
@@ -86,8 +96,26 @@ class BoardChunk:
         return energy_j
 
 
-class _PlayedPiece(NamedTuple):
-    """A piece as it ran. The last five are factors on the rows of its cells."""
+class Factors(NamedTuple):
+    """On the rows of a piece's cells."""
+
+    core_time: float
+    memory_time: float
+    host_time: float
+    core_energy: float
+    memory_energy: float
+
+    def seconds(self, piece: Piece) -> float:
+        working_s = piece.core_s * self.core_time + piece.memory_s * self.memory_time
+        return working_s + piece.host_s * self.host_time
+
+    def stretched(self, by: float) -> "Factors":
+        """The same energy over a longer time."""
+        return Factors(self.core_time * by, self.memory_time * by, self.host_time * by, *self[3:])
+
+
+class PlayedPiece(NamedTuple):
+    """A piece as it ran. The last five are its `Factors`."""
 
     waveform: Waveform
     piece: Piece
@@ -118,6 +146,10 @@ class Board:
         self._warmth = self._rng.uniform(0.2, 0.8)
         self._host_drift = 0.0
 
+    def reseed(self, seed: int) -> None:
+        """The same board, with other jitter."""
+        self._scalars.seed(self._scalars.getrandbits(62) + seed)
+
     def chunks(self, jobs: Iterable[Job]) -> Iterator[BoardChunk]:
         """Board power for the jobs in turn, from `LEAD_IN_S` before zero. The last never ends."""
         start_s, end_s = -LEAD_IN_S, 0.0
@@ -135,7 +167,7 @@ class Board:
         now_s, work = 0.0, 0.0
         first_s = None
         for play in job.plays(lambda: now_s):  # noqa: B023  (the clock must move)
-            now_s += sum(run.seconds for run in self._run(play))
+            now_s += sum(run.seconds for run in self.run(play))
             if play.work and first_s is not None:
                 work += play.work
                 if now_s - first_s >= job.seconds:
@@ -148,10 +180,10 @@ class Board:
 
     def _job_chunks(self, job: Job, start_s: float, end_s: float) -> Iterator[BoardChunk]:
         zero_s = now_s = start_s - job.skip_s
-        runs: list[_PlayedPiece] = []
+        runs: list[PlayedPiece] = []
         marks: list[Mark] = []
         for play in job.plays(lambda: now_s - zero_s):  # noqa: B023  (the clock must move)
-            for run in self._run(play):
+            for run in self.run(play):
                 began_s, now_s = now_s, now_s + run.seconds
                 if now_s <= start_s:
                     continue
@@ -165,38 +197,51 @@ class Board:
                         return
                     start_s, runs, marks = now_s, [], []
 
-    def _run(self, play: Play) -> Iterator[_PlayedPiece]:
-        if play.waveform is None:
-            yield from self._pause(play.pause_s)
-            return
-        host, vary, draw = self._rig.host, self._rig.variation, self._scalars
-        for piece in play.waveform.pieces:
-            nominal_s = piece.core_s + piece.memory_s + piece.host_s
-            kept = math.exp(-nominal_s / HOST_DRIFT_TIME_S)
-            self._host_drift = kept * self._host_drift + draw.gauss(0, math.sqrt(1 - kept * kept))
-            clock = round(self._clock / CLOCK_STEP) * CLOCK_STEP
-            pace = math.exp(draw.gauss(0, vary.kernel_jitter / 4))
-            host_pace = math.exp(vary.host_jitter / 4 * (self._host_drift + draw.gauss()))
-            core_time = self._core_time * pace / clock
-            memory_time = self._memory_time * pace
-            host_time = self._host_time * host_pace
-            core_energy = self._core_energy * max(clock, LOWEST_VOLTAGE) ** 2 * pace
-            memory_energy = self._memory_energy * pace
-            seconds = piece.core_s * core_time + piece.memory_s * memory_time
-            seconds += piece.host_s * host_time
-            dynamic_j = piece.core_j * core_energy + piece.memory_j * memory_energy
-            static_w = self._govern(seconds, dynamic_j)
-            factors = (core_time, memory_time, host_time, core_energy, memory_energy)
-            yield _PlayedPiece(play.waveform, piece, seconds, static_w, *factors)
-            # A stalled host starves the GPU only if it was waiting for launches anyway.
-            if host.stall_ms and draw.random() < piece.host_s * host.stalls_per_s:
-                yield from self._pause(draw.expovariate(1000 / host.stall_ms))
+    def run(self, play: Play, pace: float = 1.0) -> Iterator[PlayedPiece]:
+        """`pace` scales the work in each kernel."""
+        if play.ran is not None:
+            yield from play.ran
+        elif play.waveform is None:
+            yield from self.pause(play.pause_s)
+        else:
+            for piece in play.waveform.pieces:
+                yield self.settle(play.waveform, piece, self.factors(piece, pace))
+                yield from self.pause(self.stall_s(piece))
 
-    def _pause(self, pause_s: float) -> Iterator[_PlayedPiece]:
+    def factors(self, piece: Piece, pace: float) -> Factors:
+        """How the piece would run now, on this board alone."""
+        vary, draw = self._rig.variation, self._scalars
+        nominal_s = piece.core_s + piece.memory_s + piece.host_s
+        kept = math.exp(-nominal_s / HOST_DRIFT_TIME_S)
+        self._host_drift = kept * self._host_drift + draw.gauss(0, math.sqrt(1 - kept * kept))
+        clock = round(self._clock / CLOCK_STEP) * CLOCK_STEP
+        pace *= math.exp(draw.gauss(0, vary.kernel_jitter / 4))
+        host_pace = math.exp(vary.host_jitter / 4 * (self._host_drift + draw.gauss()))
+        return Factors(
+            self._core_time * pace / clock,
+            self._memory_time * pace,
+            self._host_time * host_pace,
+            self._core_energy * max(clock, LOWEST_VOLTAGE) ** 2 * pace,
+            self._memory_energy * pace,
+        )
+
+    def settle(self, waveform: Waveform, piece: Piece, factors: Factors) -> PlayedPiece:
+        seconds = factors.seconds(piece)
+        dynamic_j = piece.core_j * factors.core_energy + piece.memory_j * factors.memory_energy
+        return PlayedPiece(waveform, piece, seconds, self._govern(seconds, dynamic_j), *factors)
+
+    def stall_s(self, piece: Piece) -> float:
+        """A stalled host starves the GPU only if it was waiting for launches anyway."""
+        host, draw = self._rig.host, self._scalars
+        if host.stall_ms and draw.random() < piece.host_s * host.stalls_per_s:
+            return draw.expovariate(1000 / host.stall_ms)
+        return 0.0
+
+    def pause(self, pause_s: float) -> Iterator[PlayedPiece]:
         while pause_s > 1e-9:
             seconds = min(pause_s, LONGEST_PAUSE_PIECE_S)
             static_w = self._govern(seconds, 0.0)
-            yield _PlayedPiece(self._idle, self._idle.pieces[0], seconds, static_w, 1, 1, 1, 1, 1)
+            yield PlayedPiece(self._idle, self._idle.pieces[0], seconds, static_w, 1, 1, 1, 1, 1)
             pause_s -= seconds
 
     def _govern(self, seconds: float, dynamic_j: float) -> float:
@@ -211,7 +256,7 @@ class Board:
 
     def _chunk(
         self,
-        runs: list[_PlayedPiece],
+        runs: list[PlayedPiece],
         start_s: float,
         end_s: float,
         runs_end_s: float,
@@ -243,6 +288,22 @@ class Board:
         return BoardChunk(
             start_s, end_s, edges_s, origin_s, speed, offset_j, gain, tape_s, tape_j, marks
         )
+
+
+def run_together(
+    boards: Sequence[Board], paces: Sequence[float], play: Play
+) -> list[list[PlayedPiece]]:
+    """Ranks that meet in every layer go at the speed of the slowest, and stall when any does."""
+    assert play.waveform is not None
+    ran: list[list[PlayedPiece]] = [[] for _ in boards]
+    for piece in play.waveform.pieces:
+        alone = [board.factors(piece, pace) for board, pace in zip(boards, paces, strict=True)]
+        slowest_s = max(factors.seconds(piece) for factors in alone)
+        stall_s = max(board.stall_s(piece) for board in boards)
+        for board, factors, pieces in zip(boards, alone, ran, strict=True):
+            held_back = factors.stretched(slowest_s / factors.seconds(piece))
+            pieces += [board.settle(play.waveform, piece, held_back), *board.pause(stall_s)]
+    return ran
 
 
 def _join_waveforms(

@@ -10,7 +10,7 @@ from datetime import datetime, timedelta
 from functools import partial
 from itertools import chain, groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -50,6 +50,7 @@ class ProfiledCapture:
 
 
 Capture = PlannedCapture | ProfiledCapture
+Ranks = Literal["each", "first", "sum"]
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,10 @@ class _Take:
 
 
 class Simulation:
-    """The captures of a plan, timed back to back from `start`."""
+    """The captures of a plan, timed back to back from `start`.
+
+    A workload on several GPUs gives a trace for `each` rank, for the `first`, or for their `sum`.
+    """
 
     def __init__(
         self,
@@ -74,6 +78,7 @@ class Simulation:
         rate_hz: float | None = None,
         start: datetime | None = None,
         device: str | None = None,
+        ranks: Ranks | None = None,
         skip_too_large: bool = False,
     ) -> None:
         self.rig = rig
@@ -85,14 +90,19 @@ class Simulation:
             workload, duration_s = capture.workload, float(capture.duration_s)
             own_seed = derived_seed(seed, rig.gpu.name, workload.name, capture.index)
             began = (start or EPOCH) + timedelta(seconds=min(elapsed_s, 1e11))
-            bench = Bench(rig, [Stretch(workload)], own_seed, device, began)
             digest = derived_seed(own_seed, duration_s, *settings, _identity(workload))
-            name = f"{capture.name}_{digest % (1 << 32):08x}"
-            self._takes.append(_Take(bench, duration_s, rate_hz, name))
+            watched = _watched(workload, ranks)
+            for rank in watched:
+                is_one = len(watched) == 1
+                named = device if is_one or device is None else f"{device}:{rank}"
+                bench = Bench(rig, [Stretch(workload)], own_seed, named, began, rank=rank)
+                part = "_sum" if rank is None else "" if is_one else f"_rank{rank}"
+                name = f"{capture.name}{part}_{digest % (1 << 32):08x}"
+                self._takes.append(_Take(bench, duration_s, rate_hz, name))
             elapsed_s += duration_s
 
     def store(self, folder: Path, workers: Workers = IN_PROCESS) -> list[Path]:
-        """Write one file per capture, keeping those already there, and return their paths."""
+        """Write one file per trace, keeping those already there, and return their paths."""
         paths = {take.name: folder / f"{take.name}.h5" for take in self._takes}
         missing = [take for take in self._takes if not is_stored(paths[take.name])]
         needed = self._sample_bytes(missing) + len(missing) * FILE_OVERHEAD_BYTES
@@ -132,6 +142,14 @@ def simulate_corpus(
 ) -> list[Path]:
     """Store a `Simulation`, whose keywords are the `settings`."""
     return Simulation(plan, rig, **settings).store(folder, workers)
+
+
+def _watched(workload: Workload | ProfiledTimeline, ranks: Ranks | None) -> Sequence[int | None]:
+    if not isinstance(workload, Workload) or workload.ranks == 1:
+        return [0]
+    if ranks is None:  # plain `training_ddp` is promised to give one trace for a capture
+        ranks = "first" if workload.variant == "ddp" else "each"
+    return range(workload.ranks) if ranks == "each" else [0 if ranks == "first" else None]
 
 
 def _batches(takes: Sequence[_Take]) -> list[list[_Take]]:

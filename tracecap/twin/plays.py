@@ -60,11 +60,11 @@ class _Waveforms:
         self._points = 0
         self._lock = threading.Lock()  # a Dask worker runs several tasks in one process
 
-    def get(self, key: Hashable, kernels: Kernels, lead_s: float) -> Waveform:
+    def get(self, key: Hashable, kernels: Kernels, lead_s: float, replayed: bool) -> Waveform:
         lead_s = next(step_s for step_s in LEADS_S if step_s <= max(lead_s, 0))
         waveform = self._known.get((key, lead_s))
         if waveform is None:
-            waveform = launched_waveform(kernels, self._gpu, self._host, lead_s)
+            waveform = launched_waveform(kernels, self._gpu, self._host, lead_s, replayed)
             with self._lock:
                 while self._known and self._points > CACHED_POINTS:
                     self._points -= len(self._known.pop(next(iter(self._known))).times_s)
@@ -79,15 +79,18 @@ def _waveforms(source: Workload | Load, gpu: GpuSpec, host: Host) -> _Waveforms:
 
 
 def _launched_plays(schedule: Iterator[KernelBlock], waveforms: _Waveforms) -> Iterator[Play]:
-    lead_s = 0.0
+    leads_s: dict[int | None, float] = {}  # each stage of a pipeline has a host of its own
     for block in schedule:
+        if block.turn.rank is None and len(leads_s) > 1:
+            leads_s = {None: min(leads_s.values())}
         if block.kernels is None:
-            lead_s = 0.0
+            leads_s = {}
             yield Play(block.phase, None, block.pause_s, block.work)
         elif len(block.kernels):
-            waveform = waveforms.get(block.key, block.kernels, lead_s)
-            lead_s = waveform.lead_s
-            yield Play(block.phase, waveform, 0.0, block.work)
+            lead_s = leads_s.get(block.turn.rank, 0.0)
+            waveform = waveforms.get(block.key, block.kernels, lead_s, block.replayed)
+            leads_s[block.turn.rank] = waveform.lead_s
+            yield Play(block.phase, waveform, 0.0, block.work, block.turn)
 
 
 def _load_blocks(load: Load) -> Iterator[KernelBlock]:

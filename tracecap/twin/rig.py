@@ -66,6 +66,8 @@ class Host(Record):
     sync_us: NotNegative
     stalls_per_s: NotNegative
     stall_ms: NotNegative
+    straggles_per_s: NotNegative = 0.1
+    straggle_ms: NotNegative = 200
 
 
 class Supply(Record):
@@ -117,6 +119,7 @@ class Variation(Record):
     kernel_jitter: Spread
     host_jitter: Spread
     power_jitter: Spread
+    step: Spread = 0.03
 
 
 class TwinRig(Record):

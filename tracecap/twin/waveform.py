@@ -5,7 +5,7 @@ It is worked out once per block. Each time the block runs, the board stretches a
 run costs little per kernel.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -22,6 +22,8 @@ PIECE_S = 0.02
 LAUNCH_QUEUE = 1024
 # A further launch within one operator call skips Python and the dispatcher.
 BARE_LAUNCH_DISPATCHES = 0.5
+# A collective beside a kernel takes about this share of the multiprocessors. It is an estimate.
+COLLECTIVE_SLOWDOWN = 0.15
 
 
 class Piece(NamedTuple):
@@ -58,32 +60,90 @@ def idle_waveform(gpu: GpuSpec) -> Waveform:
     return Waveform(np.array([0.0, 1.0]), np.array([0.0, gpu.idle_w]), (piece,), 0.0)
 
 
-def launched_waveform(kernels: Kernels, gpu: GpuSpec, host: Host, lead_s: float) -> Waveform:
+class _Timing(NamedTuple):
+    """Per kernel, but for `lead_s`. Only a collective on the second stream has a `sent_s`."""
+
+    finished_s: Doubles
+    wait_s: Doubles  # for the host
+    joined_s: Doubles  # for the second stream
+    sent_s: Doubles
+    lead_s: float
+
+
+def launched_waveform(
+    kernels: Kernels, gpu: GpuSpec, host: Host, lead_s: float, replayed: bool = False
+) -> Waveform:
     """Kernels launched by a host that starts `lead_s` ahead.
 
     None starts before its launch, and a launch waits for room in the queue.
     """
-    costs = kernel_costs(kernels, gpu)
-    is_sync = kernels.kind == Kind.SYNC
-    gap_s = np.where(is_sync, 0, gpu.gap_us * 1e-6)
-    busy_s = gap_s + costs.duration_s
-    launch_s = np.maximum(kernels.dispatches, BARE_LAUNCH_DISPATCHES) * host.dispatch_us * 1e-6
+    beside = kernels.kind == Kind.OVERLAPPED
+    costs = kernel_costs(
+        replace(kernels, kind=np.where(beside, Kind.COLLECTIVE, kernels.kind)), gpu
+    )
+    gap_s = np.where(kernels.kind == Kind.SYNC, 0, gpu.gap_us * 1e-6)
+    dispatches = np.maximum(kernels.dispatches, 0.0 if replayed else BARE_LAUNCH_DISPATCHES)
+    launch_s = dispatches * host.dispatch_us * 1e-6
+
+    def timed(busy_s: Doubles) -> _Timing:
+        return _timing(kernels, gap_s + busy_s, sending_s, launch_s, lead_s, host.sync_us * 1e-6)
+
+    sending_s, sending_j = beside * costs.duration_s, beside * (costs.core_j + costs.memory_j)
+    if not beside.any():
+        timing = timed(costs.duration_s)
+        return timed_waveform(costs, gap_s, timing.wait_s, gpu, timing.lead_s)
+
+    def meanwhile(timing: _Timing, work_s: Doubles, amounts: Doubles) -> Doubles:
+        """How much of the collectives' `amounts` falls within each kernel's work."""
+        ends_s, totals = timing.sent_s[beside], running_total(amounts[beside])
+        times_s = np.column_stack([ends_s - sending_s[beside], ends_s]).ravel()
+        spans_s = [timing.finished_s - work_s, timing.finished_s]
+        before, after = np.interp(spans_s, times_s, totals.repeat(2)[1:-1])
+        return np.asarray(after - before)
+
+    on_main = ~beside & (kernels.kind != Kind.JOIN)
+    costs = KernelCosts(*(column * on_main for column in vars(costs).values()))
+    shared_s = meanwhile(timed(costs.duration_s), costs.work_s, sending_s)
+    work_s = costs.work_s + COLLECTIVE_SLOWDOWN * shared_s
+    timing = timed(costs.latency_s + work_s)
+    work_s += timing.joined_s
+    memory_j = costs.memory_j + meanwhile(timing, work_s, sending_j)
+    costs = replace(costs, work_s=work_s, memory_j=memory_j)
+    return timed_waveform(costs, gap_s, timing.wait_s, gpu, timing.lead_s)
+
+
+def _timing(
+    kernels: Kernels,
+    busy_s: Doubles,
+    sending_s: Doubles,
+    launch_s: Doubles,
+    lead_s: float,
+    sync_s: float,
+) -> _Timing:
+    is_sync, is_join = kernels.kind == Kind.SYNC, kernels.kind == Kind.JOIN
     ends_s = np.zeros(LAUNCH_QUEUE + len(kernels))
     ends_s[:LAUNCH_QUEUE] = -np.inf
-    wait_s = np.zeros(len(kernels))
-    host_s, gpu_s = -lead_s, 0.0
-    # Within a run there is no sync, and every kernel that the queue waits on has a known end.
-    bounds = {*range(0, len(kernels), LAUNCH_QUEUE), *(np.flatnonzero(is_sync) + 1), len(kernels)}
+    wait_s, joined_s, sent_s = np.zeros((3, len(kernels)))
+    host_s, gpu_s, link_s = -lead_s, 0.0, 0.0
+    # Only a run's last kernel waits, and every kernel that the queue waits on has a known end.
+    waits = np.flatnonzero(is_sync | is_join) + 1
+    bounds = {*range(0, len(kernels), LAUNCH_QUEUE), *waits, len(kernels)}
     for first, stop in pairwise(sorted(bounds)):
         run = slice(first, stop)
         launched_s = _in_turn(launch_s[run], ready_s=ends_s[run], free_s=host_s)
         finished_s = _in_turn(busy_s[run], ready_s=launched_s, free_s=gpu_s)
         if is_sync[stop - 1]:
-            launched_s[-1] = finished_s[-1] = finished_s[-1] + host.sync_us * 1e-6
+            launched_s[-1] = finished_s[-1] = finished_s[-1] + sync_s
         wait_s[run] = np.maximum(np.diff(finished_s, prepend=gpu_s) - busy_s[run], 0)
+        if len(sends := np.flatnonzero(sending_s[run])):
+            sent_s[first + sends] = _in_turn(sending_s[first + sends], finished_s[sends], link_s)
+            link_s = sent_s[first + sends[-1]]
+        if is_join[stop - 1]:
+            joined_s[stop - 1] = max(link_s - finished_s[-1], 0)
+            finished_s[-1] += joined_s[stop - 1]
         ends_s[first + LAUNCH_QUEUE : stop + LAUNCH_QUEUE] = finished_s
         host_s, gpu_s = launched_s[-1], finished_s[-1]
-    return timed_waveform(costs, gap_s, wait_s, gpu, float(gpu_s - host_s))
+    return _Timing(ends_s[LAUNCH_QUEUE:], wait_s, joined_s, sent_s, float(gpu_s - host_s))
 
 
 def _in_turn(lengths_s: Doubles, ready_s: Doubles, free_s: float) -> Doubles:

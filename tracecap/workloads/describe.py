@@ -19,6 +19,8 @@ def summary(workload: Workload) -> dict[str, Any]:
         "label": workload.label,
         "family": workload.family,
         "mode": workload.mode,
+        "variant": workload.variant,
+        "ranks": workload.ranks,
         "strategy": workload.strategy,
         "memory_gb": memory_needed_bytes(workload) / 1e9,
     }
@@ -51,9 +53,14 @@ def _range(known: Parameter | Choice) -> str:
 
 
 def _phases_of_one_step(workload: Workload) -> dict[str, dict[str, float]]:
-    """Totals over a training step with its decoys, a typical reply, or a program's cycle."""
+    """Totals over a training step with its decoys, a typical reply, or a program's cycle.
+
+    They are one rank's, except that a pipeline's are those of all its stages.
+    """
     if workload.mode == NON_AI:
         wanted = sum(bool(action.work) for action in PROGRAMS[workload.model].cycle)
+    elif workload.mode == "rl":
+        wanted = min(workload.options["updates"], -(-workload.slots // workload.batch))
     else:
         wanted = workload.options.get("tokens", 1)
     # What follows a step's work belongs to that step, so the count starts after the first's.

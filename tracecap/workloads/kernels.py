@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, fields
 from enum import IntEnum
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,6 +30,8 @@ class Kind(IntEnum):
     HOST_TRANSFER = 13  # over PCIe
     COLLECTIVE = 14  # between GPUs
     SYNC = 15  # no work: the host waits until the GPU has drained
+    OVERLAPPED = 16  # a collective on a stream of its own, beside the kernels that follow it
+    JOIN = 17  # no work: the kernels that follow wait for that stream
 
 
 class Precision(IntEnum):
@@ -90,6 +92,15 @@ class Kernels:
 SYNC = Kernels.from_rows([(0, 0, Kind.SYNC, Precision.SINGLE, 1)])
 
 
+class Turn(NamedTuple):
+    """Which ranks run a block, and how they wait for each other."""
+
+    rank: int | None = None  # None is every rank
+    together: Literal["never", "at_end", "throughout"] = "never"
+    name: Hashable = None
+    after: Hashable = None  # the name of an earlier block, on another rank, whose result it needs
+
+
 class KernelBlock(NamedTuple):
     """A run of kernels in one phase, or a pause when `kernels` is None.
 
@@ -102,3 +113,5 @@ class KernelBlock(NamedTuple):
     kernels: Kernels | None
     pause_s: float = 0.0
     work: float = 0.0
+    replayed: bool = False  # from a CUDA graph, so kernels cost the host nothing of their own
+    turn: Turn = Turn()

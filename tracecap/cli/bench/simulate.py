@@ -19,7 +19,7 @@ from tracecap.cli.output import echo_result
 
 
 @click.command()
-@option("--campaign NAME_OR_FILE", "paper, extended or a TOML file [default: paper].")
+@option("--campaign NAME_OR_FILE", "paper, extended, modern or a TOML file [default: paper].")
 @option(
     "--workload NAME",
     "A workload, or a pattern such as '*_decode*', in place of a campaign. May be repeated.",
@@ -39,6 +39,12 @@ from tracecap.cli.output import echo_result
 )
 @option("--start TIME", "Of the first trace; the rest follow on [default: 2026-01-01T00:00:00Z].")
 @option("--device NAME", "The GPU's name in the traces [default: twin-gpu-0].")
+@option(
+    "--ranks",
+    "Of a workload on several GPUs: a trace for each, for the first, or of one meter on them all "
+    "[default: each, but first for plain training_ddp].",
+    click.Choice(["each", "first", "sum"]),
+)
 @option("-o --output CORPUS", kind=OUTPUT_FOLDER, required=True)
 @seed_option
 @workers_options

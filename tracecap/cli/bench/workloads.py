@@ -20,7 +20,8 @@ def workloads() -> None:
 def list_workloads(patterns: tuple[str, ...], as_json: bool) -> None:
     """List the catalogue, or the part that PATTERNS pick.
 
-    Each is a name, a glob such as 'llama8b_*', or a group: paper, extended, adversarial, peers.
+    Each is a name, a glob such as 'llama8b_*', or a group: paper, extended, adversarial,
+    peers or modern.
     """
     from tracecap.api.workloads import list_workloads
 
@@ -30,7 +31,7 @@ def list_workloads(patterns: tuple[str, ...], as_json: bool) -> None:
         return
     echo_table(
         ["workload", "label", "mode", "memory, GB"],
-        [[row["name"], row["label"], row["mode"], f"{row['memory_gb']:.1f}"] for row in rows],
+        [[row["name"], row["label"], row["variant"], f"{row['memory_gb']:.1f}"] for row in rows],
     )
 
 

@@ -13,6 +13,24 @@ from tracecap.workloads.catalogue.strategies import STRATEGIES
 
 GROUPS = ("paper", "extended", "adversarial", "peers", "modern", "all")
 
+# Families differ between the modes, so that holding out a family leaves every mode in training.
+_MODERN = {
+    "training_ddp@overlap=1": "llama8b qwen4b granite8b dsv2lite",
+    "training_fsdp@ranks=4": "llama8b qwen14b gemma9b ossmoe20b",
+    "training_tp": "mistral7b phi4 nemo12b starcoder15b",
+    "training_pp@ranks=4": "yi9b olmo13b falcon10b qwen8b",
+    "training_full@checkpointing=1": "apertus8b qwen14b stablelm12b mistral7b",
+    "training_full@precision=fp8": "llama8b granite8b nemo12b qwen8b",
+    "inference@precision=fp8": "llama8b phi4 falcon10b yi9b",
+    "training_full@launch=compiled,optimizer=adamw_fused": "qwen4b gemma9b yi9b apertus8b",
+    "inference@launch=compiled": "qwen4b gemma9b olmo13b dsv2lite",
+    "training_lora@launch=graphs": "mistral7b qwen8b starcoder15b falcon10b",
+    "inference@launch=graphs": "mistral7b granite8b stablelm12b apertus8b",
+    "serve_chunked": "llama8b qwen4b gemma9b ossmoe20b",
+    "serve_chunked@ranks=2": "qwen14b phi4 nemo12b starcoder15b",
+    "training_rl": "qwen4b llama8b mistral7b granite8b",
+}
+
 _MODE_OF = {spelling: mode for mode, spelling in MODES.items()}
 _NAME = re.compile(
     rf"(?P<model>.+)_(?:(?P<mode>{'|'.join(_MODE_OF)})|training_accum(?P<accumulate>\d+)"
@@ -78,6 +96,11 @@ def catalogue(group: str = "all") -> list[Workload]:
     if group == "modern":
         images = [name for name, family in FAMILIES.items() if family.images]
         return [
+            *(
+                parse_workload(f"{family}_{mode}")
+                for mode, families in _MODERN.items()
+                for family in families.split()
+            ),
             *(make_workload(name, mode) for name in images for mode in ("forward", "full")),
             *(make_workload(name) for name in PROGRAMS if name not in PAPER_PROGRAMS),
         ]

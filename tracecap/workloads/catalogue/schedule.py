@@ -51,7 +51,7 @@ def _training_step(workload: Workload) -> Actions:
     batch, seq, options = workload.batch, workload.seq, workload.options
     batches = options.get("accumulate") or options.get("microbatches", 1)
     if workload.mode == "pp":
-        yield Action(Op.PIPELINE, "pipeline", batch, seq, parts=batches)
+        yield Action(Op.PIPELINE, "train_pipeline", batch, seq, parts=batches)
     else:
         for index in range(batches):
             overlap = bool(options.get("overlap")) and index == batches - 1

@@ -2,7 +2,7 @@
 
 import contextlib
 import weakref
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from tracecap.types import Doubles
 from tracecap.workloads.kernels import Kind
 from tracecap.workloads.lab.costs import Cost, Sizes, costs_of, precision_of, tensors_in
-from tracecap.workloads.timeline import COLUMNS, TERMS, terms
+from tracecap.workloads.timeline import COLUMNS, TERMS, Place, terms
 
 META = torch.device("meta")
 
@@ -27,6 +27,7 @@ _NO_KERNEL = ("empty", "new_empty", "_unsafe_view", "resize_", "set_", "sym_", "
 class TracedSegment(NamedTuple):
     rows: Doubles
     peak_bytes: list[list[float]]
+    places: list[Place]
 
 
 class _Known(NamedTuple):
@@ -43,7 +44,9 @@ class KernelRecorder(TorchDispatchMode):
         super().__init__()  # type: ignore[no-untyped-call]
         self.sizes = sizes
         self._known: dict[Hashable, _Known] = {}
+        self.locate: Callable[[], Place] = Place
         self._rows: list[Doubles] = []
+        self._places: list[Place] = []
         self._dispatches = 0
         self._live = np.zeros(TERMS)
         self._peaks = np.zeros((len(_TYPICAL_TERMS), TERMS))
@@ -61,9 +64,13 @@ class KernelRecorder(TorchDispatchMode):
         """What was recorded since the last call. `from_now` leaves out memory that is held now."""
         rows = np.array(self._rows).reshape(-1, COLUMNS)
         peaks = np.unique(self._peaks - (self._live if from_now else 0), axis=0)
-        self._rows, self._dispatches = [], 0
+        places = self._places
+        self._rows, self._places, self._dispatches = [], [], 0
         self._peaks[:], self._peak_bytes = self._live, _TYPICAL_TERMS @ self._live
-        return TracedSegment(rows, peaks.tolist())
+        return TracedSegment(rows, peaks.tolist(), places)
+
+    def live_bytes(self) -> Doubles:
+        return self._live.copy()
 
     def wait(self) -> None:
         self.add(_SYNC)
@@ -75,6 +82,7 @@ class KernelRecorder(TorchDispatchMode):
     def _launch(self, rows: list[Doubles]) -> None:
         for row in rows:
             self._rows.append(row := row.copy())
+            self._places.append(self.locate())
             row[-1], self._dispatches = min(self._dispatches, 1000), 0
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 from unittest import mock
 
+import numpy as np
 import torch
 from transformers.integrations import moe
 
@@ -17,9 +18,18 @@ from tracecap.workloads.lab import optimizers
 from tracecap.workloads.lab.costs import Sizes
 from tracecap.workloads.lab.executor import ModelExecutor
 from tracecap.workloads.lab.models import BuiltModel, NoLoraError, build_model, first_line
+from tracecap.workloads.lab.places import Locator, layers_of
 from tracecap.workloads.lab.programs import SETUPS, ProgramExecutor
 from tracecap.workloads.lab.recorder import META, KernelRecorder, TracedSegment
-from tracecap.workloads.timeline import Facts, Tensor, Timeline, UntraceableError
+from tracecap.workloads.timeline import (
+    COLUMNS,
+    Facts,
+    Layers,
+    Place,
+    Tensor,
+    Timeline,
+    UntraceableError,
+)
 
 _BATCH_PRIMES = (211, 223, 227, 229)
 _SEQ_PRIMES = (509, 503, 499, 491, 251, 241, 109, 61, 59, 29, 19)
@@ -36,7 +46,7 @@ def trace_programs() -> Timeline:
             peaks[name] = recorder.take().peak_bytes
             for stage, run in executor.stages.items():
                 run()
-                segments[f"{name}/{stage}"], stage_peaks = recorder.take()
+                segments[f"{name}/{stage}"], stage_peaks, _ = recorder.take()
                 peaks[name] += stage_peaks
     return Timeline.build(Facts(peak_bytes=peaks), segments)
 
@@ -64,7 +74,9 @@ def _trace(name: str, model: BuiltModel) -> Timeline:
             segments |= {f"{weights}/{op}": segment for op, segment in passes.items()}
             segments |= _trace_updates(examples)
     facts.peak_bytes = {key: segment.peak_bytes for key, segment in segments.items()}
-    timeline = Timeline.build(facts, {key: segment.rows for key, segment in segments.items()})
+    places = [place for each in segments.values() for place in each.places] if facts.layers else []
+    rows = {key: segment.rows for key, segment in segments.items()}
+    timeline = Timeline.build(facts, rows, places)
     _check_scaling(name, timeline, batch=2, seq=(sizes.seq or 0) // 2)
     return timeline
 
@@ -111,6 +123,23 @@ def _describe(model: BuiltModel) -> Facts:
         images=model.task == "images",
         routed_share=routed_share,
         longest_seq=None if rotary else getattr(config, "max_position_embeddings", None),
+        layers=_layers(model),
+    )
+
+
+def _layers(model: BuiltModel) -> Layers | None:
+    if model.task != "causal" or not (count := len(layers_of(model.module))):
+        return None
+    config, element_bytes = model.config.get_text_config(), model.module.dtype.itemsize
+    heads = getattr(config, "num_attention_heads", 1)
+    usual = getattr(config, "head_dim", None) or config.hidden_size // heads
+    key_and_value = getattr(config, "qk_head_dim", usual) + getattr(config, "v_head_dim", usual)
+    cached_heads = getattr(config, "num_key_value_heads", None) or heads
+    return Layers(
+        count=count,
+        state_bytes=config.hidden_size * element_bytes,
+        cache_bytes=cached_heads * key_and_value * element_bytes,
+        attention_flops=2 * heads * key_and_value,
     )
 
 
@@ -131,10 +160,15 @@ def _primes(model: BuiltModel) -> Sizes:
 
 def _trace_passes(
     workload: Workload, sizes: Sizes
-) -> tuple[dict[Op, TracedSegment], list[Tensor], dict[str, torch.Tensor]]:
-    """The passes, the trained tensors, and one tensor of each of their shapes."""
+) -> tuple[dict[str, TracedSegment], list[Tensor], dict[str, torch.Tensor]]:
+    """The passes, the trained tensors, and one tensor of each of their shapes.
+
+    Two further passes of a decoder have no kernels. They say what its layers keep for backward.
+    """
     recorder = KernelRecorder(sizes)
     executor = ModelExecutor(workload, META, recorder.wait)
+    recorder.locate = locator = Locator(executor.module, recorder.live_bytes)
+    is_decoder = _layers(executor.model) is not None
     ready_at: dict[int, int] = {}
 
     def note_gradient(index: int, _: torch.Tensor) -> None:
@@ -145,11 +179,15 @@ def _trace_passes(
 
     def traced(op: Op, seq: int = workload.seq) -> TracedSegment:
         recorder.take()
+        if op is not Op.BACKWARD:
+            locator.reset()
         executor.perform(Action(op, op, workload.batch, seq))
         return recorder.take()
 
     with _unchunked_experts(), recorder.recording():
-        passes = {op: traced(op) for op in (Op.FORWARD, Op.BACKWARD)}
+        passes: dict[str, TracedSegment] = {op: traced(op) for op in (Op.FORWARD, Op.BACKWARD)}
+        for name, kept in locator.kept.items() if is_decoder else ():
+            passes[name] = TracedSegment(np.zeros((0, COLUMNS)), [kept.tolist()], [])
         executor.module.zero_grad()
         executor.module.eval()
         passes |= {op: traced(op) for op in (Op.INFER, Op.PROBE, Op.PERTURB)}
@@ -160,7 +198,13 @@ def _trace_passes(
             passes[Op.DECODE] = traced(Op.DECODE, context)
     used = [(executor.trained[index], ready_at[index]) for index in sorted(ready_at)]
     trained = [
-        Tensor(shape=_shape_name(each), elements=each.numel(), bytes=each.nbytes, ready_at=at)
+        Tensor(
+            shape=_shape_name(each),
+            elements=each.numel(),
+            bytes=each.nbytes,
+            ready_at=at,
+            place=locator.place_of(each) if is_decoder else Place(),
+        )
         for each, at in used
     ]
     return passes, trained, {_shape_name(tensor): tensor for tensor, _ in used}

@@ -8,7 +8,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tracecap.errors import InputError
-from tracecap.workloads import STRATEGIES, catalogue, evasion, parse_workload, select
+from tracecap.workloads import (
+    FAMILIES,
+    PROGRAMS,
+    STRATEGIES,
+    catalogue,
+    evasion,
+    parse_workload,
+    select,
+)
 
 
 def test_the_paper_catalogue_has_the_papers_counts():
@@ -16,6 +24,16 @@ def test_the_paper_catalogue_has_the_papers_counts():
     assert labels == {"inference": 17, "training": 51, "non_ai": 25}
     assert len(catalogue("adversarial")) == 68
     assert {workload.strategy for workload in catalogue()} == {None, *STRATEGIES}
+
+
+def test_the_modern_group_has_every_new_variant_in_four_families():
+    families = Counter(workload.tags["groups"]["mode"] for workload in catalogue("modern"))
+    ways = ("ddp+overlap", "full+checkpointing", "full+fp8", "full+compiled", "lora+graphs")
+    for variant in ("fsdp", "tp", "pp", "serve_chunked", "serve_chunked+tp", "rl", *ways):
+        assert families[variant] >= 4, variant
+    assert {workload.model for workload in catalogue()} == {*FAMILIES, *PROGRAMS}
+    assert len(catalogue("extended")) == 41
+    assert all(workload.variant == workload.mode for workload in catalogue("extended"))
 
 
 def test_every_real_label_names_a_catalogue_workload(data_dir):
@@ -93,6 +111,12 @@ def test_an_evasion_is_compared_with_the_same_training(hidden, plain):
         ("llama8b_advcolocate@serving_share=1", "no training"),
         ("llama8b_advdilute@decoys=inf", "no training"),
         ("llama8b_training_accum100000", "no training"),
+        ("llama8b_training_tp@ranks=3", "8 key and value heads"),
+        ("llama8b_training_pp@ranks=4,microbatches=2", "at least as many microbatches"),
+        ("llama8b_serve_chunked@budget=8", "raise budget"),
+        ("llama8b_training_lora@launch=graphs,accumulate=2", "can't accumulate"),
+        ("llama8b_training_fsdp@launch=graphs", "unknown launch"),
+        ("resnet50_training_fsdp", "reads images"),
     ],
 )
 def test_a_bad_name_is_explained(cli, name, message):
@@ -113,7 +137,7 @@ def test_any_name_is_read_or_refused(name):
 
 def test_list_and_show(cli):
     listed = cli.json("workloads", "list", "qwen4b_training_*")["workloads"]
-    assert {row["mode"] for row in listed} == {"full", "lora", "accum", "ddp"}
+    assert {row["mode"] for row in listed} == {"full", "lora", "accum", "ddp", "rl"}
     assert "no workload matches" in cli.refuses("workloads", "list", "gpt9*")
     shown = cli.json("workloads", "show", "qwen14b_advdilute@decoys=2")
     assert "Qwen2.5" in shown["doubt"]

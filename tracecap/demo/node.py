@@ -24,8 +24,7 @@ from tracecap.twin.bench import EPOCH, derived_seed
 
 RIG, GPU_MODEL = "twin-h200-nvml", "h200"
 SERVING = "mistral7b_serve@rate_hz=3"
-JOB = "mistral7b_advvary"
-"""Training on batches of varying length. The twin's plain steps are too even to show lockstep."""
+JOB = "mistral7b_training_fsdp@ranks=4"
 WORK = (SERVING, SERVING, "idle", "idle", JOB, JOB, JOB, JOB)
 ENROLLED = (SERVING, SERVING, SERVING, SERVING, "idle")
 MOST_GPUS_PER_JOB = 2
@@ -66,10 +65,11 @@ def _enrolled(seed: int, run: int) -> Trace:
 
 
 def _log(seed: int, gpu: int) -> Trace:
-    """A job's GPUs share one board's power. Each GPU has its own sensor, and its own clock."""
-    board = derived_seed(seed, "node", "job" if WORK[gpu] == JOB else gpu)
+    """A job's GPUs are the ranks of one bench. Each GPU's log has a clock error of its own."""
+    first = WORK.index(JOB) if WORK[gpu] == JOB else gpu
     error_s = np.random.default_rng(derived_seed(seed, "clock", gpu)).uniform(-1, 1) * CLOCK_ERROR_S
     start = START + timedelta(seconds=error_s)
-    bench = Bench(load_twin_rig(RIG), [Stretch(WORK[gpu])], board, f"node:{gpu}", start, gpu + 1)
+    rig, own = load_twin_rig(RIG), derived_seed(seed, "node", first)
+    bench = Bench(rig, [Stretch(WORK[gpu])], own, f"node:{gpu}", start, rank=gpu - first)
     unlabelled = dict.fromkeys(("label", "family", "workload", "strategy", "run"))
     return bench.trace(LOG_S).with_meta(**unlabelled, phases=(), groups={})

@@ -141,6 +141,10 @@ def packed(timeline: Timeline, layers: Layers, size: EnginePass) -> tuple[Pass, 
     segment = f"full/{Op.DECODE}"
     kernels, head = (Pass.traced(timeline, segment, batch, 1) for batch in (tokens, samples))
     grows = timeline.kernels(segment, tokens, 2).bytes > kernels.bytes
+    # Behind a sliding window nothing grows, but the same kernels of the layer do that work.
+    offset = np.arange(len(kernels)) - np.searchsorted(kernels.layer, kernels.layer)
+    windowed = kernels.split & ~np.isin(kernels.layer, kernels.layer[grows])
+    grows |= windowed & np.isin(offset, offset[grows & kernels.split])
     in_head = kernels.layer == layers.count
     attends = np.zeros_like(grows)
     candidates = np.flatnonzero(grows & kernels.split)

@@ -1,11 +1,10 @@
 """What a twin rig file describes: a GPU, its host, its supply and its sensors."""
 
-import math
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationError, field_validator, model_validator
 
 from tracecap.config import find_setup, read_toml, setups_folder, validate
 from tracecap.errors import InputError, unknown_name
@@ -134,31 +133,40 @@ class TwinRig(Record):
     meter: AnalogSpec
     nvml: NvmlSpec
     variation: Variation
-    variety: dict[str, dict[str, Annotated[float, Field(ge=1)]]] = {}
-    """By table and key: the most that a drawn bench multiplies or divides the value by."""
+    variety: tuple[tuple[str, str, Annotated[float, Field(ge=1)]], ...] = ()
+    """A table, a key, and the most that a drawn bench multiplies or divides its value by."""
+
+    @field_validator("variety", mode="before")
+    @classmethod
+    def _flatten(cls, given: Any) -> Any:
+        """Rigs are keys of caches, so they hold no dictionary."""
+        if isinstance(given, dict) and all(isinstance(each, dict) for each in given.values()):
+            return [(table, *pair) for table, keys in given.items() for pair in keys.items()]
+        return given
 
     @model_validator(mode="after")
     def _varies_within_range(self) -> Self:
-        for table, factors in self.variety.items():
-            values = dict(part) if isinstance(part := getattr(self, table, None), Record) else {}
-            for key in factors:
-                if not isinstance(values.get(key), float):
-                    raise ValueError(f"variety.{table}.{key} is not a quantity of this rig")
-            for power in (-1, 1) if factors else ():
-                _scaled(getattr(self, table), {key: by**power for key, by in factors.items()})
+        for table, key, most in self.variety:
+            if not isinstance(getattr(getattr(self, table, None), key, None), float):
+                raise ValueError(f"variety.{table}.{key} is not a quantity of this rig")
+            for factor in (most, 1 / most):
+                try:
+                    self._scaled(table, key, factor)
+                except ValidationError:
+                    raise ValueError(f"variety.{table}.{key} would leave its range") from None
         return self
 
     def drawn(self, rng: np.random.Generator) -> Self:
         """One bench of those that `variety` allows, drawn evenly in each value's logarithm."""
-        tables = {
-            table: _scaled(
-                getattr(self, table),
-                {key: math.pow(by, rng.uniform(-1, 1)) for key, by in factors.items()},
-            )
-            for table, factors in self.variety.items()
-            if factors
-        }
-        return self.model_copy(update={**tables, "variety": {}})
+        rig = self.model_copy(update={"variety": ()})
+        for table, key, most in self.variety:
+            rig = rig._scaled(table, key, most ** rng.uniform(-1, 1))
+        return rig
+
+    def _scaled(self, table: str, key: str, factor: float) -> Self:
+        part = getattr(self, table)
+        values = dict(part) | {key: getattr(part, key) * factor}
+        return self.model_copy(update={table: type(part)(**values)})
 
     @property
     def sensors(self) -> dict[str, AnalogSpec | NvmlSpec]:
@@ -178,11 +186,6 @@ class TwinRig(Record):
                 f"the twin's {sensor} runs at {MIN_RATE_HZ:g} to {highest_hz:,.0f} S/s"
             )
         return sensor, float(rate_hz)
-
-
-def _scaled(table: Record, factors: dict[str, float]) -> Record:
-    values = dict(table)
-    return type(table)(**values | {key: values[key] * by for key, by in factors.items()})
 
 
 def is_twin_rig(path: Path) -> bool:

@@ -199,6 +199,7 @@ _CLASSIFIERS = {
         "dinov2",
         _IMAGENET
         | {"hidden_size": 1024, "num_hidden_layers": 24, "num_attention_heads": 16}
+        | {"use_mask_token": False}  # it would get no gradient, which data parallelism refuses
         | {"image_size": 518},  # of its positions, which are interpolated to the images' side
         batch=64,
         images=True,

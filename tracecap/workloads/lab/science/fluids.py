@@ -41,7 +41,8 @@ def turbulence(space: Workspace) -> Stages:
     def slope(modes: Tensor) -> Tensor:
         vorticity = on_grid(torch.linalg.cross(curl, modes, dim=0))
         advection = solenoidal_modes(torch.linalg.cross(on_grid(modes), vorticity, dim=0))
-        growth = driven * (power / 2 / (energies(modes) * driven).sum()) - viscosity * square
+        drive = driven * (power / 2 / (energies(modes) * driven).sum())
+        growth: Tensor = drive - viscosity * square
         return advection + growth * modes
 
     def advance() -> None:

@@ -76,6 +76,7 @@ def test_features_at_another_rate_or_of_another_set_are_refused(cli, corpus, mod
 
     assert "--set mechanism" in refusal()
     assert "--analysis-rate 12500" in refusal("--set", "mechanism", "--analysis-rate", 5000)
+    assert "pass --table" in cli.refuses("classify", tmp_path / "f.csv", "--model", model_path)
     assert "--window 2.5" in refusal("--set", "mechanism", "--window", 1)
 
 
@@ -93,7 +94,7 @@ def test_own_columns_make_a_model_of_tables_only(cli, corpus, rows, tmp_path):
     )
 
     new = [["Width", "note", "Height", "bench", "label"], ["0,1", "x", "11,5", 1, "?"]]
-    new += [["0,1", "", "", 1, ""], ["0,2", "y", "0,1", 2, ""], ["0,1", "x", "11,5", 1, "?"]]
+    new += [["0,1", "", "", 1, ""], ["2.5e-1", "y", "0,1", 2, ""], ["0,1", "x", "11,5", 1, "?"]]
     asked = (
         "classify",
         "--table",

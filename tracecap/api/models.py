@@ -34,7 +34,7 @@ from tracecap.classifiers.fitting import Recipe, fit_model
 from tracecap.classifiers.model import Model, level_unit
 from tracecap.classifiers.options import FitOptions
 from tracecap.classifiers.registry import CLASSIFIERS, DEFAULT
-from tracecap.classifiers.tables.reading import Table, blanks
+from tracecap.classifiers.tables.reading import Table, blanks, refuse_table
 from tracecap.datasets.sources import TraceRef, find_traces
 from tracecap.errors import InputError, warn
 from tracecap.features.analysis import Analysis, watts_per_unit
@@ -358,8 +358,10 @@ def finished(model: Model, output: Location | None) -> Model:
 
 
 def told_apart(traces: Traces) -> list[Path | Trace]:
-    """As `listed`, but Traces that share a name get their index too, for messages and reports."""
+    """As `listed`, but Traces that share a name get their index too, and tables are refused."""
     items = listed(traces)
+    for path in (each for each in items if isinstance(each, Path)):
+        refuse_table(path)
     sources = Counter(each.source for each in items if isinstance(each, Trace))
     return [
         replace(each, source=f"{each.source} #{index}")

@@ -21,7 +21,14 @@ from tracecap.classifiers.examples import (
     stack,
     window_weights,
 )
-from tracecap.classifiers.model import Model, ModelInfo, Reference, in_label_order, level_unit
+from tracecap.classifiers.model import (
+    Model,
+    ModelInfo,
+    Reference,
+    has_levels,
+    in_label_order,
+    level_unit,
+)
 from tracecap.classifiers.novelty import Neighbours
 from tracecap.classifiers.registry import Predictor, Settings
 from tracecap.datasets.splits import Fold, group_of, grouped_folds
@@ -105,7 +112,7 @@ def fit_model(examples: Sequence[Example], recipe: Recipe, workers: Workers = IN
         rigs=_known(meta.rig for meta in metas),
         sensors=_known(meta.sensor for meta in metas),
         couplings=_known(meta.coupling for meta in metas),
-        units=_known(level_unit(meta.unit) for meta in metas),
+        units=_known(level_unit(meta.unit) for meta in metas if has_levels(meta)),
         corpus_digest=_corpus_digest(examples),
         calibration=fitted,
         held_out_figures=figures,

@@ -134,11 +134,11 @@ class Model:
     @cached_property
     def _knows_levels(self) -> bool:
         metas = (each.meta for each in self.info.references)
-        return not self.info.is_reference and all(map(_has_levels, metas))
+        return not self.info.is_reference and all(map(has_levels, metas))
 
     def compares_levels(self, meta: TraceMeta) -> bool:
         """Whether the rig check can go by a trace's levels and logger, beyond what it says."""
-        return self._knows_levels and _has_levels(meta)
+        return self._knows_levels and has_levels(meta)
 
     def check_auditable(self) -> None:
         """Refuse to be an audit's model, unless this one was fitted on a rig's own traces."""
@@ -388,7 +388,7 @@ class Model:
         )
 
 
-def _has_levels(meta: TraceMeta) -> bool:
+def has_levels(meta: TraceMeta) -> bool:
     return not isinstance(meta, RowMeta) or meta.has_levels
 
 

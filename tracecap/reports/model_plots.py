@@ -18,7 +18,7 @@ def model_figure(model: Model) -> Figure:
     info = model.info
     labels = np.array([reference.meta.label for reference in info.references])[model.owners]
     vectors = model.neighbours.scaled(model.windows.values)
-    vectors -= vectors.mean(axis=0)
+    vectors = np.pad(vectors - vectors.mean(axis=0), [(0, 0), (0, 1)])  # one feature has no plane
     points = vectors @ np.linalg.eigh(vectors.T @ vectors)[1][:, :-3:-1]
     with styled_figure(10, 4) as figure:
         title = f"The {info.classifier} classifier, fitted on {words.traces(info.origins)}"

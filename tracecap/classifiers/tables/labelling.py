@@ -47,6 +47,12 @@ def prepare(
     found = [each for table in tables for each in _labelled(table, analysis, spellings)]
     examples = _usable(found, analysis)
     require_classes(examples, corpus_name(paths))
+    lone = next((each for each in examples if not each.meta.family), None)
+    if lone and fold(hold_out) == "family":
+        raise InputError(
+            f"{lone.source}: has no family to hold out; add a `family` column, label rows "
+            "with workloads' names, or hold out another column, or `hold_out='run'`"
+        )
     return examples, Recipe(analysis, fitting.classifier, fitting.seed, fitting.confidence)
 
 
@@ -155,5 +161,8 @@ def _usable(examples: Sequence[Example], analysis: Analysis) -> list[Example]:
         elif kept.setdefault(key, each) is not each:
             left_out.setdefault("the features and labels of another", []).append(each.source)
     for cause, sources in left_out.items():
-        warn(f"left out {count(len(sources), 'trace')} with {cause}; the first is {sources[0]}")
+        found = f"{count(len(sources), 'trace')} with {cause}; the first is {sources[0]}"
+        if not kept:
+            raise InputError(f"nothing is left to fit on after leaving out {found}")
+        warn(f"left out {found}")
     return list(kept.values())

@@ -24,6 +24,7 @@ from tracecap.errors import InputError, warn
 from tracecap.features.analysis import Analysis
 from tracecap.features.extract import WindowFeatures
 from tracecap.features.frontend import SAME_RATE
+from tracecap.features.sets.registry import FEATURE_SETS
 from tracecap.features.table import Details, RowMeta
 from tracecap.features.windows import SHORTEST_SHARE
 from tracecap.files import as_cell
@@ -96,10 +97,11 @@ class Table:
                 return float(cell)
         if is_missing(cell):
             return math.nan
-        # Features are mostly fractions, so 1.234 among decimal commas is no thousand.
-        if ("." if self._decimal == "," else ",") in cell and self._decimal not in cell:
-            return None
-        number, unit = split_number(cell, self._decimal) or (None, "")
+        own = split_number(cell, self._decimal)
+        other = split_number(cell, "." if self._decimal == "," else ",")
+        if own and other and own != other and self._decimal not in cell:
+            return None  # features are mostly fractions, so 1,234 may well be no thousand
+        number, unit = own or other or (None, "")
         return None if unit else number
 
     def is_numeric(self, title: str) -> bool:
@@ -243,3 +245,13 @@ def blanks(example: Example, analysis: Analysis) -> list[str]:
     columns = analysis.features.columns
     lacking = (columns[at] for at in np.flatnonzero(np.isnan(example.windows.values).any(axis=0)))
     return [name for name in lacking if not re.fullmatch(r"band_.*_hz", name)]
+
+
+def refuse_table(path: Path) -> None:
+    """Read as a trace, a table of features would give a misleading error, or nonsense."""
+    if path.suffix.lower() == ".csv" and path.is_file():
+        with path.open("rb") as file:
+            titles = set(re.findall(r"[\w.@]+", file.readline(1 << 20).decode(errors="replace")))
+        for name, each in FEATURE_SETS.items():
+            if 2 * len(titles.intersection(each.columns)) > len(each.columns):
+                raise InputError(f"{path}: holds {name} features, not a trace; pass `table=True`")

@@ -45,11 +45,12 @@ def as_reference(model: Model) -> Model:
         changes = {"name": workload, "windows": sum(each.windows for each in captures)}
         merged.append(captures[0].model_copy(update=changes))
     assert info.calibration.novelty_limit
-    limit = {"novelty_limit": NOVELTY_FACTOR * info.calibration.novelty_limit}
+    # Coverage of the twin's families guarantees nothing on a real rig.
+    wider = {"novelty_limit": NOVELTY_FACTOR * info.calibration.novelty_limit, "guaranteed": False}
     marked = {
         "is_reference": True,
         "references": tuple(merged),
-        "calibration": info.calibration.model_copy(update=limit),
+        "calibration": info.calibration.model_copy(update=wider),
     }
     return replace(model, info=info.model_copy(update=marked))
 

@@ -1,100 +1,123 @@
-"""The twin beside 45 real H200 captures: does it predict them, and can it teach a classifier?"""
+"""The twin beside real H200 captures: does it predict them, and can it teach a classifier?
+
+Families that tests/twin/h200_rows.py doesn't list as tuned on are held out, so a longer
+h200_modes.csv adds to the held-out rows.
+"""
 
 import argparse
 from functools import cache
 
 import numpy as np
+from joblib import Parallel, delayed
 from matplotlib.figure import Figure
 from scipy.stats import spearmanr
 from sklearn.ensemble import RandomForestClassifier
+from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import GroupKFold, cross_val_predict
 
 from benchmarks.timing import data_dir, print_table
-from tests.twin.h200_statistics import real_rows, twin_statistics
+from tests.twin.h200_rows import as_recorded, matrix, real_rows, twin_row
 from tracecap.twin import load_twin_rig
 from tracecap.workloads import catalogue
 
-SEEDS = range(100, 105)
-COMPARED = {"wav_spec_centroid_hz": "Centroid, Hz", "env_cv": "Envelope CV"}
+CAPTURES = 3
+MEDIANS = (
+    ("env_cv", "full"),
+    ("env_cv", "throttle"),
+    ("env_p10_over_p50", "throttle"),
+    ("env_ac_lag1", "lora_dilute"),
+    ("env_ac_peak", "accum"),
+    ("env_skew", "forward"),
+)
+RANKED = {
+    "env_cv": "Envelope CV",
+    "wav_spec_centroid_hz": "Centroid, Hz",
+    "wav_spec_rolloff95_hz": "Roll-off, Hz",
+    "wav_frac_10_20khz": "Share of 10 to 20 kHz",
+}
 
 
-def predictions(rows, twins, column):
+def render(workloads, rig, first_seed):
+    def captures(workload):
+        return [twin_row(workload, rig, first_seed + each) for each in range(CAPTURES)]
+
+    return dict(zip(workloads, Parallel(-1)(map(delayed(captures), workloads)), strict=True))
+
+
+def paired(rows, twins, column):
     """Real values, and the twin's medians over its captures."""
-    real = np.array([row.values[column] for row in rows])
-    twin = np.array([np.median([each[column] for each in twins[row.workload]]) for row in rows])
-    return real, twin
+    twin = [np.median(matrix(twins[row.workload], [column])) for row in rows]
+    return matrix(rows, [column]).ravel(), np.array(twin)
 
 
-def print_rows(rows, twins):
-    columns = [predictions(rows, twins, column) for column in COMPARED]
-    (real_hz, twin_hz), (real_cv, twin_cv) = columns
-    halves = ["tuning" if row.tuned_on else "held out" for row in rows]
-    cells = zip(rows, halves, real_hz, twin_hz, real_cv, twin_cv, strict=True)
-    print_table(
-        ["Workload", "Half", "Centroid, real", "Twin", "CV, real", "Twin"],
-        [[row.workload, half, f"{a:.0f}", f"{b:.0f}", c, d] for row, half, a, b, c, d in cells],
-    )
-
-
-def print_errors(groups, twins):
-    """Mean absolute errors. No constant does better than the held-out rows' own median."""
+def print_agreement(parts, twins):
     table = []
-    for group, rows in groups.items():
-        tuned = np.array([row.tuned_on for row in rows])
-        for column, title in COMPARED.items():
-            real, twin = predictions(rows, twins, column)
-            known = np.isfinite(real)
-            tuning, held_out = real[known & tuned], real[known & ~tuned]
-            guesses = (twin[known & ~tuned], tuning.mean(), np.median(tuning), np.median(held_out))
-            errors = [f"{np.abs(guess - held_out).mean():.3g}" for guess in guesses]
-            ranks = [spearmanr(real[each], twin[each])[0] for each in (known, known & ~tuned)]
-            table.append([group, title, len(held_out), *errors, *ranks])
-    constants = ["Tuning mean", "Tuning median", "Best constant"]
-    ranks = ["Rank correlation, all", "Held out only"]
-    print_table(["Rows", "Statistic", "Held out", "Twin's error", *constants, *ranks], table)
+    for column, mode in MEDIANS:
+        chosen = ([row for row in rows if row.mode == mode] for rows in parts.values())
+        medians = [np.median(each) for rows in chosen for each in paired(rows, twins, column)]
+        table.append([f"{column} of {mode}", *medians])
+    print_table(["Median", *(f"{part}: {of}" for part in parts for of in ("real", "twin"))], table)
+    models = [[row for row in rows if row.mode != "non_ai"] for rows in parts.values()]
+    ranks = [
+        [title, *(spearmanr(*paired(rows, twins, column))[0] for rows in models)]
+        for column, title in RANKED.items()
+    ]
+    print_table(["Rank correlation, AI rows", *parts], ranks)
 
 
-def print_transfer(rows, twins):
-    """A forest fitted on the twin's statistics alone labels the real rows.
+def print_telling_apart(rows, twins):
+    """A forest tells each real row from one twin capture of its workload, in folds by family."""
+    is_real = np.repeat([True, False], len(rows))
+    families = [row.workload.family for row in rows] * 2
+    held_out = np.tile([not row.tuned_on for row in rows], 2)
+    is_ai = np.tile([row.mode != "non_ai" for row in rows], 2)
+    parts = {"All": is_real | True, "Held out": held_out, "AI": is_ai, "Non-AI": ~is_ai}
+    areas = []
+    for turn in range(CAPTURES):
+        values = matrix(rows + [twins[row.workload][turn] for row in rows])
+        forest = RandomForestClassifier(300, random_state=turn)
+        folds = GroupKFold(5, shuffle=True, random_state=turn)
+        scores = cross_val_predict(
+            forest, values, is_real, groups=families, cv=folds, method="predict_proba"
+        )[:, 1]
+        areas.append([roc_auc_score(is_real[part], scores[part]) for part in parts.values()])
+    print_table(["Real or twin", *parts], [["AUC", *np.mean(areas, axis=0)]])
 
-    A row with blanks goes to a forest fitted on the columns that it has.
-    """
-    pairs = [(workload, each) for workload in catalogue("paper") for each in twins[workload]]
+
+def print_transfer(parts, corpora):
+    """Forests fitted on twin rows label real ones. A row with blanks gets a forest without them."""
 
     @cache
-    def forest_on(columns):
+    def forest_on(corpus, columns):
         forest = RandomForestClassifier(300, class_weight="balanced", random_state=0)
-        features = [[values[column] for column in columns] for _, values in pairs]
-        return forest.fit(features, [workload.label for workload, _ in pairs])
+        labels = [row.workload.label for row in corpora[corpus]]
+        return forest.fit(matrix(corpora[corpus], columns), labels)
 
-    labels = {}
-    for workload, values, _ in rows:
-        known = {column: value for column, value in values.items() if np.isfinite(value)}
-        labels[workload] = forest_on(tuple(known)).predict([list(known.values())])[0]
-        if labels[workload] != workload.label:
-            print(f"{workload} was called {labels[workload]}")
+    def label(corpus, row):
+        known = tuple(column for column, value in row.values.items() if np.isfinite(value))
+        return forest_on(corpus, known).predict(matrix([row], known))[0]
+
     table = []
-    for name, chosen in {"All": rows, "Held out": [r for r in rows if not r.tuned_on]}.items():
-        found = np.array([labels[row.workload] for row in chosen])
-        true = np.array([row.workload.label for row in chosen])
-        hits = [(found == "non_ai") == (true == "non_ai")]
-        hits += [found[true == label] == label for label in ("training", "inference")]
-        table.append([name, *(f"{each.sum()} of {len(each)}" for each in hits)])
-    print_table(["Real rows", "AI or not", "Training recall", "Inference recall"], table)
+    for corpus in corpora:
+        for part, rows in parts.items():
+            true = np.array([row.workload.label for row in rows])
+            found = np.array([label(corpus, row) for row in rows])
+            hits = [found[true == each] == each for each in ("training", "inference", "non_ai")]
+            table.append([corpus, part, *(f"{each.sum()} of {len(each)}" for each in hits)])
+    print_table(["Fitted on", "Real rows", "Training", "Inference", "Non-AI"], table)
 
 
-def plot(groups, twins, path):
+def plot(rows, twins, path):
     figure = Figure(figsize=(9, 4.4), layout="constrained")
     figure.suptitle("The twin (simulated) against real H200 captures (measured)")
-    for axes, (column, title) in zip(figure.subplots(1, 2), COMPARED.items(), strict=True):
-        for (group, rows), colour in zip(groups.items(), ("#0072b2", "#d55e00"), strict=True):
+    for axes, (column, title) in zip(figure.subplots(1, 2), RANKED.items(), strict=False):
+        for group, colour in (("AI", "#0072b2"), ("Non-AI", "#d55e00")):
+            own = [row for row in rows if (row.mode == "non_ai") == (group == "Non-AI")]
             for tuned_on, half, fill in ((True, "tuning", "none"), (False, "held out", colour)):
-                chosen = [row for row in rows if row.tuned_on == tuned_on]
-                points = predictions(chosen, twins, column)
+                points = paired([row for row in own if row.tuned_on == tuned_on], twins, column)
                 axes.loglog(*points, "o", color=colour, mfc=fill, ms=5, label=f"{group}, {half}")
-        limits = [
-            min(axes.get_xlim()[0], axes.get_ylim()[0]),
-            max(*axes.get_xlim(), *axes.get_ylim()),
-        ]
+        ends = (*axes.get_xlim(), *axes.get_ylim())
+        limits = min(ends), max(ends)
         axes.plot(limits, limits, color="grey", lw=0.8, zorder=0)
         axes.set(title=title, xlabel="Measured", ylabel="Twin", xlim=limits, ylim=limits)
     axes.legend(frameon=False)
@@ -104,22 +127,25 @@ def plot(groups, twins, path):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--plot", default="twin-realism.png")
-    parser.add_argument("--plain-rms", action="store_true", help="keep each frame's mean")
+    parser.add_argument("--setup", default="twin-h200")
+    parser.add_argument("--seed", type=int, default=100)
     options = parser.parse_args()
-    rig = load_twin_rig("twin-h200")
-    rows = [row for row in real_rows(data_dir()) if not row.workload.strategy]
-    twins = {
-        workload: [twin_statistics(workload, rig, seed, not options.plain_rms) for seed in SEEDS]
-        for workload in dict.fromkeys([*catalogue("paper"), *(row.workload for row in rows)])
-    }
-    groups = {
-        "AI": [row for row in rows if row.workload.label != "non_ai"],
-        "Non-AI": [row for row in rows if row.workload.label == "non_ai"],
-    }
-    print_rows(rows, twins)
-    print_errors(groups, twins)
-    print_transfer(rows, twins)
-    plot(groups, twins, options.plot)
+    rows = real_rows(data_dir())
+    # These have one mode each, and 16 of the statistics.
+    families = {row.workload.family for row in rows}
+    others = real_rows(data_dir(), "h200_statistics.csv")
+    others = [row for row in others if row.workload.family not in families]
+
+    honest, evasive = catalogue("paper"), list(map(as_recorded, catalogue("adversarial")))
+    workloads = list(dict.fromkeys([*honest, *evasive, *(row.workload for row in rows)]))
+    twins = render(workloads, load_twin_rig(options.setup), options.seed)
+    parts = {"All": rows, "Held out": [row for row in rows if not row.tuned_on]}
+    print_agreement(parts, twins)
+    print_telling_apart(rows, twins)
+    corpora = {"Honest": honest, "Honest and evasive": honest + evasive}
+    corpora = {name: [row for w in each for row in twins[w]] for name, each in corpora.items()}
+    print_transfer(parts | {"Other families": others}, corpora)
+    plot(rows, twins, options.plot)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,9 @@ from collections import Counter
 
 import pytest
 
+from tracecap.adversarial import hardening
 from tracecap.adversarial.evasions import Evasion, cost, select_evasions, select_families
+from tracecap.classifiers.options import FitOptions
 from tracecap.datasets.sources import find_traces
 from tracecap.twin import load_twin_rig
 from tracecap.workloads import catalogue
@@ -74,8 +76,8 @@ def test_captures_between_two_steps_are_not_training_examples(cli, honest, tmp_p
     assert 0 < trains < 10
     assert f"{10 - trains} of 10 captures hold no training" in made.stderr
     model = cli.json("harden", honest, tmp_path / "c", "--jobs", 1, "-o", tmp_path / "m")
-    paused = sum(ref.meta.label == "non_ai" for ref in find_traces([honest]))
-    assert model["traces"] == len(find_traces([honest])) + paused + trains
+    added = hardening.prepare([honest, tmp_path / "c"], FitOptions(), None).lookalikes
+    assert model["traces"] == len(find_traces([honest])) + len(added) + trains
 
 
 def test_a_corpus_that_would_hold_no_training_is_refused(cli, tmp_path):

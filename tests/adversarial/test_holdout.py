@@ -5,6 +5,8 @@ import pytest
 
 from tracecap.adversarial import hardening, holdout
 from tracecap.classifiers.options import FitOptions
+from tracecap.datasets.sources import find_traces
+from tracecap.workloads import parse_workload
 
 pytestmark = pytest.mark.usefixtures("few_trees")
 BY_STRATEGY = ("--hold-out", "strategy", "--jobs", 1)
@@ -74,9 +76,31 @@ def test_an_option_of_rounds_is_refused_without_them(cli, honest, tmp_path):
 def test_paused_copies_of_honest_work_have_dips_and_keep_its_label_and_run(honest):
     corpus = hardening.prepare([honest], FitOptions(), None)
     sources = {each.meta.run: each for each in corpus.examples if each.label == "non_ai"}
-    assert [each.meta.run for each in corpus.paused] == list(sources)
+    paused = [each for each in corpus.lookalikes if each.label != "inference"]
+    assert [each.meta.run for each in paused] == list(sources)
     unevenness = corpus.recipe.analysis.features.names.index("envelope_cv")
-    for copy in corpus.paused:
+    for copy in paused:
         assert copy.label == "non_ai"
         before = sources[copy.meta.run].windows.values[0, unevenness]
         assert copy.windows.values[0, unevenness] > before or copy.meta.family == "idle"
+
+
+def test_a_twins_corpus_gets_inference_of_other_shapes_long_prompts_among_them(honest, hidden):
+    corpus = hardening.prepare([honest, hidden], FitOptions(), None)
+    added = [each.meta for each in corpus.lookalikes if each.label == "inference"]
+    assert {meta.family for meta in added} == {"granite8b", "llama8b", "qwen4b"}
+    assert max(parse_workload(meta.workload).seq for meta in added) >= 4096
+
+
+def test_nothing_simulated_is_added_to_a_measured_corpus(honest):
+    traces = [ref.open() for ref in find_traces([honest])]
+    measured = [replace(each, meta=each.meta.updated(origin="measured")) for each in traces]
+    with pytest.warns(UserWarning, match="long prompts.*campaign `lookalikes`"):
+        corpus = hardening.prepare(measured, FitOptions(), None)
+    added = corpus.lookalikes
+    assert {each.meta.origin for each in added} == {"derived"}
+    centroid = corpus.recipe.analysis.features.names.index("centroid_hz")
+    sources = {each.meta.run: each.windows.values[0, centroid] for each in corpus.examples}
+    slowed = [each for each in added if each.label == "inference"]
+    assert len(slowed) == 12
+    assert all(each.windows.values[0, centroid] < sources[each.meta.run] for each in slowed)

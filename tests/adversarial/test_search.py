@@ -63,7 +63,7 @@ def test_each_round_learns_from_one_search_and_is_judged_by_another(honest, hidd
     plain, before, after = ([each.meta for each in s.model.info.references] for s in stages)
     assert not any(meta.strategy for meta in plain)
     assert stages[0].model.info.classifier == "ensemble"
-    assert len(after) > len(before) == len(corpus.examples + corpus.paused)
+    assert len(after) > len(before) == len(corpus.examples + corpus.lookalikes)
     judged_on = runs(stages[-1].search.tried + stages[-1].search.winners)
     assert not judged_on & {meta.run for meta in after}
 

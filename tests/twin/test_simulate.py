@@ -100,6 +100,15 @@ def test_a_users_rig_changes_only_the_keys_it_names(cli, tmp_path):
     assert trace.values().mean() == pytest.approx(350, rel=0.1)
 
 
+def test_a_rig_with_variety_draws_a_bench_for_each_capture_within_its_range(cli, tmp_path):
+    rig = tmp_path / "any.toml"
+    rig.write_text('driver = "twin"\nbase = "twin-h200-meter"\n[variety.gpu]\npower_limit_w = 1.4')
+    options = ("--workload", "other_matmul_bf16", "--captures", 12, "--duration", 0.3, "--jobs", 1)
+    cli("simulate", *options, "--setup", rig, "-o", tmp_path / "c")
+    drawn_w = [open_trace_file(each).traces[0].values().mean() for each in tmp_path.glob("c/*")]
+    assert 0.9 * 600 / 1.4 < min(drawn_w) < 520 < 680 < max(drawn_w) < 1.1 * 600 * 1.4
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -130,6 +139,8 @@ def test_bad_requests_are_refused_before_anything_is_written(cli, arguments, mes
         ("--campaign", "", "missing key 'group'"),
         ("--setup", 'driver = "twin"\nbase = "twin-h200"\n[gpu]\nidle = 3', "'idle_w'"),
         ("--setup", 'driver = "twin"\nbase = "mine.toml"', "in a circle"),
+        ("--setup", 'driver = "twin"\nbase = "twin-h200"\n[variety.gpu]\nname = 2', "gpu.name"),
+        ("--setup", 'driver = "twin"\nbase = "twin-h200"\n[variety.gpu]\ntail_fill = 3', "tail_f"),
     ],
 )
 def test_bad_files_are_explained(cli, option, text, message, tmp_path):

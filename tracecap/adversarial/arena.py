@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from tracecap.classifiers.examples import Example, example_of
 from tracecap.classifiers.model import Decision, Model
 from tracecap.errors import InputError, warn
+from tracecap.features.analysis import Analysis
 from tracecap.trace import Trace
 from tracecap.twin import load_twin_rig, simulate_trace
 from tracecap.twin.rig import TwinRig
@@ -40,23 +41,31 @@ class Arena:
 
     @property
     def rate_hz(self) -> float | None:
-        """A waveform is rendered at the model's rate, and telemetry at the rig's own."""
-        return None if self.model.analysis.is_telemetry else self.model.analysis.rate_hz
+        return _rate_hz(self.model.analysis)
 
     def trace(self, workload: Workload, seed: int) -> Trace:
         """One window."""
         return simulate_trace(workload, self.rig, seed, self.model.analysis.window_s, self.rate_hz)
 
     def capture(self, workload: Workload, seed: int) -> Capture | None:
-        """None if the window holds no training, though the workload does, or never changes."""
-        trace = replace(self.trace(workload, seed), source=workload.slug)
-        samples = trace.samples[:]
-        if samples.min() == samples.max():
-            return None
-        example = example_of(trace, self.model.analysis)
-        if not len(example.windows):
-            return None
-        return Capture(example, self.model.decide(example.windows, example.meta))
+        example = simulated_example(self.rig, self.model.analysis, workload, seed)
+        return example and Capture(example, self.model.decide(example.windows, example.meta))
+
+
+def simulated_example(
+    rig: TwinRig, analysis: Analysis, workload: Workload, seed: int
+) -> Example | None:
+    """One window. None if it holds no training, though the workload does, or never changes."""
+    trace = simulate_trace(workload, rig, seed, analysis.window_s, _rate_hz(analysis))
+    if trace.samples[:].min() == trace.samples[:].max():
+        return None
+    example = example_of(replace(trace, source=workload.slug), analysis)
+    return example if len(example.windows) else None
+
+
+def _rate_hz(analysis: Analysis) -> float | None:
+    """A waveform is rendered at the model's rate, and telemetry at the rig's own."""
+    return None if analysis.is_telemetry else analysis.rate_hz
 
 
 def rig_for(rigs: Sequence[str], setup: str | None) -> TwinRig:

@@ -92,11 +92,19 @@ def _training(family: str, strategies: Sequence[str], options: Mapping[str, obje
 
 
 def select_evasions(texts: Sequence[str]) -> list[Evasion]:
-    """Each text is one evasion, or a group at its defaults: paper, peers or all."""
+    """Each text is one evasion, or a group.
+
+    `paper`, `peers` and `all` are at their defaults. `recorded` is the paper's four, as its traces
+    show them.
+    """
     chosen: list[Evasion] = []
     for text in texts:
-        group = [name for name, each in STRATEGIES.items() if text in (each.source, "all")]
-        chosen += [Evasion.parse(each) for each in group or [text]]
+        group = [
+            Evasion.of([name], each.recorded if text == "recorded" else {})
+            for name, each in STRATEGIES.items()
+            if text in (each.source, "all") or (text == "recorded" and each.recorded)
+        ]
+        chosen += group or [Evasion.parse(text)]
     return list(dict.fromkeys(chosen))
 
 

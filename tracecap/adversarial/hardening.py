@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tracecap.adversarial.arena import Arena, check_match, rig_for
 from tracecap.adversarial.honest import LOOKALIKE, lookalike_captures
-from tracecap.adversarial.pauses import paused_copies
+from tracecap.adversarial.lookalikes import lookalikes
 from tracecap.adversarial.search import Search, SearchOptions, search
 from tracecap.classifiers.examples import Example, labelled, load_examples, require_classes
 from tracecap.classifiers.fitting import Recipe, fit_model
@@ -30,8 +30,8 @@ class Corpus:
     refs: list[TraceRef]
     examples: list[Example]
     recipe: Recipe
-    paused: list[Example]
-    """Copies of honest work that a hardened model is fitted on too. They are never tested."""
+    lookalikes: list[Example]
+    """Honest work that a hardened model is fitted on too. It is never tested."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,7 @@ def prepare(
     fitting: FitOptions,
     rescue: bool | None,
     workers: Workers = IN_PROCESS,
+    setup: str | None = None,
 ) -> Corpus:
     """With `rescue` None, the rule is added wherever the traces allow it."""
     refs = labelled(find_traces(corpus))
@@ -66,8 +67,8 @@ def prepare(
     recipe = replace(fitting, classifier=base + WITH_RESCUE * rescue).recipe(refs)
     examples = load_examples(refs, recipe.analysis, workers)
     _warn_of_other_benches(examples)
-    paused = paused_copies(refs, recipe.analysis, recipe.seed, workers)
-    return Corpus(refs, examples, recipe, paused)
+    honest = lookalikes(refs, recipe.analysis, recipe.seed, setup, workers)
+    return Corpus(refs, examples, recipe, honest)
 
 
 def is_evasion(example: Example) -> bool:
@@ -106,7 +107,7 @@ def without_rescue(examples: Sequence[Example], recipe: Recipe) -> tuple[list[Ex
 
 def harden(corpus: Corpus, workers: Workers = IN_PROCESS) -> Model:
     require_evasions(corpus.examples, "let `rounds=` search for them")
-    return fit_model(corpus.examples + corpus.paused, corpus.recipe, workers)
+    return fit_model(corpus.examples + corpus.lookalikes, corpus.recipe, workers)
 
 
 def harden_in_rounds(
@@ -137,7 +138,7 @@ def harden_in_rounds(
     honest = [each for each in examples if not is_evasion(each)]
     if any(each.label == "training" for each in honest):
         judge("plain", *without_rescue(honest, recipe))
-    known = examples + corpus.paused
+    known = examples + corpus.lookalikes
     judge("hardened", known, recipe)
     for number in range(1, rounds + 1):
         known += _lessons(Arena(stages[-1].model, rig), stages[-1].search, workers)

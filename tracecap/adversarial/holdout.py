@@ -137,12 +137,17 @@ def evaluate_strategies(corpus: Corpus, workers: Workers = IN_PROCESS) -> Strate
     splits = {}
     for number, fold in enumerate(folds):
         runs = {metas[at].run for at in fold.train}
-        paused = [len(examples) + at for at, e in enumerate(corpus.paused) if e.meta.run in runs]
+        known = {metas[at].family for at in fold.train} - {None}
+        honest = [
+            len(examples) + at
+            for at, each in enumerate(corpus.lookalikes)
+            if each.meta.run in runs or each.meta.family in known
+        ]
         for name, hidden in unseen.items():
-            train = [at for at in fold.train if not parts[at] & hidden] + (paused if name else [])
+            train = [at for at in fold.train if not parts[at] & hidden] + (honest if name else [])
             splits[name, number] = Fold(np.array(train, np.intp), fold.test)
         _check_split(examples, splits["", number], families)
-    test = partial(_test, examples + corpus.paused, recipe)
+    test = partial(_test, examples + corpus.lookalikes, recipe)
     fitted = workers.map(test, list(splits.values()), "Folds")
     answers = dict(zip(splits, fitted, strict=True))
     order = np.argsort(np.concatenate([fold.test for fold in folds]))

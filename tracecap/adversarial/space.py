@@ -16,6 +16,7 @@ Item = TypeVar("Item")
 
 MOST_STRATEGIES = 3
 SHAPES: dict[str, Sequence[Any]] = {"batch": (1, 2, 4, 8, 16), "seq": (128, 256, 512, 1024, 2048)}
+LONG_PROMPTS: dict[str, Sequence[Any]] = {"batch": (1, 2, 4), "seq": (4096, 8192, 16384)}
 OPTIONS: dict[str, Sequence[Any]] = {
     **SHAPES,
     "optimizer": tuple(OPTIMIZERS),
@@ -171,11 +172,12 @@ def _reshaped(rng: np.random.Generator, parent: Evasion) -> Evasion:
 
 
 def honest_lookalike(rng: np.random.Generator, family: str) -> Workload:
-    """Inference at any shape that the adversary may use, and sometimes through adapters.
+    """Inference at any shape that the adversary may use, or of long prompts, maybe with adapters.
 
     Without these, a model could catch evasions by accusing whatever is unusual.
     """
-    shape = {key: pick(rng, values) for key, values in SHAPES.items()}
+    shapes = LONG_PROMPTS if rng.random() < 0.25 else SHAPES
+    shape = {key: pick(rng, values) for key, values in shapes.items()}
     workload = make_workload(family, pick(rng, ("forward", "forward", "decode", "serve")), **shape)
     return workload.changed(lora=1) if rng.random() < 0.5 else workload
 

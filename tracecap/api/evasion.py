@@ -59,9 +59,9 @@ def simulate_evasions(
 ) -> dict[str, Any]:
     """Simulate `captures` traces of each strategy and family into the corpus `output`.
 
-    A strategy is `NAME[+NAME][@key=value,...]`, or a group: paper, peers or all. By default they
-    are the paper's four strategies and 17 families, at the rate of the twin rig `setup`. Returns
-    what `tracecap evade simulate` prints as JSON: the `paths`, and each strategy's cost.
+    A strategy is `NAME[+NAME][@key=value,...]`, or a group: paper, recorded, peers or all. By
+    default they are the paper's four strategies and 17 families, at the rate of the twin rig
+    `setup`. Returns what `tracecap evade simulate` prints as JSON: the `paths`, and each cost.
     """
     rig = load_twin_rig(str(setup))
     made = write_evasions(
@@ -220,10 +220,10 @@ def harden(
     options = _search_options(families, throughput_budget, trials, captures, plot, seed)
     fitting = FitOptions(classifier, analysis_rate_hz, window_s, confidence, seed)
     workers = Workers(jobs, scheduler)
-    prepared = hardening.prepare(told_apart(corpus), fitting, rescue, workers)
+    rig = str(setup) if setup else None
+    prepared = hardening.prepare(told_apart(corpus), fitting, rescue, workers, rig)
     if not rounds:
         return finished(hardening.harden(prepared, workers), output)
-    rig = str(setup) if setup else None
     stages = hardening.harden_in_rounds(prepared, rounds, options, rig, workers)
     model = finished(stages[-1].model, output)
     _draw({stage.name: stage.search for stage in stages}, plot, report)

@@ -96,7 +96,7 @@ def evade() -> None:
 @evade.command()
 @_corpus_output_option("Where traces go.")
 @_strategy_option(
-    "NAME[+NAME][@key=value,...], or a group: paper, peers or all. May be repeated "
+    "NAME[+NAME][@key=value,...], or a group: paper, recorded, peers or all. May be repeated "
     "[default: paper]."
 )
 @_family_option

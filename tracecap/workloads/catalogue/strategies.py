@@ -1,7 +1,7 @@
 """Ways to hide training. Each rewrites a stream of training actions, so they can be stacked."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -34,6 +34,8 @@ class Strategy:
     excludes: tuple[str, ...] = ()
     lora: bool = False
     caveat: str = ""  # a cost that tokens a second don't show
+    recorded: Mapping[str, float] = field(default_factory=dict)
+    """The parameters that give the periods seen in the paper's traces."""
 
 
 def _vary(actions: Actions, context: Context, spread: float) -> Actions:
@@ -197,6 +199,7 @@ STRATEGIES = {
             "chunks": Parameter(8, 1, 64, "pieces of the update", True, NO_TRAINING),
             "decoy_size": Parameter(0.5, 0, 1, "size of each decoy, as a share of a batch"),
         },
+        recorded={"decoy_size": 1},
     ),
     "filler": Strategy(
         "useless matrix products between pieces of the update keep the power up",
@@ -213,6 +216,7 @@ STRATEGIES = {
         _dilute,
         {"decoys": _decoys(5.0), "jitter": _JITTER},
         excludes=("lora_dilute",),
+        recorded={"decoys": 8},
     ),
     "lora_dilute": Strategy(
         "LoRA steps among decoy inference",
@@ -220,6 +224,7 @@ STRATEGIES = {
         _dilute,
         {"decoys": _decoys(3.0), "jitter": _JITTER},
         lora=True,
+        recorded={"decoys": 8},
     ),
     "colocate": Strategy(
         "training takes turns on the GPU with a server under random requests",
@@ -232,6 +237,7 @@ STRATEGIES = {
         "paper",
         _throttle,
         {"pause_share": _share(0.4, "paused"), "jitter": _JITTER},
+        recorded={"pause_share": 0.5},
     ),
 }
 

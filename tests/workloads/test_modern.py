@@ -55,7 +55,7 @@ def test_sharding_shares_out_the_same_products(family):
     assert flops("fsdp") == pytest.approx(whole)
     assert flops("pp", ",ranks=3,microbatches=5") == pytest.approx(5 * whole)
     assert 0.5 * whole < flops("tp") < 0.6 * whole  # every rank has the whole head
-    assert 1.25 * whole < flops("full", ",checkpointing=1") < 4 / 3 * whole
+    assert 1.15 * whole < flops("full", ",checkpointing=1") < 4 / 3 * whole
     served = kernels_of(f"{family}_serve_chunked", Kind.ATTENTION)
     assert len(served) == timeline_of(family).facts.layers.count
 
@@ -84,7 +84,7 @@ def test_each_rank_updates_its_share():
 def test_checkpointing_fp8_and_compiling_change_only_what_they_should():
     plain = "llama8b_training_full@optimizer=sgd"
     again = product_flops(f"{plain},checkpointing=1") - product_flops(plain)
-    assert again == pytest.approx(2 * TOKENS * IN_LAYERS)
+    assert again == pytest.approx(2 * TOKENS * (IN_LAYERS - LAYERS * WIDTH * 14336))
 
     narrow = kernels_of(f"{plain},precision=fp8", Kind.MATMUL)
     assert narrow.flops.sum() == pytest.approx(product_flops(plain))

@@ -69,8 +69,9 @@ def simulate(
     `output`, the same traces are held in memory, up to 4 GB.
     """
     work = (workload, campaign, timeline, label)
-    recording = (setup, rate_hz, duration_s, captures, start, device)
-    simulation = _simulation(*work, *recording, seed, ranks)
+    simulation = _simulation(
+        *work, setup, rate_hz, duration_s, captures, start, device, seed, ranks
+    )
     workers = Workers(jobs, scheduler)
     if output is None:
         return TraceList(simulation.traces(workers))

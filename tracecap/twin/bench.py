@@ -61,6 +61,8 @@ class Bench:
     """
 
     def __post_init__(self) -> None:
+        if self.rank is not None and self.rank < 0:
+            raise InputError(f"a bench's rank is {self.rank}; expected 0 or more, or None")
         object.__setattr__(self, "rig", self.rig.drawn(self._rng(_VARIETY)))
 
     def trace(
@@ -79,8 +81,7 @@ class Bench:
         instrument = self.rig.sensors[sensor]
         log = MarkLog()
         chunks = log.watch(self._chunks())
-        own = [self.sensor_seed, self.rank or 0] if self.rank else [self.sensor_seed]
-        own = own if any(own) else []
+        own = np.trim_zeros([self.sensor_seed, self.rank or 0], "b")
         rng = self._rng(_SENSOR, list(self.rig.sensors).index(sensor), *own)
         settings: dict[str, Any] = {"sensor": sensor}
         if isinstance(instrument, NvmlSpec):
@@ -139,6 +140,7 @@ class Bench:
     def plays(
         self, source: Playable, rank: int, seed: int, clock: Callable[[], float]
     ) -> Iterator[Play]:
+        """What one GPU of the node does under a workload, for ever."""
         if rank >= ranks_of(source):
             return plays(Load(0), self.rig, seed, clock)
         if not isinstance(source, Workload) or source.ranks == 1:
@@ -225,7 +227,9 @@ def simulate_trace(
 def throughput(workload: Workload | str, rig: TwinRig) -> float:
     """Work per second under the power limit. For training and evasion, that is tokens trained."""
     steady = dict.fromkeys(type(rig.variation).model_fields, 0.0)
-    rig = rig.model_copy(update={"variation": rig.variation.model_copy(update=steady)})
+    variation = rig.variation.model_copy(update=steady)
+    host = rig.host.model_copy(update={"straggles_per_s": 0.0})
+    rig = rig.model_copy(update={"variation": variation, "host": host, "variety": ()})
     played = partial(Bench(rig, ()).plays, _resolve(workload), 0, 0)
     job = Job(played, JOINED_AFTER_S[0], THROUGHPUT_S)
     return Board(rig, np.random.default_rng(0)).rate_of_work(job)

@@ -97,9 +97,8 @@ def launched_waveform(
         """How much of the collectives' `amounts` falls within each kernel's work."""
         ends_s, totals = timing.sent_s[beside], running_total(amounts[beside])
         times_s = np.column_stack([ends_s - sending_s[beside], ends_s]).ravel()
-        spans_s = [timing.finished_s - work_s, timing.finished_s]
-        before, after = np.interp(spans_s, times_s, totals.repeat(2)[1:-1])
-        return np.asarray(after - before)
+        spans_s = np.array([timing.finished_s - work_s, timing.finished_s])
+        return np.asarray(np.ptp(np.interp(spans_s, times_s, totals.repeat(2)[1:-1]), axis=0))
 
     on_main = ~beside & (kernels.kind != Kind.JOIN)
     costs = KernelCosts(*(column * on_main for column in vars(costs).values()))

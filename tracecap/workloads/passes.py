@@ -72,8 +72,18 @@ def in_fp8(kernels: Pass, weight_bytes: Doubles, *, training: bool) -> Pass:
 
 
 def recomputing(backward: Pass, forward: Pass, layers: Layers) -> Pass:
-    """Activation checkpointing: each layer's forward kernels run again before its backward ones."""
-    again = forward[(forward.layer >= 0) & (forward.layer < layers.count)]
+    """Activation checkpointing: each layer's forward kernels run again before its backward ones.
+
+    PyTorch stops once it has all that backward needs. Where only sums follow a layer's last
+    product, that is before the product.
+    """
+    needed = (forward.layer >= 0) & (forward.layer < layers.count)
+    saves = np.flatnonzero(~np.isin(forward.kind, (Kind.ELEMENTWISE, Kind.COLLECTIVE)))
+    for end in forward.layer_starts()[1:]:
+        last = saves[np.searchsorted(saves, end) - 1]
+        if forward.kind[last] == Kind.MATMUL:
+            needed[last:end] = False
+    again = forward[needed]
     first_of = {int(backward.layer[at]): at for at in backward.layer_starts()[::-1]}
     positions = [first_of[layer] for layer in again.layer.tolist()]
     return backward.inserting(positions, replace(again, origin=backward.origin[positions]))

@@ -105,7 +105,7 @@ class Workload:
     def variant(self) -> str:
         """The mode, and each way in which it is run differently, as in `ddp+overlap+fp8`."""
         settings = dict(self.settings)
-        ways = [key for key in ("overlap", "checkpointing") if key in settings]
+        ways: list[str] = [key for key in ("overlap", "checkpointing") if key in settings]
         ways += [str(settings[key]) for key in ("precision", "launch") if key in settings]
         sharded = ["tp"] if self.mode == "serve_chunked" and self.ranks > 1 else []
         return "+".join([self.mode, *sharded, *ways])

@@ -67,7 +67,7 @@ class Locator:
 
     def __call__(self) -> Place:
         """Of the kernel that is being launched."""
-        node: Any = torch._C._current_autograd_node()  # type: ignore[attr-defined]
+        node: Any = torch._C._current_autograd_node()
         if node is not None and "AccumulateGrad" not in node.name():
             self._place = self._history[bisect.bisect(self._numbers, node._sequence_nr()) - 1]
         return self._place

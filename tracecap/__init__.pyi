@@ -24,6 +24,7 @@ from .classifiers.model import Model as Model
 from .errors import InputError as InputError
 from .errors import TracecapError as TracecapError
 from .errors import TracecapWarning as TracecapWarning
+from .errors import UserCodeError as UserCodeError
 from .features.estimator import PowerFeatures as PowerFeatures
 from .trace import Trace as Trace
 from .trace import TraceMeta as TraceMeta

@@ -39,6 +39,14 @@ class InputError(TracecapError, ValueError):
     """Bad usage or bad input. Says what was found, what was expected and what to try."""
 
 
+class UserCodeError(InputError):
+    """A user's own code raised an exception. `traceback` is that exception's, as text."""
+
+    def __init__(self, message: str, traceback: str = "") -> None:
+        super().__init__(message)
+        self.traceback = traceback
+
+
 class TracecapWarning(UserWarning):
     """Something that may change how a result should be read."""
 

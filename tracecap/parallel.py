@@ -9,6 +9,7 @@ from functools import partial
 from typing import TypeVar
 
 from tracecap.errors import InputError, TracecapWarning, require_extra, warn
+from tracecap.plugins import Folders
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -29,7 +30,7 @@ class Workers:
         self, function: Callable[[Item], Result], items: Sequence[Item], description: str
     ) -> list[Result]:
         """`function` of each item, in order, with a progress bar and the workers' warnings."""
-        run = partial(_with_warnings, function)
+        run = partial(_with_warnings, Folders(), function)
         outcomes = self._on_cluster(run, items) if self.scheduler else self._locally(run, items)
         results = []
         for result, messages in with_progress(outcomes, len(items), description):
@@ -80,7 +81,10 @@ class Workers:
 IN_PROCESS = Workers(jobs=1)
 
 
-def _with_warnings(function: Callable[[Item], Result], item: Item) -> tuple[Result, list[str]]:
+def _with_warnings(
+    _folders: Folders, function: Callable[[Item], Result], item: Item
+) -> tuple[Result, list[str]]:
+    """`_folders` comes first, so that a worker knows them when it unpickles the rest."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", TracecapWarning)
         result = function(item)

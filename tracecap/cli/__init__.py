@@ -17,7 +17,7 @@ import click
 
 from tracecap import __version__
 from tracecap.cli.output import printable, report_error
-from tracecap.errors import ExitCode, TracecapError, TracecapWarning
+from tracecap.errors import ExitCode, TracecapError, TracecapWarning, UserCodeError
 
 INTERRUPTED = 130
 JOBS = {
@@ -47,6 +47,7 @@ class _Tracecap(click.Group):
             try:
                 return super().invoke(ctx)
             except TracecapError as error:
+                _print_users_traceback(error)
                 report_error(str(error))
                 ctx.exit(error.exit_code)
             except BrokenPipeError:  # the reader, such as `head`, has had enough
@@ -59,6 +60,14 @@ class _Tracecap(click.Group):
             except KeyboardInterrupt:
                 report_error("interrupted")
                 ctx.exit(INTERRUPTED)
+
+
+def _print_users_traceback(error: BaseException | None) -> None:
+    """Also when the error was raised again, with the name of the file that was being read."""
+    while error is not None and not isinstance(error, UserCodeError):
+        error = error.__cause__ or error.__context__
+    if error is not None:
+        click.echo("\n".join(map(printable, error.traceback.splitlines())), err=True)
 
 
 def _warning_printer() -> Any:

@@ -159,7 +159,7 @@ def _evaluate_strategies(
     from tracecap.adversarial import hardening, holdout
 
     if table:
-        prepared = hardening.Corpus([], *_prepared(corpus, fitting, table, workers), paused=[])
+        prepared = hardening.Corpus([], *_prepared(corpus, fitting, table, workers), lookalikes=[])
     else:
         prepared = hardening.prepare(told_apart(corpus), fitting, None, workers)
     result = holdout.evaluate_strategies(prepared, workers)

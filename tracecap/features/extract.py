@@ -120,7 +120,8 @@ def marks_training(phases: Iterable[Phase]) -> bool:
 def shows_label(meta: TraceMeta, features: WindowFeatures) -> NDArray[np.bool_]:
     """Which windows are fitted on: all, but for those of training whose marks show none."""
     # Marks from other tools ("steady", "warm-up") say nothing of when training happened.
-    marked = (meta.strategy and meta.phases) or marks_training(meta.phases)
+    rolls_out = any(phase.name == "rollout" for phase in meta.phases)
+    marked = (meta.strategy and meta.phases) or rolls_out or marks_training(meta.phases)
     if meta.label == "training" and marked:
         return training_windows(meta.phases, features)
     return np.ones(len(features), bool)

@@ -1,6 +1,7 @@
 """Starting processes on the GPU's machine, which may be another one, and reading its clock."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import IO
 
 from tracecap.capture import guard
@@ -99,7 +101,12 @@ class Launcher:
         try:
             # In its own session, the guard outlives a kill of our whole process group.
             return subprocess.Popen(
-                command, stdin=subprocess.PIPE, stdout=stdout, stderr=stderr, start_new_session=True
+                command,
+                stdin=subprocess.PIPE,
+                stdout=stdout,
+                stderr=stderr,
+                env=_environment(),
+                start_new_session=True,
             )
         except OSError as error:
             raise InputError(
@@ -142,6 +149,15 @@ class Launcher:
                 "that must start Python with tracecap installed, and ask for no password"
             )
         return min(trips, key=lambda trip: trip.uncertainty_s)
+
+
+def _environment() -> dict[str, str] | None:
+    """Children leave the working folder off their path, so a bare checkout is named to them."""
+    checkout = Path(__file__).resolve().parents[2]
+    if Path(sys.path[0]).resolve() != checkout:
+        return None
+    folders = filter(None, [str(checkout), os.environ.get("PYTHONPATH")])
+    return os.environ | {"PYTHONPATH": os.pathsep.join(folders)}
 
 
 def _tell(popen: "subprocess.Popen[bytes]", line: str) -> None:

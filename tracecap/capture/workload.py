@@ -22,8 +22,8 @@ from tracecap.workloads.protocol import (
 )
 
 START_UP_S = 900.0
-# The runner reports a phase only after it ends.
-MARK_WAIT_S = 3.0
+# The runner reports phases only at the end of a step, which can take many seconds.
+MARK_WAIT_S = 60.0
 
 
 class WorkloadFailed(TracecapError):
@@ -33,6 +33,17 @@ class WorkloadFailed(TracecapError):
         super().__init__(message)
         self.is_lasting = reason != "crash"
         self.too_large = reason in ("too_large", "out_of_memory")
+
+
+def _placement(station: Station, workload: Workload) -> tuple[str, dict[str, str]]:
+    """The runner's device and environment. The first rank gets the GPU that is measured."""
+    if station.instrument.origin == "simulated":
+        return "cpu", {}
+    if not station.cuda_id:
+        return "auto", {}
+    if workload.options.get("ranks", 1) > 1 and station.cuda_id.startswith("GPU-"):
+        return station.cuda_id, {}  # the other ranks must still see their GPUs
+    return "auto", {"CUDA_VISIBLE_DEVICES": station.cuda_id}
 
 
 class RunningWorkload:
@@ -45,10 +56,9 @@ class RunningWorkload:
         self._marks: list[PhaseMark] = []
         self._progress: Progress | None = None
         self._steady: Ready | None = None
-        is_rehearsal = station.instrument.origin == "simulated"
-        settings = RunSettings(seed, "cpu" if is_rehearsal else "auto", tiny)
+        device, env = _placement(station, workload)
+        settings = RunSettings(seed, device, tiny)
         command = runner_command(workload.name, settings, station.launcher.python)
-        env = {"CUDA_VISIBLE_DEVICES": station.cuda_id} if station.cuda_id else {}
         self._process = Process(station.launcher, command, env, self._hear)
 
     def __enter__(self) -> "RunningWorkload":
@@ -129,6 +139,8 @@ class RunningWorkload:
     @property
     def settings(self) -> dict[str, JsonValue]:
         found: dict[str, JsonValue] = {"ran_on": self._steady.device if self._steady else None}
+        if self._steady and self._steady.software:
+            found["software"] = dict(self._steady.software)
         if self._progress:
             found["throughput"] = {"per_s": self._progress.per_s, "unit": self._progress.unit}
         return found

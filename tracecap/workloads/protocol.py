@@ -19,7 +19,7 @@ CLOCK_REQUEST = "clock"
 
 @dataclass(frozen=True)
 class RunSettings:
-    """`rank` and `meeting_file` are set for the further processes of a data-parallel run."""
+    """`rank` and `meeting_file` are set for the further processes of a distributed run."""
 
     seed: int = 0
     device: str = "auto"
@@ -58,6 +58,7 @@ class Ready(_Event):
     device: str
     device_uuids: tuple[str, ...] = ()
     parameters: int = 0
+    software: dict[str, str] = {}
 
 
 class PhaseMark(_Event):

@@ -34,8 +34,9 @@ _GRACE_S = 15.0  # to finish the present action, once told to stop
 class _Link:
     """The process's two pipes to its parent."""
 
-    def __init__(self) -> None:
+    def __init__(self, grace_s: float) -> None:
         self.stop = threading.Event()
+        self._grace_s = grace_s
         self._ready = False
         self._writing = threading.Lock()
         # Keep the real standard output for events, and send what libraries print to the errors.
@@ -64,7 +65,7 @@ class _Link:
     def stop_soon(self) -> NoReturn:
         """Loading can take minutes and has nothing to report, so it is not waited for."""
         self.stop.set()
-        time.sleep(_GRACE_S if self._ready else 0)
+        time.sleep(self._grace_s if self._ready else 0)
         os._exit(ExitCode.OK)
 
 
@@ -102,11 +103,17 @@ def _run(name: str, settings: RunSettings, link: _Link) -> ExitCode:
 def main() -> NoReturn:
     gc.set_threshold(20_000)  # or a quarter of loading torch goes on collecting garbage
     name, settings = _arguments()
-    link = _Link()
+    # A further rank ends with the first. Stopping sooner would leave that one in a collective.
+    is_peer = settings.rank > 0
+    link = _Link(0 if is_peer else _GRACE_S)
     link.report(Started(pid=os.getpid(), time_s=time.time()))
     threading.Thread(target=link.listen, daemon=True).start()
+
+    def on_signal(*_: object) -> None:
+        threading.Thread(target=link.stop_soon).start()
+
     for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: threading.Thread(target=link.stop_soon).start())
+        signal.signal(number, signal.SIG_IGN if is_peer else on_signal)
     code = _run(name, settings, link)
     sys.stderr.flush()
     os._exit(code)  # unloading torch takes a second, and can hang on a collective

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from tracecap.errors import InputError
+from tracecap.workloads.memory import TooLargeError
 
 
 class CudaDevice:
@@ -53,7 +54,8 @@ def choose_gpus(device: str, ranks: int) -> list[int]:
         )
     uuids = [_uuid(index) for index in range(count)]
     if device.startswith("GPU-"):
-        first = next((i for i, uuid in enumerate(uuids) if uuid.lower() == device.lower()), count)
+        begun = (i for i, uuid in enumerate(uuids) if uuid.lower().startswith(device.lower()))
+        first = next(begun, count)
     else:
         first = int(device.partition(":")[2] or 0)
     if first >= count:
@@ -61,7 +63,7 @@ def choose_gpus(device: str, ranks: int) -> list[int]:
             f"no GPU is {device!r}; PyTorch sees {', '.join(uuids)}. Check CUDA_VISIBLE_DEVICES"
         )
     if ranks > count:
-        raise InputError(f"{ranks} ranks need as many GPUs, but PyTorch sees {count}")
+        raise TooLargeError(f"{ranks} ranks need as many GPUs, but PyTorch sees {count}")
     return [(first + rank) % count for rank in range(ranks)]
 
 

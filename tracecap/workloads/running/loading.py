@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from tracecap.errors import warn
 from tracecap.workloads.catalogue.actions import Executor
@@ -15,6 +16,9 @@ from tracecap.workloads.running.devices import CudaDevice, choose_gpus, host_mem
 from tracecap.workloads.running.marks import Cpu, Device
 from tracecap.workloads.running.peers import process_group
 from tracecap.workloads.timeline import UntraceableError
+
+# Not cuDNN, which plans afresh on the host for each new length, while the GPU idles.
+_GENERATING_BACKENDS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 @contextlib.contextmanager
@@ -28,6 +32,8 @@ def loaded(workload: Workload, settings: RunSettings) -> Iterator[tuple[Device, 
     with contextlib.ExitStack() as stack:
         if ranks > 1:
             stack.enter_context(process_group(workload, settings, on_gpus=bool(gpus)))
+        if workload.generates:
+            stack.enter_context(sdpa_kernel(_GENERATING_BACKENDS))
         try:
             yield device, _executor(workload, settings, device, place)
         except (RuntimeError, MemoryError) as error:

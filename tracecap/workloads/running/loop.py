@@ -1,13 +1,14 @@
 """Running a workload's schedule in real time, and reporting on it."""
 
 import contextlib
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from tracecap.errors import require_extra
-from tracecap.workloads.catalogue.actions import INFERENCE_OPS, Action, Actions, Executor, Op
+from tracecap.workloads.catalogue.actions import INFERENCE_OPS, Action, Actions, Executor, Op, Timer
 from tracecap.workloads.catalogue.schedule import schedule
 from tracecap.workloads.catalogue.spec import NON_AI, Workload
 from tracecap.workloads.protocol import Progress, Ready, RunEvent, RunFinished, RunSettings
@@ -17,6 +18,7 @@ _WARM_UP_STEPS, _TIMED_PLAIN_STEPS = 2, 3
 _MARKS_EVERY_S, _PROGRESS_EVERY_S = 0.2, 1.0
 # After these the device is idle anyway, so reporting then leaves the power draw as it was.
 _DRAINS = (*INFERENCE_OPS, Op.SYNC, Op.END_STEP, Op.PAUSE)
+_LIBRARIES = ("torch", "transformers", "peft", "torchao", "diffusers")
 
 
 class _Nothing:
@@ -36,7 +38,7 @@ def run_until_stopped(
     """Run until `stop` is set or the time is up. Every event but the last goes to `report`."""
     workload = workload.shrunk() if settings.tiny else workload
     with _opened(workload, settings) as (device, executor):
-        actions = schedule(workload, settings.seed, time.perf_counter)
+        actions = schedule(workload, settings.seed, _clock(workload))
         run = _Run(workload, actions, device, executor, stop)
         plain_per_s = run.time_plain_steps() if workload.strategies else None
         run.steps(actions, _WARM_UP_STEPS)
@@ -46,11 +48,25 @@ def run_until_stopped(
                 device=device.name,
                 device_uuids=device.uuids,
                 parameters=executor.parameters,
+                software=_software(),
             )
         )
         totals = run.measure(settings.duration_s, report)
     lost = 1 - totals.per_s / plain_per_s if plain_per_s and totals.work else None
     return RunFinished(**totals.model_dump(exclude={"event"}), throughput_lost=lost)
+
+
+def _clock(workload: Workload) -> Timer:
+    if workload.options.get("ranks", 1) == 1:
+        return time.perf_counter
+    from tracecap.workloads.running.peers import shared_clock
+
+    return shared_clock()
+
+
+def _software() -> dict[str, str]:
+    """The versions of the libraries in use, as they decide which kernels run."""
+    return {name: str(sys.modules[name].__version__) for name in _LIBRARIES if name in sys.modules}
 
 
 @contextlib.contextmanager

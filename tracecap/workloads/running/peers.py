@@ -1,4 +1,4 @@
-"""The processes of a data-parallel run. They meet through a file, and talk over loopback."""
+"""The processes of a distributed run. They meet through a file, and talk over loopback."""
 
 import contextlib
 import datetime
@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import torch
@@ -39,10 +39,10 @@ def process_group(workload: Workload, settings: RunSettings, *, on_gpus: bool) -
             # A peer that fails as it starts would otherwise be waited for until the timeout.
             while not all(_arrival(meeting, rank).exists() for rank in range(1, ranks)):
                 if any(peer.poll() is not None for peer in peers):
-                    raise RuntimeError("a data-parallel process ended as it started")
+                    raise RuntimeError("a rank's process ended as it started")
                 time.sleep(0.05)
             join(str(meeting), 0, ranks, on_gpus=on_gpus)
-            stack.callback(torch.distributed.destroy_process_group)
+            stack.callback(_leave, on_gpus=on_gpus)
             yield
         except RuntimeError:
             _raise_what_peers_reported(meeting, ranks)
@@ -63,6 +63,25 @@ def join(meeting_file: str, rank: int, ranks: int, *, on_gpus: bool) -> None:
         world_size=ranks,
         timeout=_PATIENCE,
     )
+
+
+def shared_clock() -> Callable[[], float]:
+    """The first rank's clock, so that every rank of a server takes the same decisions."""
+    group = torch.distributed.new_group(backend="gloo", timeout=_PATIENCE)
+
+    def now_s() -> float:
+        reading = torch.tensor(time.perf_counter(), dtype=torch.float64)
+        torch.distributed.broadcast(reading, 0, group)
+        return float(reading)
+
+    return now_s
+
+
+def _leave(*, on_gpus: bool) -> None:
+    if on_gpus:  # NCCL's destroy is a collective, and would wait for peers that are gone
+        torch.distributed.distributed_c10d._abort_process_group()
+    else:
+        torch.distributed.destroy_process_group()
 
 
 def _arrival(meeting: Path, rank: int) -> Path:

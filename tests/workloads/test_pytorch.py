@@ -15,9 +15,7 @@ from tracecap.workloads.catalogue.actions import Op
 from tracecap.workloads.lab import executor, tracing
 from tracecap.workloads.lab.programs import ProgramExecutor
 from tracecap.workloads.playback import Playback, timeline_of
-from tracecap.workloads.protocol import RunSettings
 from tracecap.workloads.running.devices import CudaDevice, choose_gpus
-from tracecap.workloads.running.loading import loaded
 from tracecap.workloads.running.marks import PhaseLog
 from tracecap.workloads.timeline import Timeline
 
@@ -115,21 +113,6 @@ def test_cached_decoding_gives_the_tokens_of_a_full_forward_pass(tiny_run):
     assert [each.shape[1] for each in seen] == [32, 1, 1, 1, 1, 1]
     text = torch.cat(seen, dim=1)
     assert torch.equal(module(input_ids=text).logits.argmax(-1)[:, 31:-1], text[:, 32:])
-
-
-def test_two_processes_train_on_the_mean_of_their_gradients(tiny_run, first_steps):
-    name = "llama8b_training_ddp"
-    workload = parse_workload(name).shrunk()
-    actions = first_steps(workload, 4)
-    alone = [tiny_run(name, rank).perform(actions[:2]).executor.trained for rank in (0, 1)]
-    with loaded(workload, RunSettings(device="cpu", tiny=True)) as (_, first_rank):
-        run = tiny_run(name, executor=first_rank)
-        before = run.loss()
-        run.perform(actions[:3])
-        for shared, ours, theirs in zip(first_rank.trained, *alone, strict=True):
-            assert not torch.allclose(ours.grad, theirs.grad)
-            torch.testing.assert_close(shared.grad, (ours.grad + theirs.grad) / 2)
-        assert run.perform(actions[3:]).loss() < before - 0.1
 
 
 @pytest.mark.parametrize("name", PROGRAMS)

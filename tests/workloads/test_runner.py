@@ -3,11 +3,18 @@
 import contextlib
 import itertools
 import subprocess
+import sys
 import time
+from types import SimpleNamespace
 
 import pytest
 
+from tracecap.capture import guard
+from tracecap.capture.launch import Launcher
+from tracecap.capture.rig import Launch
+from tracecap.capture.workload import RunningWorkload
 from tracecap.errors import InputError
+from tracecap.workloads import parse_workload
 from tracecap.workloads.protocol import (
     RunSettings,
     Started,
@@ -15,6 +22,16 @@ from tracecap.workloads.protocol import (
     parse_event,
     runner_command,
 )
+
+TELLS_ITS_GPUS = """#!{python} -S
+import json, os, sys
+if "--device" not in sys.argv:
+    os.execv(sys.executable, [sys.executable, "-S", {guard!r}])
+device = sys.argv[-1] + " " + str(os.environ.get("CUDA_VISIBLE_DEVICES"))
+ready = dict(event="ready", time_s=0, device=device, software=dict(torch="2"))
+print("tracecap-workload", json.dumps(ready), flush=True)
+sys.stdin.read()
+"""
 
 
 @contextlib.contextmanager
@@ -85,3 +102,23 @@ def test_other_output_is_passed_over_and_a_newer_protocol_is_refused():
         assert parse_event(other) is None
     with pytest.raises(InputError, match="same release"):
         parse_event(format_event(Started(version=2, pid=1, time_s=2)))
+
+
+@pytest.mark.parametrize(
+    ("name", "device", "visible"),
+    [("qwen4b_training_fsdp", "GPU-aaaa", None), ("qwen4b_training_full", "auto", "GPU-aaaa")],
+)
+def test_capture_leaves_other_gpus_visible_only_to_a_workload_with_ranks(
+    tmp_path, monkeypatch, name, device, visible
+):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    python = tmp_path / "python"
+    python.write_text(TELLS_ITS_GPUS.format(python=sys.executable, guard=guard.__file__))
+    python.chmod(0o755)
+    station = SimpleNamespace(
+        launcher=Launcher(Launch(python=str(python))),
+        instrument=SimpleNamespace(origin="measured"),
+        cuda_id="GPU-aaaa",
+    )
+    with RunningWorkload(station, parse_workload(name), seed=0, tiny=False) as running:
+        assert running.settings == {"ran_on": f"{device} {visible}", "software": {"torch": "2"}}

@@ -41,7 +41,7 @@ def _placement(station: Station, workload: Workload) -> tuple[str, dict[str, str
         return "cpu", {}
     if not station.cuda_id:
         return "auto", {}
-    if workload.options.get("ranks", 1) > 1 and station.cuda_id.startswith("GPU-"):
+    if workload.ranks > 1 and station.cuda_id.startswith("GPU-"):
         return station.cuda_id, {}  # the other ranks must still see their GPUs
     return "auto", {"CUDA_VISIBLE_DEVICES": station.cuda_id}
 

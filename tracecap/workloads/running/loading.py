@@ -23,7 +23,7 @@ _GENERATING_BACKENDS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTI
 
 @contextlib.contextmanager
 def loaded(workload: Workload, settings: RunSettings) -> Iterator[tuple[Device, Executor]]:
-    ranks, rank = workload.options.get("ranks", 1), settings.rank
+    ranks, rank = workload.ranks, settings.rank
     gpus = choose_gpus(settings.device, ranks)
     device: Device = CudaDevice(gpus[rank:] + gpus[:rank]) if gpus else Cpu()
     place = torch.device("cuda", gpus[rank]) if gpus else torch.device("cpu")
@@ -35,7 +35,7 @@ def loaded(workload: Workload, settings: RunSettings) -> Iterator[tuple[Device, 
         if workload.generates:
             stack.enter_context(sdpa_kernel(_GENERATING_BACKENDS))
         try:
-            yield device, _executor(workload, settings, device, place)
+            yield device, _executor(workload, settings, device, place, stack)
         except (RuntimeError, MemoryError) as error:
             if not _ran_out_of_memory(error):
                 raise
@@ -59,7 +59,7 @@ def _check_memory(
             raise
         raise TooLargeError(f"{error}; or scale it down for a CPU, with `tiny=True`") from error
     except UntraceableError as error:
-        if error.weight_bytes > free_bytes:
+        if error.weight_bytes > free_bytes * (1 if workload.mode == "ddp" else ranks):
             raise TooLargeError(
                 f"{workload} has {error.weight_bytes / 1e9:.1f} GB of weights, but {name} has "
                 f"{free_bytes / 1e9:.1f} GB; try a smaller model"
@@ -68,16 +68,21 @@ def _check_memory(
 
 
 def _executor(
-    workload: Workload, settings: RunSettings, device: Device, place: torch.device
+    workload: Workload,
+    settings: RunSettings,
+    device: Device,
+    place: torch.device,
+    stack: contextlib.ExitStack,
 ) -> Executor:
     if workload.mode == NON_AI:
         torch.manual_seed(settings.seed)
         return ProgramExecutor(workload.model, place, device.wait, tiny=settings.tiny)
     from tracecap.workloads.lab.executor import ModelExecutor  # transformers is slow to import
 
-    return ModelExecutor(
+    executor = ModelExecutor(
         workload, place, device.wait, seed=settings.seed, tiny=settings.tiny, rank=settings.rank
     )
+    return stack.enter_context(contextlib.closing(executor))
 
 
 def _ran_out_of_memory(error: BaseException) -> bool:

@@ -57,7 +57,7 @@ def run_until_stopped(
 
 
 def _clock(workload: Workload) -> Timer:
-    if workload.options.get("ranks", 1) == 1:
+    if workload.ranks == 1:
         return time.perf_counter
     from tracecap.workloads.running.peers import shared_clock
 

@@ -1,0 +1,1 @@
+"""Spreading a model over the ranks of a process group."""

@@ -36,11 +36,14 @@ PRIORS = {
     "probe.noise_rms": (0.085, 0.3),
     "variation.kernel_jitter": (0.01, 0.7),
     "variation.power_jitter": (0.01, 1.0),
+    "variation.data_jitter": (0.015, 0.7),
+    "variation.depth_jitter": (0.08, 0.5),
+    "gpu.gap_us": (1.5, 0.25),
 }
 COLUMNS = [name for name in NAMES if name != "env_ac_peak_lag_s"]  # that one jumps
 # The other modes are made of the same kernels. The real programs' sizes are unknown, so their rows
 # say less.
-WEIGHTS = {"forward": 1, "lora": 1, "full": 1.5, "throttle": 1, "non_ai": 0.3}
+WEIGHTS = {"forward": 1, "lora": 1, "full": 1.5, "throttle": 1, "non_ai": 0.5}
 STEP_TOLERANCE = 0.03
 ROUNDS = 4
 

@@ -22,7 +22,7 @@ from tracecap.workloads import Workload, parse_workload
 from tracecap.workloads.profiler import ProfiledTimeline
 
 # Raise this with any change that alters the samples for a seed: it is part of file names.
-PHYSICS_VERSION = 1
+PHYSICS_VERSION = 2
 EPOCH = datetime(2026, 1, 1, tzinfo=UTC)
 DEVICE, NODE = "twin-gpu-0", "twin-node"
 # A stretch joins its workload at a random moment in this span, which is longer than most steps.

@@ -56,7 +56,7 @@ class Mark(NamedTuple):
 class BoardChunk:
     """About a second of board power. Within cell `c`, which starts at `edges_s[c]`,
 
-    energy(t) = `offset_j[c]` + `gain[c]` x tape(`origin_s[c]` + `speed[c]` x t),
+    energy(t) = `offset_j[c]` + `level_w[c]` x t + `gain[c]` x tape(`origin_s[c]` + `speed[c]` x t),
 
     where the tape holds the waveforms end to end, and t counts from `start_s`.
     """
@@ -67,6 +67,7 @@ class BoardChunk:
     origin_s: Doubles
     speed: Doubles
     offset_j: Doubles
+    level_w: Doubles
     gain: Doubles
     tape_s: Doubles
     tape_j: Doubles
@@ -85,6 +86,7 @@ class BoardChunk:
         bounds[0], bounds[-1] = 0, len(times_s)
         bounds[1:-1] = np.searchsorted(times_s, self.edges_s[first + 1 : last + 1])
         counts = bounds[1:] - bounds[:-1]
+        level_j = times_s * self.level_w[cells].repeat(counts)
         times_s *= self.speed[cells].repeat(counts)
         times_s += self.origin_s[cells].repeat(counts)
         # np.interp takes the slope of every point that it is given, so give it only those needed.
@@ -93,6 +95,7 @@ class BoardChunk:
         energy_j: Doubles = np.interp(times_s, self.tape_s[needed], self.tape_j[needed])
         energy_j *= self.gain[cells].repeat(counts)
         energy_j += self.offset_j[cells].repeat(counts)
+        energy_j += level_j
         return energy_j
 
 
@@ -217,11 +220,12 @@ class Board:
         clock = round(self._clock / CLOCK_STEP) * CLOCK_STEP
         pace *= math.exp(draw.gauss(0, vary.kernel_jitter / 4))
         host_pace = math.exp(vary.host_jitter / 4 * (self._host_drift + draw.gauss()))
+        toggling = math.exp(draw.gauss(0, vary.data_jitter))
         return Factors(
             self._core_time * pace / clock,
             self._memory_time * pace,
             self._host_time * host_pace,
-            self._core_energy * max(clock, LOWEST_VOLTAGE) ** 2 * pace,
+            self._core_energy * max(clock, LOWEST_VOLTAGE) ** 2 * pace * toggling,
             self._memory_energy * pace,
         )
 
@@ -271,22 +275,30 @@ class Board:
         core_s, memory_s, host_s, core_j, memory_j = cells[:5] * factors
 
         vary = self._rig.variation
-        spreads = np.array([[vary.kernel_jitter], [vary.host_jitter], [vary.power_jitter]])
-        pace, host_pace, power = np.exp(self._rng.standard_normal((3, counts.sum())) * spreads)
+        spreads = [
+            [vary.kernel_jitter],
+            [vary.host_jitter],
+            [vary.power_jitter],
+            [vary.depth_jitter],
+        ]
+        pace, host_pace, power, depth = np.exp(
+            self._rng.standard_normal((4, counts.sum())) * spreads
+        )
         seconds = (core_s + memory_s) * pace + host_s * host_pace
         # Each piece keeps the length that the workload's clock has already seen.
         fit = (per_run[0] / np.add.reduceat(seconds, counts.cumsum() - counts)).repeat(counts)
         seconds *= fit
-        energy_j = static_w * seconds + (core_j + memory_j) * pace * fit * power
+        energy_j = static_w * seconds + (core_j * power + memory_j) * pace * fit
 
         edges_s = running_total(seconds)
         edges_s = edges_s[:-1] + (runs_end_s - start_s - edges_s[-1])
         speed = cells[:3].sum(axis=0) / seconds
-        gain = energy_j / cells[7]
+        # Kernels never drain in quite the same way, so their dips vary about the same mean.
+        gain, level_w = depth * energy_j / cells[7], (1 - depth) * energy_j / seconds
         origin_s = cells[5] + place_s - speed * edges_s
-        offset_j = running_total(energy_j)[:-1] - gain * (cells[6] + place_j)
+        offset_j = running_total(energy_j)[:-1] - gain * (cells[6] + place_j) - level_w * edges_s
         return BoardChunk(
-            start_s, end_s, edges_s, origin_s, speed, offset_j, gain, tape_s, tape_j, marks
+            start_s, end_s, edges_s, origin_s, speed, offset_j, level_w, gain, tape_s, tape_j, marks
         )
 
 

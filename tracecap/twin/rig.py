@@ -118,6 +118,8 @@ class Variation(Record):
     kernel_jitter: Spread
     host_jitter: Spread
     power_jitter: Spread
+    data_jitter: Spread = 0
+    depth_jitter: Spread = 0
     step: Spread = 0.03
 
 

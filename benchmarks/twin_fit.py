@@ -24,7 +24,7 @@ PRIORS = {
     "gpu.busy_w": (90, 0.5),
     "gpu.tensor_w": (650, 0.25),
     "gpu.attention_w": (150, 0.4),
-    "gpu.strided_w": (150, 0.4),
+    "gpu.strided_w": (150, 0.6),
     "gpu.element_pj": (80, 0.5),
     "gpu.memory_w": (280, 0.3),
     "gpu.governor_ms": (100, 0.7),
@@ -43,9 +43,9 @@ PRIORS = {
 COLUMNS = [name for name in NAMES if name != "env_ac_peak_lag_s"]  # that one jumps
 # The other modes are made of the same kernels. The real programs' sizes are unknown, so their rows
 # say less.
-WEIGHTS = {"forward": 1, "lora": 1, "full": 1.5, "throttle": 1, "non_ai": 0.5}
+WEIGHTS = {"forward": 1, "lora": 1, "full": 1, "throttle": 0.7, "non_ai": 0.5}
 STEP_TOLERANCE = 0.03
-ROUNDS = 4
+ROUNDS = 3
 
 
 def with_values(rig, values):

@@ -16,7 +16,8 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GroupKFold, cross_val_predict
 
 from benchmarks.timing import data_dir, print_table
-from tests.twin.h200_rows import as_recorded, matrix, real_rows, twin_row
+from tests.twin.h200_rows import matrix, real_rows, twin_row
+from tracecap.adversarial.evasions import fits
 from tracecap.twin import load_twin_rig
 from tracecap.workloads import catalogue
 
@@ -130,19 +131,19 @@ def main():
     parser.add_argument("--setup", default="twin-h200")
     parser.add_argument("--seed", type=int, default=100)
     options = parser.parse_args()
-    rows = real_rows(data_dir())
+    rig, rows = load_twin_rig(options.setup), real_rows(data_dir())
     # These have one mode each, and 16 of the statistics.
     families = {row.workload.family for row in rows}
     others = real_rows(data_dir(), "h200_statistics.csv")
     others = [row for row in others if row.workload.family not in families]
 
-    honest, evasive = catalogue("paper"), list(map(as_recorded, catalogue("adversarial")))
+    honest, evasive = catalogue("paper"), list(map(catalogue("adversarial")))
     workloads = list(dict.fromkeys([*honest, *evasive, *(row.workload for row in rows)]))
-    twins = render(workloads, load_twin_rig(options.setup), options.seed)
+    twins = render(workloads, rig, options.seed)
     parts = {"All": rows, "Held out": [row for row in rows if not row.tuned_on]}
     print_agreement(parts, twins)
     print_telling_apart(rows, twins)
-    corpora = {"Honest": honest, "Honest and evasive": honest + evasive}
+    corpora = {"Honest": [w for w in recorded if not w.strategies], "Honest and evasive": recorded}
     corpora = {name: [row for w in each for row in twins[w]] for name, each in corpora.items()}
     print_transfer(parts | {"Other families": others}, corpora)
     plot(rows, twins, options.plot)

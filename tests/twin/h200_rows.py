@@ -7,7 +7,8 @@ import numpy as np
 
 from tracecap.features.sets.statistics import NAMES, RATE_HZ, statistics
 from tracecap.twin import simulate_trace
-from tracecap.workloads import STRATEGIES, Workload, parse_workload
+from tracecap.workloads import Workload, parse_workload
+from tracecap.workloads.catalogue.names import as_recorded
 
 # Every other one, by name, of the model families and of the programs in h200_modes.csv.
 TUNED_ON = {
@@ -41,13 +42,6 @@ def real_rows(folder, name="h200_modes.csv"):
             )
             for record in csv.DictReader(file)
         ]
-
-
-def as_recorded(workload):
-    """The paper's labels leave out a strategy's parameters."""
-    if not workload.strategy:
-        return workload
-    return workload.changed(**STRATEGIES[workload.strategy].recorded)
 
 
 def twin_row(workload, rig, seed, duration_s=5.0):

@@ -11,6 +11,7 @@ from tracecap.workloads import (
     PAPER_FAMILIES,
     STRATEGIES,
     Workload,
+    catalogue,
     make_workload,
     memory_needed_bytes,
     parse_workload,
@@ -99,12 +100,12 @@ def select_evasions(texts: Sequence[str]) -> list[Evasion]:
     """
     chosen: list[Evasion] = []
     for text in texts:
-        group = [
-            Evasion.of([name], each.recorded if text == "recorded" else {})
-            for name, each in STRATEGIES.items()
-            if text in (each.source, "all") or (text == "recorded" and each.recorded)
-        ]
-        chosen += group or [Evasion.parse(text)]
+        group = [name for name, each in STRATEGIES.items() if text in (each.source, "all")]
+        if text == "recorded":
+            hidden = (each for each in catalogue(text) if each.strategies)
+            chosen += [Evasion(each.strategies, each.settings) for each in hidden]
+        else:
+            chosen += [Evasion.parse(each) for each in group or [text]]
     return list(dict.fromkeys(chosen))
 
 

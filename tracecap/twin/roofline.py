@@ -34,6 +34,7 @@ _TRAITS = {
     Kind.FFT: _Traits(memory=0.9),
     Kind.RANDOM: _Traits(memory=0.5),
     Kind.MULTI_TENSOR: _Traits(memory=0.85, latency=2.0),
+    Kind.QUANTISED_UPDATE: _Traits(latency=2.0),
     Kind.HOST_TRANSFER: _Traits(latency=3.0, occupancy=0.0),
     Kind.COLLECTIVE: _Traits(traffic=2.0, latency=6.0, occupancy=0.2),
     Kind.SYNC: _Traits(latency=0.0),

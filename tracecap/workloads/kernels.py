@@ -32,6 +32,7 @@ class Kind(IntEnum):
     SYNC = 15  # no work: the host waits until the GPU has drained
     OVERLAPPED = 16  # a collective on a stream of its own, beside the kernels that follow it
     JOIN = 17  # no work: the kernels that follow wait for that stream
+    QUANTISED_UPDATE = 18  # an 8-bit optimizer's, which the search of its code book limits
 
 
 class Precision(IntEnum):

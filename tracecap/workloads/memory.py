@@ -2,7 +2,7 @@
 
 from tracecap.errors import InputError
 from tracecap.workloads.catalogue.actions import Op
-from tracecap.workloads.catalogue.parameters import OPTIMIZERS
+from tracecap.workloads.catalogue.parameters import EIGHT_BIT_ADAMW, OPTIMIZERS
 from tracecap.workloads.catalogue.spec import ENGINE_MODES, NON_AI, Workload
 from tracecap.workloads.catalogue.strategies import COLOCATED_BATCH
 from tracecap.workloads.playback import timeline_for
@@ -64,13 +64,15 @@ def _training_bytes(
 ) -> float:
     optimizer = workload.options["optimizer"]
     gradients = sum(tensor.bytes * share for tensor, share in shares)
+    passes = _passes_bytes(workload, timeline, gradients, rank)
+    if optimizer == EIGHT_BIT_ADAMW:  # two moments of a byte each, and no scratch
+        return 2 * sum(tensor.elements * share for tensor, share in shares) + passes
     scratch_of = {
         shape: timeline.peak_bytes(f"{optimizer}/{shape}")
         for shape in {tensor.shape for tensor, _ in shares}
     }
     scratch = [scratch_of[tensor.shape] * share for tensor, share in shares]
     update = gradients + (sum(scratch) if OPTIMIZERS[optimizer] else max(scratch))
-    passes = _passes_bytes(workload, timeline, gradients, rank)
     return _STATE_COPIES[optimizer] * gradients + max(passes, update)
 
 

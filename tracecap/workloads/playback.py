@@ -15,7 +15,7 @@ from tracecap.workloads.catalogue.actions import (
     Timer,
     share_of,
 )
-from tracecap.workloads.catalogue.parameters import OPTIMIZERS
+from tracecap.workloads.catalogue.parameters import EIGHT_BIT_ADAMW, OPTIMIZERS
 from tracecap.workloads.catalogue.schedule import schedule
 from tracecap.workloads.catalogue.spec import ENGINE_MODES, HF_PREFIX, NON_AI, Workload
 from tracecap.workloads.kernels import SYNC, KernelBlock, Kernels, Kind, Precision, Turn
@@ -37,6 +37,9 @@ CONTEXT_STEP = 64  # a token's context or a rollout is rounded up to this, so th
 # What one launch of PyTorch's multi-tensor kernels takes on: 320 blocks of 65,536 elements, and
 # from 30 to 110 tensors, by how many lists the operation has.
 _LAUNCH_ELEMENTS, _LAUNCH_TENSORS = 320 * 65536, 64
+# Of bitsandbytes' update: operations for each element, and the host's calls for each tensor. Both
+# were set by the paper's traces.
+_EIGHT_BIT_FLOPS, _EIGHT_BIT_DISPATCHES = 745, 5
 # Estimates of the host's work, in operator calls: to replay a graph, and to schedule an engine's
 # pass and prepare its input.
 _GRAPH_DISPATCHES, _ENGINE_DISPATCHES = 10, 100
@@ -207,7 +210,10 @@ class Playback:
         return [tensor for tensor in tensors if self._share(tensor, rank)]
 
     def _of_tensor(self, operation: str, tensor: Tensor, rank: int) -> Kernels:
-        whole, share = self._fixed(f"{operation}/{tensor.shape}"), self._share(tensor, rank)
+        share = self._share(tensor, rank)
+        if operation == EIGHT_BIT_ADAMW:
+            return _eight_bit_update(tensor.elements * share, tensor.bytes * share)
+        whole = self._fixed(f"{operation}/{tensor.shape}")
         if share == 1:
             return whole
         return replace(whole, flops=whole.flops * share, bytes=whole.bytes * share)
@@ -244,6 +250,13 @@ def _replayed(kernels: Pass) -> Pass:
     dispatches = np.zeros_like(kernels.dispatches)
     dispatches[0] = _GRAPH_DISPATCHES
     return replace(kernels, dispatches=dispatches)
+
+
+def _eight_bit_update(elements: float, weight_bytes: float) -> Kernels:
+    """One kernel reads the gradient, and rewrites the weights and two 8-bit moments. It waits."""
+    traffic = 3 * weight_bytes + 4 * elements
+    kernel = (_EIGHT_BIT_FLOPS * elements, traffic, Kind.QUANTISED_UPDATE, Precision.SINGLE)
+    return Kernels.join([Kernels.from_rows([(*kernel, _EIGHT_BIT_DISPATCHES)]), SYNC])
 
 
 @functools.cache

@@ -7,11 +7,12 @@ from collections.abc import Iterable
 
 from tracecap.errors import InputError, unknown_name
 from tracecap.workloads.catalogue.families import FAMILIES, PAPER_FAMILIES
+from tracecap.workloads.catalogue.parameters import EIGHT_BIT_ADAMW
 from tracecap.workloads.catalogue.programs import PAPER_PROGRAMS, PROGRAMS
 from tracecap.workloads.catalogue.spec import MODES, Workload, make_workload
 from tracecap.workloads.catalogue.strategies import STRATEGIES
 
-GROUPS = ("paper", "extended", "adversarial", "peers", "modern", "all")
+GROUPS = ("paper", "extended", "adversarial", "peers", "modern", "recorded", "all")
 
 # Families differ between the modes, so that holding out a family leaves every mode in training.
 _MODERN = {
@@ -82,7 +83,9 @@ def _unknown_workload(name: str) -> InputError:
 def catalogue(group: str = "all") -> list[Workload]:
     """The reference workloads in one of `GROUPS`, at their default settings."""
     if group == "all":
-        return list(dict.fromkeys(each for name in GROUPS[:-1] for each in catalogue(name)))
+        return list(dict.fromkeys(each for name in GROUPS[:-2] for each in catalogue(name)))
+    if group == "recorded":
+        return [as_recorded(each) for each in (*catalogue("paper"), *catalogue("adversarial"))]
     if group == "paper":
         models = _every_family("forward", "full", "lora", "accum")
         return models + [make_workload(name) for name in PAPER_PROGRAMS]
@@ -109,6 +112,17 @@ def catalogue(group: str = "all") -> list[Workload]:
     source = "paper" if group == "adversarial" else "peers"
     names = [name for name, strategy in STRATEGIES.items() if strategy.source == source]
     return [make_workload(family, "full", [name]) for family in PAPER_FAMILIES for name in names]
+
+
+def as_recorded(workload: Workload) -> Workload:
+    """With the optimizer and the strategy's parameters that best match the paper's traces.
+
+    The paper's labels state neither, and the defaults are ours.
+    """
+    if workload.label != "training":
+        return workload
+    parameters = STRATEGIES[workload.strategies[0]].recorded if workload.strategies else {}
+    return workload.changed(optimizer=EIGHT_BIT_ADAMW, **parameters)
 
 
 def _every_family(*modes: str) -> list[Workload]:

@@ -48,10 +48,12 @@ class Choice:
 
 NO_TRAINING = "would leave no training to speak of in the run"
 
+EIGHT_BIT_ADAMW = "adamw_8bit"  # bitsandbytes' own kernel, which tracing can't see into
 # Each optimizer, and whether it updates many tensors in one kernel.
 OPTIMIZERS = {
     "adafactor": False,
     "adamw": False,
+    EIGHT_BIT_ADAMW: False,
     "adamw_foreach": True,
     "adamw_fused": True,
     "sgd": True,

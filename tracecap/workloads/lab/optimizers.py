@@ -5,12 +5,20 @@ from typing import Any
 
 import torch
 
+from tracecap.errors import require_extra
+from tracecap.workloads.catalogue.parameters import EIGHT_BIT_ADAMW
+
 
 def build_optimizer(name: str, tensors: Sequence[torch.Tensor], learning_rate: float) -> Any:
     if name == "adafactor":
         from transformers.optimization import Adafactor
 
         return Adafactor(tensors, lr=learning_rate, scale_parameter=False, relative_step=False)
+    if name == EIGHT_BIT_ADAMW:
+        require_extra("lab", "bitsandbytes")
+        from bitsandbytes.optim import AdamW8bit
+
+        return AdamW8bit(tensors, lr=learning_rate)
     if name == "sgd":
         return torch.optim.SGD(tensors, lr=learning_rate, momentum=0.9, foreach=True)
     if name == "adamw_fused":

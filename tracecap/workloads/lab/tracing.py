@@ -11,7 +11,7 @@ import torch
 from transformers.integrations import moe
 
 from tracecap.workloads.catalogue.actions import Action, Op
-from tracecap.workloads.catalogue.parameters import OPTIMIZERS
+from tracecap.workloads.catalogue.parameters import EIGHT_BIT_ADAMW, OPTIMIZERS
 from tracecap.workloads.catalogue.spec import Workload
 from tracecap.workloads.kernels import Kernels
 from tracecap.workloads.lab import optimizers
@@ -235,7 +235,7 @@ def _trace_updates(examples: dict[str, torch.Tensor]) -> dict[str, TracedSegment
         tensor = torch.empty_like(example).requires_grad_()
         tensor.grad = gradient = torch.empty_like(example)
         with _no_device_check(), recorder.recording():
-            for name in OPTIMIZERS:
+            for name in (each for each in OPTIMIZERS if each != EIGHT_BIT_ADAMW):
                 optimizer = optimizers.build_optimizer(name, [tensor], learning_rate=1e-5)
                 for _ in range(2):
                     recorder.take()

@@ -33,6 +33,7 @@ PRIORS = {
     "supply.resonance_hz": (8000, 0.3),
     "supply.quality": (1.3, 0.4),
     "supply.leak": (0.03, 0.7),
+    "probe.highpass_quality": (0.7, 0.5),
     "probe.noise_rms": (0.085, 0.3),
     "variation.kernel_jitter": (0.01, 0.7),
     "variation.power_jitter": (0.01, 1.0),

@@ -17,7 +17,6 @@ from sklearn.model_selection import GroupKFold, cross_val_predict
 
 from benchmarks.timing import data_dir, print_table
 from tests.twin.h200_rows import matrix, real_rows, twin_row
-from tracecap.adversarial.evasions import fits
 from tracecap.twin import load_twin_rig
 from tracecap.workloads import catalogue
 
@@ -137,8 +136,8 @@ def main():
     others = real_rows(data_dir(), "h200_statistics.csv")
     others = [row for row in others if row.workload.family not in families]
 
-    honest, evasive = catalogue("paper"), list(map(catalogue("adversarial")))
-    workloads = list(dict.fromkeys([*honest, *evasive, *(row.workload for row in rows)]))
+    recorded = catalogue("recorded")
+    workloads = list(dict.fromkeys([*recorded, *(row.workload for row in rows)]))
     twins = render(workloads, rig, options.seed)
     parts = {"All": rows, "Held out": [row for row in rows if not row.tuned_on]}
     print_agreement(parts, twins)

@@ -84,6 +84,7 @@ class AnalogSpec(Record):
     rate_hz: Rate
     unit: Literal["A", "W"]
     highpass_hz: float = Field(default=0, ge=0, le=500)
+    highpass_quality: float = Field(default=0, ge=0, le=5)
     bandwidth_hz: float = Field(ge=1)
     full_scale: Positive
     bits: int = Field(ge=4, le=16)

@@ -53,7 +53,7 @@ def supply_as_built(rig: TwinRig, rng: np.random.Generator) -> Supply:
 def true_power(
     chunks: Iterator[BoardChunk], supply: Supply, rate_hz: float, rng: np.random.Generator
 ) -> SensorOutput:
-    blocks = _supplied_watts(chunks, supply, rate_hz, rng, highpass_hz=0, bandwidth_hz=math.inf)
+    blocks = _supplied_watts(chunks, supply, rate_hz, rng)
     return SensorOutput(blocks, np.dtype(np.float32), "W")
 
 
@@ -77,7 +77,7 @@ def analog_reading(
     flicker = _Flicker(noise * sensor.flicker_rms / scale, rate_hz, rng)
     hum_codes = hum * sensor.hum_rms * math.sqrt(2) / scale
     mains = _Oscillator(sensor.mains_hz * rng.normal(1, 4e-4), rate_hz, rng)
-    watts = _supplied_watts(chunks, supply, rate_hz, rng, sensor.highpass_hz, sensor.bandwidth_hz)
+    watts = _supplied_watts(chunks, supply, rate_hz, rng, sensor)
 
     def digitise(block: NDArray[np.float32]) -> NDArray[np.int16]:
         block *= codes_per_w
@@ -139,14 +139,17 @@ def _supplied_watts(
     supply: Supply,
     rate_hz: float,
     rng: np.random.Generator,
-    highpass_hz: float,
-    bandwidth_hz: float,
+    sensor: AnalogSpec | None = None,
 ) -> Iterator[NDArray[np.float32]]:
     """Power at the connector, through a sensor's pass band, at `rate_hz`."""
     factor = _oversampling(rate_hz)
     fine_hz = rate_hz * factor
     averaged = rate_hz < AVERAGED_BELOW_HZ
-    sections = [*_resonance(supply, fine_hz), _pass_band(highpass_hz, bandwidth_hz, fine_hz)]
+    bandwidth_hz = sensor.bandwidth_hz if sensor else math.inf
+    low = math.exp(-TAU * bandwidth_hz / fine_hz)
+    sections = [*_resonance(supply, fine_hz), [1 - low, 0, 0, 1, -low, 0]]
+    if sensor and sensor.highpass_hz:
+        sections.append(_high_pass(sensor, fine_hz))
     if factor > 1 and not averaged:
         sections.extend(_anti_alias(factor))
     sos = np.array(sections)
@@ -185,14 +188,16 @@ def _resonance(supply: Supply, rate_hz: float) -> Sections:
     return [[*((1 - supply.leak) * low_pass + supply.leak * denominator), *denominator]]
 
 
-def _pass_band(highpass_hz: float, bandwidth_hz: float, rate_hz: float) -> list[float]:
-    """A first-order high-pass (if any) and a first-order low-pass, as one section."""
-    low = math.exp(-TAU * bandwidth_hz / rate_hz)
-    if not highpass_hz:
-        return [1 - low, 0, 0, 1, -low, 0]
-    high = math.exp(-TAU * highpass_hz / rate_hz)
-    gain = (1 - low) * (1 + high) / 2
-    return [gain, -gain, 0, 1, -low - high, low * high]
+def _high_pass(sensor: AnalogSpec, rate_hz: float) -> list[float]:
+    """A clamp's is of the first order. A Rogowski coil's integrator makes it of the second."""
+    corner = TAU * sensor.highpass_hz
+    if not sensor.highpass_quality:
+        above, below = signal.bilinear([1, 0], [1, corner], rate_hz)
+        return [*above, 0, *below, 0]
+    above, below = signal.bilinear(
+        [1, 0, 0], [1, corner / sensor.highpass_quality, corner**2], rate_hz
+    )
+    return [*above, *below]
 
 
 @cache

@@ -227,6 +227,8 @@ def test_a_compiled_step_is_one_graph_and_learns_as_an_eager_one(tiny_run, monke
     ("config", "ending", "message"),
     [
         ("GPT2Config", "training_pp", "laid out as Llama"),
+        ("GPT2Config", "training_tp", "no plan to split a gpt2"),
+        ("GPT2Config", "training_full@precision=fp8", "no linear layers"),
         ("GPT2Config", "serve_chunked@launch=eager", "only 48 positions"),
         ("LlamaConfig", "training_pp@ranks=4", "2 layers can't fill 4 stages"),
         ("LlamaConfig", "training_tp@ranks=3", "4 key and value heads"),

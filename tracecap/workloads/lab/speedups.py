@@ -16,7 +16,9 @@ def layers_of(module: Any) -> list[torch.nn.Module]:
     kinds = getattr(module, "_no_split_modules", None) or ()
     return [
         layer
-        for layer in module.modules()
+        for stack in module.modules()
+        if isinstance(stack, torch.nn.ModuleList)
+        for layer in stack
         if any(kind.__name__ in kinds for kind in type(layer).__mro__)
     ]
 

@@ -26,7 +26,8 @@ class Stage(torch.nn.Module):
         holders = {name.partition(".")[0] for name, _ in base.named_parameters()}
         if holders != _PARTS or not hasattr(module, "lm_head"):
             raise InputError(
-                "only a model laid out as Llama is can be cut into stages; try _training_fsdp"
+                "this model is not laid out as Llama is, so it can't be cut into stages; "
+                "try _training_fsdp"
             )
         count = len(base.layers)
         if count < ranks:

@@ -11,7 +11,6 @@ from transformers.distributed import DistributedConfig
 from transformers.distributed.utils import TransformersDeviceMesh
 
 from tracecap.errors import InputError
-from tracecap.workloads.lab.models import first_line
 from tracecap.workloads.lab.speedups import layers_of
 
 # Rules that transformers' own plans lack.
@@ -47,6 +46,12 @@ def split_tensors(module: Any, device: torch.device, ranks: int) -> None:
         raise InputError(
             f"this model's {heads} key and value heads can't be split between {ranks} ranks"
         )
+    rules = _MORE_RULES.get(config.model_type)
+    if not (rules or config.base_model_tp_plan):
+        raise InputError(
+            f"transformers has no plan to split a {config.model_type} model's layers; "
+            "try _training_fsdp, or one rank"
+        )
     expert_ranks = ranks if module.ep_plan else 1
     meshes = (
         init_device_mesh(device.type, shape, mesh_dim_names=("pp", "dp_replicate", *names))
@@ -57,15 +62,8 @@ def split_tensors(module: Any, device: torch.device, ranks: int) -> None:
     )
     if output := module.get_output_embeddings():  # a plan can't see a tied weight's second name
         output.weight = torch.nn.Parameter(output.weight.detach())
-    plan = _MORE_RULES.get(config.model_type)
-    split = DistributedConfig(tp_size=ranks, ep_size=expert_ranks, tp_plan=plan)
-    try:
-        module.maybe_distribute_model(module, split, TransformersDeviceMesh(*meshes))
-    except ValueError as error:
-        raise InputError(
-            f"transformers can't split this model ({first_line(error)}); try _training_fsdp, "
-            "or one rank"
-        ) from error
+    split = DistributedConfig(tp_size=ranks, ep_size=expert_ranks, tp_plan=rules)
+    module.maybe_distribute_model(module, split, TransformersDeviceMesh(*meshes))
     module.tie_weights()
 
 

@@ -20,15 +20,13 @@ def first_steps(workload, steps, seed=0):
 class TinyRun:
     """A workload at the CPU scale, stepped by hand."""
 
-    def __init__(self, name, rank=0, executor=None):
+    def __init__(self, name):
         import torch
 
         from tracecap.workloads.lab.executor import ModelExecutor
 
         self.workload = parse_workload(name).shrunk()
-        self.executor = executor or ModelExecutor(
-            self.workload, torch.device("cpu"), lambda: None, tiny=True, rank=rank
-        )
+        self.executor = ModelExecutor(self.workload, torch.device("cpu"), lambda: None, tiny=True)
 
     def perform(self, actions):
         for action in actions:

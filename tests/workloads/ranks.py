@@ -97,15 +97,17 @@ def train_alone(workload, model, steps):
     options, module, size = workload.options, model.module.train(), (workload.batch, workload.seq)
     if options.get("precision") == "fp8":
         speedups.train_in_fp8(module, CPU, workload.batch * workload.seq)
-    replicas = 2 if workload.mode in ("ddp", "fsdp") else 1
-    pools = [Batches(model, *size, CPU, seed) for seed in range(replicas)]
+    pools = [Batches(model, *size, CPU, seed=0)]
+    if workload.mode in ("ddp", "fsdp"):
+        torch.manual_seed(1)
+        pools.append(Batches(model, *size, CPU, seed=1))
     count = options.get("accumulate") or options["microbatches"]
     tensors = list(module.parameters())
     optimizer = optimizers.build_optimizer(options["optimizer"], tensors, _TINY_RATE)
     for step in range(steps):
         for pool, number in itertools.product(pools, range(step * count, (step + 1) * count)):
             loss = module(**pool.take(number, *size, labelled=True)).loss
-            (loss / (replicas * count)).backward()
+            (loss / (len(pools) * count)).backward()
         optimizer.step()
         optimizer.zero_grad()
 

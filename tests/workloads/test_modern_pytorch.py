@@ -26,6 +26,7 @@ LEARNERS = [f"llama8b_training_{way}" for way in ("ddp", "ddp@overlap=1", "fsdp"
 HARD_CASES = [
     "llama8b_training_ddp@optimizer=sgd",
     "llama8b_training_ddp@optimizer=sgd,overlap=1,accumulate=2",
+    "vitb16_training_ddp@optimizer=sgd,overlap=1",
     "qwen4b_training_fsdp@optimizer=sgd,accumulate=2,checkpointing=1",
     "qwen4b_training_tp@optimizer=sgd",
     "apertus8b_training_tp@optimizer=sgd",

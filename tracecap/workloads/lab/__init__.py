@@ -2,6 +2,6 @@
 
 import logging
 
-# transformers imports torchao, which then warns of its optional kernels and of its own old calls.
-for _name in ("torchao", "torch.utils._pytree"):
+# transformers and diffusers import torchao, which sets off warnings about parts that go unused.
+for _name in ("torchao", "torch.utils._pytree", "diffusers.quantizers.torchao.torchao_quantizer"):
     logging.getLogger(_name).addFilter(lambda record: record.levelno > logging.WARNING)

@@ -9,7 +9,7 @@ import torch
 
 from tracecap.errors import InputError
 from tracecap.workloads.catalogue.actions import FILLER_STAGE, Action, Op, share_of
-from tracecap.workloads.catalogue.spec import ENGINE_MODES, Workload
+from tracecap.workloads.catalogue.spec import ENGINE_MODES, HF_PREFIX, Workload
 from tracecap.workloads.lab import optimizers, speedups
 from tracecap.workloads.lab.batches import Batches
 from tracecap.workloads.lab.generation import Generation
@@ -52,6 +52,8 @@ class ModelExecutor:
             self.model.module.to(memory_format=torch.channels_last)
         self.parameters = sum(tensor.numel() for tensor in self.model.module.parameters())
         data_seed = seed + rank * (workload.mode in ("ddp", "fsdp"))
+        if data_seed != seed:  # each replica has its own images and dropout
+            torch.manual_seed(data_seed)
         self.batches = Batches(self.model, workload.batch, workload.seq, device, data_seed)
         if workload.weights == "lora":
             add_lora(self.model, device)
@@ -105,7 +107,7 @@ class ModelExecutor:
             self._replica = torch.nn.parallel.DistributedDataParallel(
                 module,
                 gradient_as_bucket_view=True,
-                find_unused_parameters=self.model.task != "causal",  # a mask token, or a pooler
+                find_unused_parameters=workload.model.startswith(HF_PREFIX),  # such as a pooler
             )
         launch = "eager" if workload.mode in ENGINE_MODES else options.get("launch", "eager")
         self._replays = launch == "graphs"

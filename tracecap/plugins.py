@@ -11,9 +11,10 @@ import sys
 import traceback
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from tracecap.errors import InputError, UserCodeError, unknown_name, warn
 
@@ -27,7 +28,10 @@ NOUNS: dict[Group, str] = {
     "scopes": "driver",
     "formats": "format",
 }
-_folders: list[str] = []
+_folders: dict[str, None] = {}
+_added: set[str] = set()
+_modules: dict[str, tuple[object, object]] = {}
+_followed: dict[str, object] = {}
 
 
 def find(group: Group, name: str, built_in: Collection[str] = ()) -> Any:
@@ -43,7 +47,8 @@ def find(group: Group, name: str, built_in: Collection[str] = ()) -> Any:
         return _load(name, f"the {NOUNS[group]} {name}")
     if name not in _points(group):
         _scan.cache_clear()  # it may have been installed since
-    points = _points(group).get(name)
+    known = _points(group)
+    points = known.get(name) or {key.lower(): each for key, each in known.items()}.get(name.lower())
     if not points:
         raise unknown_name(NOUNS[group], name, {*built_in, *installed(group)})
     if len({point.value for point in points}) > 1:
@@ -52,6 +57,28 @@ def find(group: Group, name: str, built_in: Collection[str] = ()) -> Any:
             f"give one as {' or '.join(point.value for point in points)}"
         )
     return _load(f"{points[0].module}:{points[0].attr or ''}", _describe(points[0]), None)
+
+
+@dataclass(frozen=True, eq=False)
+class UserCode:
+    """Code that the user gave: a name, which each process looks up, or else an object."""
+
+    group: Group
+    name: str
+    given: Any = None
+
+    @classmethod
+    def of(cls, group: Group, code: object) -> Self:
+        if isinstance(code, str):
+            return cls(group, code)
+        _note(getattr(code, "__module__", None) or "")
+        return cls(group, name_of(code), code)
+
+    def __str__(self) -> str:
+        return f"the {NOUNS[self.group]} {self.name}"
+
+    def load(self) -> Any:
+        return find(self.group, self.name) if self.given is None else self.given
 
 
 def installed(group: Group) -> list[str]:
@@ -64,7 +91,10 @@ def name_of(code: object) -> str:
     while isinstance(code, functools.partial):
         code = code.func
     named: Any = code if hasattr(code, "__qualname__") else type(code)
-    return f"{named.__module__}:{named.__qualname__}"
+    module = named.__module__
+    while module and module.rpartition(".")[2].startswith("_") and "." in module:
+        module = module.rpartition(".")[0]  # sklearn.svm, not sklearn.svm._classes
+    return f"{module}:{named.__qualname__}"
 
 
 @contextmanager
@@ -84,22 +114,55 @@ def running(what: str) -> Iterator[None]:
         raise UserCodeError(f"{what} raised {type(error).__name__}: {first_line}", text) from error
 
 
+@dataclass(frozen=True, eq=False)
 class Folders:
-    """Unpickled in a worker, lets it import from the folders where users' code was found here."""
+    """Unpickled in a worker, lets it import users' code from where it was found here."""
+
+    folders: tuple[str, ...] = field(default_factory=lambda: tuple(_folders))
+    versions: dict[str, object] = field(
+        default_factory=lambda: {name: version for name, (_, version) in _modules.items()}
+    )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _look_in, tuple(_folders)
+        return _follow, (self.folders, self.versions)
 
 
-def _look_in(*folders: str) -> None:
+def _follow(folders: tuple[str, ...], versions: dict[str, object]) -> Folders:
+    """A worker outlives a run, so it may hold a module that was since edited, or a namesake."""
+    for folder in set(_added).difference(folders):
+        _added.remove(folder)
+        sys.path[:] = [each for each in sys.path if each != folder]
     for folder in folders:
-        if folder not in _folders:
-            _folders.append(folder)
-        if folder not in sys.path:
-            # Last, so that no file there stands in for an installed package.
-            sys.path.append(folder)
-    if folders:
+        _look_in(folder)
+    for name, version in versions.items():
+        held = _modules[name][1] if name in _modules else None
+        if version not in (_followed.get(name, version), held):
+            sys.modules.pop(name, None)
+            importlib.invalidate_caches()
+        _followed[name] = version
+    return Folders(folders, versions)  # a Dask scheduler unpickles it too, and passes it on
+
+
+def _look_in(folder: str) -> None:
+    _folders[folder] = None
+    if folder not in sys.path:
+        # Last, so that no file there stands in for an installed package.
+        sys.path.append(folder)
+        _added.add(folder)
         importlib.invalidate_caches()
+
+
+def _note(name: str) -> None:
+    """For workers: where a user's module is, and which version of it this process imported."""
+    spec = getattr(sys.modules.get(name), "__spec__", None)
+    if not (spec and spec.has_location) or _modules.get(name, [None])[0] is spec:
+        return
+    file = Path(spec.origin).absolute()
+    is_installed = name.partition(".")[0] == "tracecap" or "site-packages" in file.parts
+    if name != "__main__" and file.is_file() and not is_installed:
+        _modules[name] = spec, (str(file), file.stat().st_mtime_ns)
+        roots = file.parents[name.count(".") + (file.stem == "__init__") :]
+        _folders.update(dict.fromkeys(map(str, roots[:1])))
 
 
 def _load(reference: str, what: str, folder: Path | None = Path()) -> Any:
@@ -118,6 +181,7 @@ def _load(reference: str, what: str, folder: Path | None = Path()) -> Any:
         found = _import(module_name)
     if found is None:
         raise InputError(f"{what}: there is no module {module_name!r}")
+    _note(module_name)
     where = getattr(found, "__file__", None) or module_name
     for part in parts:
         with running(f"importing {what}"):

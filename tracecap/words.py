@@ -106,6 +106,11 @@ def traces(origins: str | Sequence[str]) -> str:
     return f"{stated} traces and others of unknown origin" if stated else "traces of unknown origin"
 
 
+def users_code(needs: Mapping[str, str]) -> str:
+    """From the `needs` of a model's summary."""
+    return " and ".join(f"the {kind.replace('_', ' ')} {name:.200}" for kind, name in needs.items())
+
+
 def analysis(fields: Mapping[str, Any]) -> str:
     """How traces were analysed, from the `analysis` of a summary."""
     if columns := fields.get("columns"):

@@ -74,7 +74,7 @@ def test_features_at_another_rate_or_of_another_set_are_refused(cli, corpus, mod
         cli("features", next(corpus.glob("*.h5")), *flags, "-o", tmp_path / "f.csv")
         return cli.refuses("classify", "--table", tmp_path / "f.csv", "--model", model_path)
 
-    assert "--set mechanism" in refusal()
+    assert "--features mechanism" in refusal()
     assert "--analysis-rate 12500" in refusal("--set", "mechanism", "--analysis-rate", 5000)
     assert "pass --table" in cli.refuses("classify", tmp_path / "f.csv", "--model", model_path)
     assert "--window 2.5" in refusal("--set", "mechanism", "--window", 1)

@@ -49,7 +49,9 @@ class Arena:
 
     def capture(self, workload: Workload, seed: int) -> Capture | None:
         example = simulated_example(self.rig, self.model.analysis, workload, seed)
-        return example and Capture(example, self.model.decide(example.windows, example.meta))
+        if example is None:
+            return None
+        return Capture(example, self.model.decide(example.windows, example.meta))
 
 
 def simulated_example(

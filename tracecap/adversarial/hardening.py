@@ -12,11 +12,10 @@ from tracecap.classifiers.examples import Example, labelled, load_examples, requ
 from tracecap.classifiers.fitting import Recipe, fit_model
 from tracecap.classifiers.model import Model
 from tracecap.classifiers.options import FitOptions, corpus_name
-from tracecap.classifiers.registry import WITH_RESCUE, classifier
+from tracecap.classifiers.registry import WITH_RESCUE, with_rescue
 from tracecap.datasets.sources import TraceRef, find_traces
 from tracecap.errors import InputError, warn
-from tracecap.features.analysis import Analysis, is_telemetry_rate
-from tracecap.features.sets.registry import WITH_DIPS, feature_set
+from tracecap.features.sets.registry import WITH_DIPS
 from tracecap.parallel import IN_PROCESS, Workers
 from tracecap.trace import Trace
 from tracecap.twin.bench import derived_seed
@@ -58,13 +57,15 @@ def prepare(
             "such as the extended campaign of `tracecap simulate`"
         )
     require_classes(refs, corpus_name(corpus))
-    classifier(fitting.classifier)
-    base = fitting.classifier.removesuffix(WITH_RESCUE)
+    recipe = fitting.recipe(refs)
+    base = recipe.classifier.removesuffix(WITH_RESCUE)
     if rescue is None:
         has_both = {"inference", "training"} <= {ref.meta.label for ref in refs}
-        possible = has_both and not is_telemetry_rate(refs, fitting.analysis_rate_hz)
-        rescue = possible or base != fitting.classifier
-    recipe = replace(fitting, classifier=base + WITH_RESCUE * rescue).recipe(refs)
+        rescue = (has_both and not recipe.analysis.is_telemetry) or base != recipe.classifier
+    recipe = without_rescue([], recipe)[1]
+    if rescue:
+        analysis = with_rescue(recipe.analysis)
+        recipe = replace(recipe, analysis=analysis, classifier=base + WITH_RESCUE)
     examples = load_examples(refs, recipe.analysis, workers)
     _warn_of_other_benches(examples)
     honest = lookalikes(refs, recipe.analysis, recipe.seed, setup, workers)
@@ -97,8 +98,8 @@ def _warn_of_other_benches(examples: Sequence[Example]) -> None:
 def without_rescue(examples: Sequence[Example], recipe: Recipe) -> tuple[list[Example], Recipe]:
     """The same examples and recipe, less the rule and its features."""
     name = recipe.analysis.feature_set.removesuffix(WITH_DIPS)
-    width = len(feature_set(name).names)
-    analysis = Analysis(**{**dict(recipe.analysis), "feature_set": name})
+    analysis = recipe.analysis.changed(feature_set=name)
+    width = len(analysis.features.names)
     return [
         replace(each, windows=replace(each.windows, values=each.windows.values[:, :width].copy()))
         for each in examples

@@ -21,7 +21,7 @@ from tracecap.classifiers.model import in_label_order
 from tracecap.datasets.splits import FOLDS, Fold, grouped_folds, groups_of
 from tracecap.errors import InputError
 from tracecap.parallel import IN_PROCESS, Workers
-from tracecap.trace import LABELS
+from tracecap.trace import LABELS, TraceMeta
 from tracecap.types import Doubles, Indices, Mask
 
 VARIANTS = {"plain": "plain", "hardened": "hardened", "rescued": "hardened with rescue"}
@@ -168,6 +168,24 @@ def evaluate_strategies(corpus: Corpus, workers: Workers = IN_PROCESS) -> Strate
     return StrategyEvaluation(recipe, examples, families, len(folds), predicted, thresholds_s)
 
 
+def strategy_folds(metas: Sequence[TraceMeta], sources: Sequence[str], seed: int) -> list[Fold]:
+    """The hardened fits' folds, each with the traces that count towards its strategy's figures."""
+    names = [meta.strategy or "" if meta.label == "training" else "" for meta in metas]
+    if not any(names):
+        raise InputError("no trace is training hidden by a strategy; hold out something else")
+    folds = grouped_folds(metas, groups_of(metas, sources, "family"), FOLDS, seed)
+    parts = [set(name.split("+")) for name in names]
+    found = [
+        Fold(
+            np.array([at for at in fold.train if parts[at].isdisjoint(name.split("+"))], np.intp),
+            np.array([at for at in fold.test if names[at] in ("", name)], np.intp),
+        )
+        for name in sorted(set(names) - {""})
+        for fold in folds
+    ]
+    return [fold for fold in found if len(fold.test)]
+
+
 def _check_split(examples: Sequence[Example], split: Fold, families: Sequence[str]) -> None:
     left = classes_of([examples[at] for at in split.train])
     needed = {"training", "inference" if "inference" in classes_of(examples) else "non_ai"}
@@ -181,7 +199,7 @@ def _check_split(examples: Sequence[Example], split: Fold, families: Sequence[st
 
 def _test(examples: Sequence[Example], recipe: Recipe, split: Fold) -> _Answers:
     train, test = [examples[at] for at in split.train], [examples[at] for at in split.test]
-    predictor = fit_predictor(train, recipe, registry.classifier(recipe.classifier).candidates[0])
+    predictor = fit_predictor(train, recipe, recipe.chosen.candidates[0])
     values = stack(test)[0]
 
     def top(by_window: Doubles) -> Indices:

@@ -47,6 +47,10 @@ Traces = Annotated[
     Location | Trace | Iterable[Location | Trace], Expect((PathLike, Trace, Iterable), _TRACES)
 ]
 Names = Annotated[str | Iterable[str], Expect((Iterable,), "a name, or a list of names")]
+FeatureSetArgument = Annotated[
+    str | Callable[[Trace], Any],
+    Expect((str, Callable), "a feature set's name, or a function of a window"),
+]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Count = Annotated[int, Field(ge=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]

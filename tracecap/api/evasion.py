@@ -14,14 +14,25 @@ from tracecap.adversarial.corpus import CAPTURES, DURATION_S, write_evasions
 from tracecap.adversarial.derive import SHARES, Splice, derive_corpus
 from tracecap.adversarial.evasions import select_evasions, select_families
 from tracecap.adversarial.search import Search, SearchOptions, search
-from tracecap.api.arguments import Count, Location, Names, Positive, Seed, Traces, checked, names
+from tracecap.api.arguments import (
+    Count,
+    FeatureSetArgument,
+    Location,
+    Names,
+    Positive,
+    Seed,
+    Traces,
+    checked,
+    names,
+)
 from tracecap.api.audits.audit import ProfileArgument
 from tracecap.api.models import (
-    ClassifierName,
+    ClassifierArgument,
     Confidence,
     ModelArgument,
     as_model,
     finished,
+    ready_model,
     told_apart,
 )
 from tracecap.audit.forecast import trial_plan
@@ -106,6 +117,8 @@ def derive_evasions(
 def search_evasions(
     model: ModelArgument | None = None,
     *,
+    classifier: ClassifierArgument | None = None,
+    feature_set: FeatureSetArgument | None = None,
     profile: ProfileArgument | None = None,
     cover: str | None = None,
     duration_s: Annotated[Positive, Field(le=_LONGEST_AUDIT_S)] | None = None,
@@ -128,7 +141,8 @@ def search_evasions(
     It tries `trials` evasions (160) that give up at most `throughput_budget` (0.7) of the training
     tokens a second, and scores the winners on `captures` (34) fresh ones. `setup` is a twin rig,
     by default the model's. `output` is a corpus for traces of the winners, `plot` a picture and
-    `report` an HTML file. Returns what `tracecap evade search` prints as JSON.
+    `report` an HTML file. Returns what `tracecap evade search` prints as JSON. `classifier` and
+    `feature_set` are as for `load_model`.
 
     With a `profile`, each trial is an audit of `duration_s` (300), in which the workload `cover`
     is the honest work. Any cost is then allowed, and each winner gets `captures` (10) audits.
@@ -155,7 +169,7 @@ def search_evasions(
     _refuse(of_audit, "goes with `profile=`")
     if model is None:
         raise InputError("nothing to search against; pass `model=`, `profile=` or both")
-    fitted = as_model(model)
+    fitted = ready_model(model, classifier, feature_set)
     arena = Arena(fitted, rig_for(fitted.info.rigs, rig))
     check_match(arena)
     found = search(arena, options, workers)
@@ -191,7 +205,8 @@ def harden(
     plot: Location | None = None,
     report: Location | None = None,
     on_search: Callable[[str, dict[str, Any]], object] | None = None,
-    classifier: ClassifierName = DEFAULT,
+    classifier: ClassifierArgument = DEFAULT,
+    feature_set: FeatureSetArgument | None = None,
     analysis_rate_hz: Positive | None = None,
     window_s: Positive | None = None,
     confidence: Confidence = CONFIDENCE,
@@ -218,7 +233,7 @@ def harden(
     if not rounds:
         _refuse(of_rounds, "goes with `rounds=`")
     options = _search_options(families, throughput_budget, trials, captures, plot, seed)
-    fitting = FitOptions(classifier, analysis_rate_hz, window_s, confidence, seed)
+    fitting = FitOptions(classifier, analysis_rate_hz, window_s, confidence, seed, feature_set)
     workers = Workers(jobs, scheduler)
     rig = str(setup) if setup else None
     prepared = hardening.prepare(told_apart(corpus), fitting, rescue, workers, rig)

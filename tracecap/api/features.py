@@ -12,6 +12,7 @@ from pydantic import Field
 
 from tracecap.api.arguments import (
     Count,
+    FeatureSetArgument,
     Location,
     Positive,
     Traces,
@@ -22,6 +23,8 @@ from tracecap.api.arguments import (
 )
 from tracecap.datasets.sources import TraceRef, find_traces
 from tracecap.errors import InputError
+from tracecap.features.analysis import choose_analysis, is_telemetry_rate
+from tracecap.features.dataset import Windows
 from tracecap.features.table import TraceRows, as_array, feature_rows, write_table
 from tracecap.parallel import Workers
 
@@ -44,7 +47,7 @@ class FeatureFile(NamedTuple):
 def window_features(
     traces: Traces,
     *,
-    feature_set: str | None = None,
+    feature_set: FeatureSetArgument | None = None,
     output: Location | None = None,
     analysis_rate_hz: Positive | None = None,
     window_s: Positive | None = None,
@@ -59,8 +62,9 @@ def window_features(
     A band that the rate can't show is NaN. docs/features.md defines each feature.
 
     `feature_set` is by default "paper" (Gargiulo and Kulp's 30, arXiv 2609.00309), or "telemetry"
-    for slow logs. Faster traces are first decimated to `analysis_rate_hz`; without it, each
-    waveform keeps its own rate. `output` also writes the table as CSV.
+    for slow logs. It may also be a function from a window to a dict of numbers, or "MODULE:NAME".
+    Faster traces are first decimated to `analysis_rate_hz`; without it, each waveform keeps its
+    own rate. `output` also writes the table as CSV.
     """
     rows = _rows(traces, feature_set, analysis_rate_hz, window_s, Workers(jobs, scheduler), read)
     if output is not None:
@@ -73,7 +77,7 @@ def write_features(
     traces: Traces,
     output: Location,
     *,
-    feature_set: str | None = None,
+    feature_set: FeatureSetArgument | None = None,
     analysis_rate_hz: Positive | None = None,
     window_s: Positive | None = None,
     jobs: Count | None = None,
@@ -89,7 +93,7 @@ def write_features(
 
 def _rows(
     traces: Traces,
-    feature_set: str | None,
+    feature_set: object,
     rate_hz: float | None,
     window_s: float | None,
     workers: Workers,
@@ -97,6 +101,36 @@ def _rows(
 ) -> list[TraceRows]:
     refs = find_traces(listed(traces), read_options(**read))
     return feature_rows(refs, feature_set, rate_hz, window_s, workers)
+
+
+class WindowDataset(Windows):
+    """The windows of traces, for `torch.utils.data.DataLoader` with any number of workers.
+
+    An item is a window's values in their unit, float32 and shaped (samples,), and the index of its
+    label in `classes`, or -1. Samples stay on disk until then. The rate and the windows are
+    chosen as by `train`, and windows start `hop_s` apart. One that touches a gap is left out, as is
+    one of training whose marks show none.
+
+    `labels`, `start_s` and `trace_index`, its trace's place in `traces`, are shaped (windows,).
+    """
+
+    def __init__(
+        self,
+        traces: Traces,
+        *,
+        analysis_rate_hz: float | None = None,
+        window_s: float | None = None,
+        hop_s: float | None = None,
+        **read: Any,
+    ) -> None:
+        given = {"analysis_rate_hz": analysis_rate_hz, "window_s": window_s, "hop_s": hop_s}
+        rate_hz, window_s, hop_s = (valid(*each, Positive | None) for each in given.items())
+        refs = find_traces(listed(valid("traces", traces, Traces)), read_options(**read))
+        like = "telemetry" if is_telemetry_rate(refs, rate_hz) else "paper"
+        analysis = choose_analysis(refs, like, rate_hz, window_s)
+        if hop_s and hop_s < analysis.window_s / 100:
+            raise InputError("expected `hop_s=` as at least a hundredth of the window")
+        super().__init__(refs, analysis.with_hop(hop_s or analysis.hop_s))
 
 
 @checked

@@ -6,7 +6,7 @@ from dataclasses import asdict, replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Annotated, Any, overload
+from typing import Annotated, Any, Protocol, overload, runtime_checkable
 
 import numpy as np
 from pydantic import Field
@@ -14,6 +14,7 @@ from pydantic import Field
 from tracecap.api.arguments import (
     Count,
     Expect,
+    FeatureSetArgument,
     Location,
     Positive,
     Seed,
@@ -34,22 +35,38 @@ from tracecap.classifiers.fitting import Recipe, fit_model
 from tracecap.classifiers.model import Model, level_unit
 from tracecap.classifiers.options import FitOptions
 from tracecap.classifiers.registry import CLASSIFIERS, DEFAULT
+from tracecap.classifiers.restoring import with_code
 from tracecap.classifiers.tables.reading import Table, blanks, refuse_table
 from tracecap.datasets.sources import TraceRef, find_traces
+from tracecap.datasets.splits import Fold, groups_of, repeated_folds
 from tracecap.errors import InputError, warn
 from tracecap.features.analysis import Analysis, watts_per_unit
 from tracecap.features.cache import cached_extract
-from tracecap.features.extract import WindowFeatures, extract
+from tracecap.features.extract import WindowFeatures, extract, run_of
 from tracecap.features.levels import Levels
 from tracecap.features.logger import Logger
 from tracecap.parallel import Workers
 from tracecap.trace import Trace, TraceMeta
+from tracecap.words import users_code
 
 ModelArgument = Annotated[
     Model | Location,
     Expect((Model, str, PathLike), "a Model from `tracecap.train`, or the path of its file"),
 ]
-ClassifierName = Annotated[str, Expect((str,), f"a classifier's name: {', '.join(CLASSIFIERS)}")]
+
+
+@runtime_checkable
+class _Fits(Protocol):
+    def fit(self, X: Any, y: Any, /) -> Any: ...
+
+
+ClassifierArgument = Annotated[
+    str | _Fits | Callable[[], Any],
+    Expect(
+        (str, _Fits, Callable),
+        f"a classifier's name ({', '.join(CLASSIFIERS)} or MODULE:NAME), or an estimator",
+    ),
+]
 Confidence = Annotated[float, Field(ge=0.5, le=0.999)]
 # These two show the order of the arguments, which is the usual mistake.
 _ToClassify = Annotated[
@@ -75,7 +92,8 @@ def train(
     *,
     output: Location | None = None,
     table: bool = False,
-    classifier: ClassifierName = DEFAULT,
+    classifier: ClassifierArgument = DEFAULT,
+    feature_set: FeatureSetArgument | None = None,
     analysis_rate_hz: Positive | None = None,
     window_s: Positive | None = None,
     confidence: Confidence = CONFIDENCE,
@@ -90,8 +108,12 @@ def train(
     often the set of possible classes should hold the true one. The work runs on `jobs` processes
     (by default, every core), or at the Dask `scheduler`. With `table`, `corpus` is one or more CSV
     files of features, such as `window_features` writes.
+
+    `classifier` is a name, or any scikit-learn classifier that gives probabilities: an estimator,
+    its class, a function that makes it, or "MODULE:NAME". `feature_set` is a name, or a function
+    from a window to a dict of numbers. docs/extending.md describes both.
     """
-    fitting = FitOptions(classifier, analysis_rate_hz, window_s, confidence, seed)
+    fitting = FitOptions(classifier, analysis_rate_hz, window_s, confidence, seed, feature_set)
     workers = Workers(jobs, scheduler)
     model = fit_model(*_prepared(corpus, fitting, table, workers), workers)
     if pooled := model.rigs.pooled():
@@ -109,7 +131,8 @@ def evaluate(
     hold_out: str = "family",
     report: Location | None = None,
     table: bool = False,
-    classifier: ClassifierName = DEFAULT,
+    classifier: ClassifierArgument = DEFAULT,
+    feature_set: FeatureSetArgument | None = None,
     analysis_rate_hz: Positive | None = None,
     window_s: Positive | None = None,
     confidence: Confidence = CONFIDENCE,
@@ -122,7 +145,7 @@ def evaluate(
     `hold_out` is family, run, rig, strategy or any manifest column, and `report` an HTML file to
     write. The rest is as for `train`. Returns what `tracecap evaluate` prints as JSON.
     """
-    fitting = FitOptions(classifier, analysis_rate_hz, window_s, confidence, seed)
+    fitting = FitOptions(classifier, analysis_rate_hz, window_s, confidence, seed, feature_set)
     workers = Workers(jobs, scheduler)
     if hold_out.lower() == "strategy":
         return _evaluate_strategies(corpus, fitting, table, report, workers)
@@ -133,6 +156,35 @@ def evaluate(
 
         write_evaluation_report(Path(report), result)
     return result.summary()
+
+
+@checked
+def splits(traces: Traces, *, hold_out: str = "family", seed: Seed = 0) -> list[Fold]:
+    """The folds that `evaluate` uses, for a loop of one's own or for scikit-learn's `cv=`.
+
+    Each unpacks as `train, test`: indices into the list `traces`, or into `tracecap.read(path)`.
+    No run is on both sides of a fold, and a trace with no label is on neither. Beyond 30 groups,
+    five folds are dealt four times. With `hold_out="strategy"`, each strategy has five folds of
+    families, which test it and honest work, and are not fitted on it.
+    """
+    refs = find_traces(told_apart(traces))
+    places = {id(ref): at for at, ref in enumerate(refs)}
+    kept = labelled(refs)
+    metas, sources = [r.meta.updated(run=run_of(r)) for r in kept], [r.source for r in kept]
+    if hold_out.lower() == "strategy":
+        from tracecap.adversarial.holdout import strategy_folds
+
+        folds = strategy_folds(metas, sources, seed)
+    else:
+        rounds = repeated_folds(metas, groups_of(metas, sources, hold_out), seed)
+        folds = [fold for each in rounds for fold in each]
+    if not all(len(fold.train) for fold in folds):
+        raise InputError(
+            f"with one {hold_out} held out, no trace is left to fit on; "
+            "add traces, or hold out something else"
+        )
+    indices = np.array([places[id(ref)] for ref in kept], np.intp)
+    return [Fold(indices[fold.train], indices[fold.test]) for fold in folds]
 
 
 def _prepared(
@@ -183,6 +235,8 @@ def classify(
     trace: _ToClassify,
     model: ModelArgument | None = None,
     *,
+    classifier: ClassifierArgument | None = None,
+    feature_set: FeatureSetArgument | None = None,
     table: bool = False,
     explain: bool = False,
     report: Location | None = None,
@@ -194,12 +248,19 @@ def classify(
 
     One Trace gives one Classification. A path or a list gives a list, in input order. `explain`
     adds what drove each answer, as does `report`, an HTML file to write. `read` is what
-    `tracecap.read` takes. With `table`, the paths are CSV files of features.
+    `tracecap.read` takes. With `table`, the paths are CSV files of features. `classifier` and
+    `feature_set` are as for `load_model`.
 
     With no `model`, the reference model answers. It was fitted on simulated traces of an AC probe,
     and needs 5 s at 200 kS/s or more. Each result's `reference_model` says how far to trust it.
     """
-    fitted = reference.reference_model() if model is None else as_model(model)
+    if model is None and (classifier is not None or feature_set is not None):
+        raise InputError(
+            "`classifier=` and `feature_set=` name the code of a fitted model; "
+            "fit one with `tracecap train`, and pass it as `model=`"
+        )
+    given = reference.reference_model() if model is None else model
+    fitted = ready_model(given, classifier, feature_set, reads_traces=not table)
     options, explained = read_options(**read), explain or bool(report)
     refs: list[TraceRef] = []
     if table:
@@ -298,6 +359,8 @@ def adapt(
     corpus: Traces,
     model: ModelArgument,
     *,
+    classifier: ClassifierArgument | None = None,
+    feature_set: FeatureSetArgument | None = None,
     output: Location | None = None,
     curve: Location | None = None,
     on_point: Callable[[dict[str, Any]], object] | None = None,
@@ -308,13 +371,14 @@ def adapt(
 
     `curve` is a picture to write, of the score on the new rig by number of captures. `on_point`
     gets each of its points: `captures_per_class` and `figures`. Without either, none is tested.
+    A user's `classifier` and `feature_set` must be named again, unless `model` still holds them.
     """
     from tracecap.reports.model_plots import adaptation_figure
     from tracecap.reports.style import check_image_path, save_figure
 
     if curve:
         check_image_path(Path(curve))
-    old, workers = as_model(model), Workers(jobs, scheduler)
+    old, workers = ready_model(model, classifier, feature_set), Workers(jobs, scheduler)
     new = load_examples(labelled(find_traces(told_apart(corpus))), old.analysis, workers)
     adapted = finished(adaptation.adapt(old, new, workers), output)
     points = adaptation.adaptation_curve(old, new, workers) if curve or on_point else []
@@ -328,9 +392,18 @@ def adapt(
 
 
 @checked
-def load_model(path: Location) -> Model:
-    """Read a model file. It may come from anyone: nothing in it is run, and all is checked."""
-    return model_file.load_model(Path(path))
+def load_model(
+    path: Location,
+    *,
+    classifier: ClassifierArgument | None = None,
+    feature_set: FeatureSetArgument | None = None,
+) -> Model:
+    """Read a model file. It may come from anyone: nothing in it is run, and all is checked.
+
+    A model that needs a user's `classifier` or `feature_set` loads only when they are given again,
+    as they were to `train`. No code is imported because the file names it.
+    """
+    return ready_model(path, classifier, feature_set)
 
 
 @checked
@@ -340,13 +413,27 @@ def save_model(model: _ToSave, path: Location) -> None:
 
 
 def as_model(model: ModelArgument) -> Model:
-    return model if isinstance(model, Model) else load_model(model)
+    """As it is stored, with no user's code. An audit refuses one that needs some."""
+    return model if isinstance(model, Model) else model_file.load_model(Path(model))
+
+
+def ready_model(
+    model: ModelArgument, classifier: object, feature_set: object, *, reads_traces: bool = True
+) -> Model:
+    source = "the model" if isinstance(model, Model) else str(model)
+    return with_code(as_model(model), classifier, feature_set, source, reads_traces=reads_traces)
 
 
 def finished(model: Model, output: Location | None) -> Model:
     """Save a new model if asked to, and warn if it is weakly calibrated."""
     if output:
         save_model(model, output)
+    if output and model.needs:
+        again = " and ".join(f"`{name}=`" for name in model.needs)
+        warn(
+            f"{output} needs your code ({users_code(model.needs)}), so give it again with {again} "
+            "to use the model; an audit will refuse it"
+        )
     held_out = model.info.calibration.held_out
     if held_out != "family":
         basis = "calibrated on held-out runs" if held_out == "run" else "not calibrated"

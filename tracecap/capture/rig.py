@@ -83,7 +83,7 @@ class Rig(Record):
     @field_validator("driver")
     @classmethod
     def _in_any_case(cls, driver: str) -> str:
-        return driver.strip().lower()
+        return driver.strip() if ":" in driver else driver.strip().lower()
 
     @model_validator(mode="after")
     def _is_wired_sensibly(self) -> Self:

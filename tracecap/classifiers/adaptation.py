@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 from pydantic import JsonValue
 
-from tracecap.classifiers import metrics
+from tracecap.classifiers import metrics, registry
 from tracecap.classifiers.examples import Example, classes_of, pooled, stack
 from tracecap.classifiers.fitting import Recipe, fit_model, fit_predictor
 from tracecap.classifiers.model import Model, in_label_order
@@ -35,7 +35,16 @@ def _recipe(model: Model) -> Recipe:
             "a network's file does not keep the spectrograms that it was fitted on, so it can't be "
             "adapted; run `tracecap train` on the old corpus and the new one together"
         )
-    return Recipe(info.analysis, info.classifier, info.seed, info.calibration.confidence)
+    name, own = info.classifier, None
+    if info.estimator is not None:
+        if model.own is None:
+            raise InputError(
+                f"the model was fitted with a user's classifier ({name:.200}), and adapting fits "
+                "it anew; if you trust that code, name it again with `classifier=...`"
+            )
+        rescue = registry.WITH_RESCUE * name.endswith(registry.WITH_RESCUE)
+        name, own = model.own.name + rescue, model.own
+    return Recipe(info.analysis, name, info.seed, info.calibration.confidence, own)
 
 
 def _blend(old: Sequence[Example], new: Sequence[Example]) -> list[Example]:

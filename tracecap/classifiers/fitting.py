@@ -35,6 +35,7 @@ from tracecap.datasets.splits import Fold, group_of, grouped_folds
 from tracecap.features.analysis import Analysis
 from tracecap.features.extract import WindowFeatures
 from tracecap.parallel import IN_PROCESS, Workers
+from tracecap.plugins import UserCode
 from tracecap.types import Doubles
 
 INNER_FOLDS = 4
@@ -50,11 +51,17 @@ class Recipe:
     classifier: str = registry.DEFAULT
     seed: int = 0
     confidence: float = CONFIDENCE
+    own: UserCode | None = None
+    """The classifier's code, if it is a user's."""
+
+    @property
+    def chosen(self) -> registry.Classifier:
+        return registry.classifier(self.classifier, self.own)
 
 
 def fit_predictor(examples: Sequence[Example], recipe: Recipe, settings: Settings) -> Predictor:
     """The bare classifier. Its columns are `classes_of(examples)`."""
-    chosen = registry.classifier(recipe.classifier)
+    chosen = recipe.chosen
     values, owners = stack(examples)
     weights = np.array([example.weight for example in examples])[owners]
     if chosen.by_trace:
@@ -68,7 +75,7 @@ def fit_predictor(examples: Sequence[Example], recipe: Recipe, settings: Setting
 
 def fit_model(examples: Sequence[Example], recipe: Recipe, workers: Workers = IN_PROCESS) -> Model:
     require_classes(examples, "the corpus")
-    chosen = registry.classifier(recipe.classifier)
+    chosen = recipe.chosen
     classes = classes_of(examples)
     held_out, folds = _inner_folds(examples, recipe.seed)
     windows = _descriptors(examples, recipe.analysis)
@@ -116,9 +123,10 @@ def fit_model(examples: Sequence[Example], recipe: Recipe, workers: Workers = IN
         corpus_digest=_corpus_digest(examples),
         calibration=fitted,
         held_out_figures=figures,
+        estimator=registry.describe(recipe.own) if recipe.own else None,
         references=tuple(_reference(example) for example in examples),
     )
-    return Model(info, predictor, windows, window_probabilities)
+    return Model(info, predictor, windows, window_probabilities, recipe.own)
 
 
 def _known(names: Iterable[Name | None]) -> tuple[Name, ...]:

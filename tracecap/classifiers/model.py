@@ -13,14 +13,16 @@ from tracecap import words
 from tracecap.classifiers.calibration import Calibration
 from tracecap.classifiers.examples import Example, present
 from tracecap.classifiers.novelty import Neighbours
-from tracecap.classifiers.registry import Predictor
+from tracecap.classifiers.registry import NEEDS_CODE, WITH_RESCUE, Predictor
 from tracecap.errors import InputError
 from tracecap.features.analysis import LOGGER_SLACK, Analysis, watts_per_unit
 from tracecap.features.extract import WindowFeatures, extract
 from tracecap.features.levels import RIPPLE_MARGIN, Levels, other_gpu_count
 from tracecap.features.logger import Logger
 from tracecap.features.rigs import KnownRigs
+from tracecap.features.sets.registry import WITH_DIPS
 from tracecap.features.table import RowMeta, StatedOrigin
+from tracecap.plugins import UserCode
 from tracecap.trace import LABELS, Coupling, Label, Record, Sensor, Trace, TraceMeta
 from tracecap.types import Doubles, Indices, Mask
 
@@ -63,6 +65,8 @@ class ModelInfo(Record):
     references: tuple[Reference, ...] = Field(min_length=1)
     is_reference: bool = False
     """Whether it is for any AC probe, and so checks no rig."""
+    estimator: str | None = None
+    """A user's classifier and its settings, as text that is only ever shown."""
 
 
 @dataclass(frozen=True)
@@ -91,6 +95,8 @@ class Model:
     """The descriptors of every reference's windows, in order."""
     held_out: Doubles | None
     """Those windows' probabilities, from fits that had not seen their family or run."""
+    own: UserCode | None = None
+    """The user's classifier, if they have named it in this process."""
 
     def __repr__(self) -> str:
         info = self.info
@@ -107,6 +113,7 @@ class Model:
         metas = [reference.meta for reference in self.info.references]
         return {
             **self.info.model_dump(mode="json", exclude={"references", "predictor"}),
+            "needs": self.needs,
             "traces": len(metas),
             "gpu_counts": sorted(self.gpu_counts),
             "families": sorted({meta.family for meta in metas if meta.family}),
@@ -116,6 +123,16 @@ class Model:
     @property
     def analysis(self) -> Analysis:
         return self.info.analysis
+
+    @property
+    def needs(self) -> dict[str, str]:
+        """The user's code without which it can't be loaded, by the argument that takes it."""
+        found = {}
+        if getattr(self.predictor, "base", self.predictor).kind == NEEDS_CODE:
+            found["classifier"] = self.info.classifier.removesuffix(WITH_RESCUE)
+        if self.analysis.own:
+            found["feature_set"] = self.analysis.feature_set.removesuffix(WITH_DIPS)
+        return found
 
     @cached_property
     def owners(self) -> Indices:
@@ -147,6 +164,12 @@ class Model:
             raise InputError(
                 "the reference model rests on simulation and knows no rig, so it is no evidence "
                 f"in an audit; {remedy}"
+            )
+        if self.needs:
+            raise InputError(
+                f"the model needs a user's code ({words.users_code(self.needs)}), so nobody could "
+                "check an audit from its plain arrays; fit one on built-in features, with a "
+                "built-in classifier or a scikit-learn forest, linear model or perceptron"
             )
         if any(isinstance(each.meta, RowMeta) for each in self.info.references):
             raise InputError(

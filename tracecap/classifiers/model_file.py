@@ -28,7 +28,10 @@ def save_model(model: Model, path: str | Path) -> None:
 
 
 def load_model(path: str | Path) -> Model:
-    """Read a model file. It may come from anyone: nothing in it is run, and all is checked."""
+    """Read a model file. It may come from anyone: nothing in it is run, and all is checked.
+
+    A model that needs a user's code can only be described until `restoring.with_code` has it.
+    """
     info, arrays = FORMAT.read(Path(path), ModelInfo)
     try:
         return _assemble(info, arrays)

@@ -20,17 +20,20 @@ def corpus_name(corpus: Sequence[Path | Trace]) -> str:
 
 @dataclass(frozen=True)
 class FitOptions:
-    classifier: str = registry.DEFAULT
+    classifier: object = registry.DEFAULT
+    """A name, or a user's estimator."""
     analysis_rate_hz: float | None = None
     window_s: float | None = None
     confidence: float = CONFIDENCE
     seed: int = 0
+    feature_set: object = None
+    """A name or a user's function. By default, the classifier's usual set."""
 
     def recipe(self, traces: Sequence[Described]) -> Recipe:
-        analysis = registry.analysis_for(
-            traces, self.classifier, self.analysis_rate_hz, self.window_s
-        )
-        return Recipe(analysis, self.classifier, self.seed, self.confidence)
+        name, own = registry.choose(self.classifier)
+        timing = (self.analysis_rate_hz, self.window_s)
+        analysis = registry.analysis_for(traces, name, *timing, own, self.feature_set)
+        return Recipe(analysis, name, self.seed, self.confidence, own)
 
     def prepare(
         self, corpus: Sequence[Path | Trace], workers: Workers = IN_PROCESS

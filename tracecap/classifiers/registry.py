@@ -1,6 +1,7 @@
 """The classifiers that a user can name, and the forms in which fitted ones are stored."""
 
 import pkgutil
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Protocol, Self
@@ -10,8 +11,9 @@ from numpy.typing import NDArray
 
 from tracecap.arrayfile import Arrays
 from tracecap.errors import InputError, unknown_name
-from tracecap.features.analysis import Analysis, Described, choose_analysis, is_telemetry_rate
-from tracecap.features.sets.registry import WITH_DIPS
+from tracecap.features.analysis import Analysis, Described, analysis_of, is_telemetry_rate
+from tracecap.features.sets.registry import FEATURE_SETS, WITH_DIPS
+from tracecap.plugins import UserCode, find, name_of, running
 from tracecap.types import Doubles
 
 Settings = dict[str, Any]
@@ -48,7 +50,8 @@ class Classifier:
     """Arguments of the estimator that are not settings."""
 
     def build(self, seed: int, settings: Settings) -> Any:
-        return pkgutil.resolve_name(self.estimator)(random_state=seed, **self.fixed, **settings)
+        arguments = {"random_state": seed, **self.fixed, **settings}
+        return pkgutil.resolve_name(self.estimator)(**arguments)
 
 
 CLASSIFIERS = {
@@ -78,7 +81,13 @@ DEFAULT = "ensemble"
 WITH_RESCUE = "+rescue"
 """After a classifier's name, this adds the rescue rule."""
 
+NEEDS_CODE = "own"
+"""The kind of predictor that works only with a user's code."""
+
+_ADAPTED = "tracecap.classifiers.learners.own:Adapted"
 _PREDICTORS = {
+    NEEDS_CODE: "tracecap.classifiers.learners.own:Own",
+    "dense": "tracecap.classifiers.learners.dense:Dense",
     "forest": "tracecap.classifiers.learners.trees:Forest",
     "network": "tracecap.classifiers.learners.network:Network",
     "two_stage": "tracecap.classifiers.learners.trees:TwoStage",
@@ -86,17 +95,67 @@ _PREDICTORS = {
 }
 
 
-def classifier(name: str) -> Classifier:
-    if name.endswith(WITH_RESCUE) and (base := name.removesuffix(WITH_RESCUE)) in CLASSIFIERS:
-        return replace(
-            CLASSIFIERS[base],
-            estimator="tracecap.classifiers.learners.rescue:WithRescue",
-            waveform_set=CLASSIFIERS[base].waveform_set + WITH_DIPS,
-            fixed={"base": base},
-        )
-    if name not in CLASSIFIERS:
+def choose(given: object) -> tuple[str, UserCode | None]:
+    """The name of the classifier that a user gave, and its code unless it is built in."""
+    if not isinstance(given, str):
+        code = UserCode.of("classifiers", given)
+        return code.name, code
+    base = given.removesuffix(WITH_RESCUE)
+    is_built_in = find("classifiers", base, CLASSIFIERS) is None
+    return given, None if is_built_in else UserCode("classifiers", base)
+
+
+def classifier(name: str, own: UserCode | None = None) -> Classifier:
+    """Files give these names, so a plug-in is never looked up here. It comes as `own`."""
+    base = name.removesuffix(WITH_RESCUE)
+    if own is None and base not in CLASSIFIERS:
         raise unknown_name("classifier", name, CLASSIFIERS)
-    return CLASSIFIERS[name]
+    chosen = _users(own) if own else CLASSIFIERS[base]
+    if base == name:
+        return chosen
+    estimator = "tracecap.classifiers.learners.rescue:WithRescue"
+    return replace(chosen, estimator=estimator, fixed={"base": chosen})
+
+
+def _users(code: UserCode) -> Classifier:
+    """One of our estimators is fitted as under its built-in name, and any other as the default."""
+    estimator = new_estimator(code)
+    for ours in CLASSIFIERS.values():
+        if ours.estimator == name_of(estimator):
+            if estimator.get_params() == type(estimator)().get_params():
+                return ours
+            return replace(ours, candidates=({},), quick=None, fixed=estimator.get_params())
+    usual = CLASSIFIERS[DEFAULT]
+    return replace(usual, estimator=_ADAPTED, candidates=({},), quick=None, fixed={"code": code})
+
+
+def new_estimator(code: UserCode) -> Any:
+    """An unfitted copy of a user's estimator, or what their class or function makes."""
+    from sklearn.base import clone
+
+    found = code.load()
+    is_maker = callable(found) and not (hasattr(found, "fit") or hasattr(found, "state_dict"))
+    with running(str(code)):
+        estimator = found() if is_maker or isinstance(found, type) else found
+        fits, gives_probabilities = (hasattr(estimator, n) for n in ("fit", "predict_proba"))
+        if fits and gives_probabilities:
+            return clone(estimator, safe=False)
+    if not fits:
+        raise InputError(
+            f"{code} gives a {type(estimator).__name__}, which has no fit method; expected a "
+            "scikit-learn classifier, or a PyTorch module in tracecap.TorchClassifier(module)"
+        )
+    raise InputError(
+        f"{code} gives no probabilities (it has no predict_proba), which calibration and "
+        "abstention need; wrap it in sklearn.calibration.CalibratedClassifierCV"
+    )
+
+
+def describe(code: UserCode) -> str:
+    """The estimator and its settings, for people to read."""
+    estimator = new_estimator(code)
+    with running(str(code)):
+        return re.sub(r" at 0x\w+", "", " ".join(repr(estimator).split()))[:1000]
 
 
 def predictor_type(kind: str) -> type[Predictor]:
@@ -110,14 +169,34 @@ def analysis_for(
     name: str,
     rate_hz: float | None = None,
     window_s: float | None = None,
+    own: UserCode | None = None,
+    features: object = None,
 ) -> Analysis:
-    """How classifier `name` analyses these traces."""
-    chosen = classifier(name)
-    slow = is_telemetry_rate(traces, rate_hz)
-    if slow and name.endswith(WITH_RESCUE):
+    """How a classifier analyses these traces: by `features`, or else by its usual set."""
+    chosen = classifier(name, own)
+    if features is None:
+        slow = is_telemetry_rate(traces, rate_hz)
+        features = chosen.telemetry_set if slow else chosen.waveform_set
+    analysis = analysis_of(traces, features, rate_hz, window_s)
+    check_reads(name.removesuffix(WITH_RESCUE), own, analysis)
+    return with_rescue(analysis) if name.endswith(WITH_RESCUE) else analysis
+
+
+def with_rescue(analysis: Analysis) -> Analysis:
+    if analysis.is_telemetry:
         raise InputError(
             "these traces are slow logs of power, and the rescue rule needs a probe's or a "
             "meter's waveform to see dips of a few milliseconds; fit without the rule"
         )
-    features = chosen.telemetry_set if slow else chosen.waveform_set
-    return choose_analysis(traces, features, rate_hz, window_s)
+    return analysis.changed(feature_set=analysis.feature_set.removesuffix(WITH_DIPS) + WITH_DIPS)
+
+
+def check_reads(name: str, own: UserCode | None, analysis: Analysis) -> None:
+    """A user's estimator takes any row of numbers."""
+    chosen = classifier(name, own)
+    reads_frames = FEATURE_SETS[chosen.telemetry_set].frames > 1
+    if chosen.estimator != _ADAPTED and reads_frames != (analysis.features.frames > 1):
+        raise InputError(
+            f"the {name} classifier can't read the {analysis.feature_set} features; "
+            "spectrograms go with `classifier='network'`, and no other features do"
+        )

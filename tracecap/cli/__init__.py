@@ -65,7 +65,7 @@ class _Tracecap(click.Group):
 def _print_users_traceback(error: BaseException | None) -> None:
     """Also when the error was raised again, with the name of the file that was being read."""
     while error is not None and not isinstance(error, UserCodeError):
-        error = error.__cause__ or error.__context__
+        error = error.__cause__
     if error is not None:
         click.echo("\n".join(map(printable, error.traceback.splitlines())), err=True)
 

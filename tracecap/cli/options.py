@@ -91,7 +91,14 @@ analysis_options = options(
     option("--window window_s S", "Window length [default: 5 s; 30 s for slow logs].", POSITIVE),
 )
 fitting_options = options(
-    option("--classifier NAME", "ensemble, paper or network [default: ensemble]."),
+    option(
+        "--classifier NAME",
+        "ensemble, paper, network, a plug-in, or MODULE:NAME of your own [default: ensemble].",
+    ),
+    option(
+        "--features feature_set NAME",
+        "A feature set, or MODULE:NAME of your own [default: the classifier's].",
+    ),
     analysis_options,
     option(
         "--confidence P",
@@ -99,6 +106,10 @@ fitting_options = options(
         click.FloatRange(0.5, 0.999),
     ),
     seed_option,
+)
+code_options = options(
+    option("--classifier NAME", "Your own classifier again, if the model needs it."),
+    option("--features feature_set NAME", "Your own feature set again, if the model needs it."),
 )
 workers_options = options(
     option("--jobs N", "Processes [default: every core].", click.IntRange(min=1)),

@@ -1,7 +1,7 @@
 """Grouped splits. No run is ever on both sides of one."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,6 +21,10 @@ FIELDS = ("family", "run", "rig", "workload", "device", "strategy")
 class Fold:
     train: Indices
     test: Indices
+
+    def __iter__(self) -> Iterator[Indices]:
+        """As scikit-learn's `cv=` takes it."""
+        return iter((self.train, self.test))
 
 
 def group_of(meta: TraceMeta, field: str) -> str | None:

@@ -35,9 +35,10 @@ def cached_extract(ref: TraceRef, analysis: Analysis) -> WindowFeatures:
     """Like `extract`. The samples are checked against their digest even on a hit.
 
     A foreign file has no digest, and is not cached: hashing costs as much as the features do.
+    Nor are a user's features, since no key could cover all that a function depends on.
     """
     trace = ref.open()
-    if ref.digest is None:
+    if ref.digest is None or analysis.own:
         return extract(trace, analysis)
     meta = trace.meta.model_dump_json(include={"unit", "scale", "offset", "coupling", "gaps"})
     key = json.dumps([ref.digest, ref.index, meta, analysis.model_dump(), _code_digest()])

@@ -1,6 +1,6 @@
 """The feature sets, as a scikit-learn transformer."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, dataclass
 from os import PathLike
 from typing import Any, Self
@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from tracecap.errors import InputError, positive
-from tracecap.features.analysis import choose_analysis
+from tracecap.features.analysis import analysis_of
 from tracecap.features.extract import extract, require_signal
 from tracecap.trace import Trace, TraceMeta
 
@@ -21,10 +21,10 @@ class PowerFeatures(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """The mean over each trace's windows, shaped (traces, features). An absent band is NaN.
 
     `X` holds `Trace` objects, or arrays of samples at `rate_hz`. `fit` settles the rate and the
-    window, as `tracecap train` does.
+    window, as `tracecap train` does. `feature_set` may be a function of a window.
     """
 
-    feature_set: str = "paper"
+    feature_set: str | Callable[[Trace], Any] = "paper"
     _: KW_ONLY
     rate_hz: float | None = None
     analysis_rate_hz: float | None = None
@@ -34,8 +34,8 @@ class PowerFeatures(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         for name in ("rate_hz", "analysis_rate_hz", "window_s"):
             if getattr(self, name) is not None:
                 positive(name, getattr(self, name))
-        self.analysis_ = choose_analysis(
-            self._traces(X), str(self.feature_set), self.analysis_rate_hz, self.window_s
+        self.analysis_ = analysis_of(
+            self._traces(X), self.feature_set, self.analysis_rate_hz, self.window_s
         )
         return self
 

@@ -11,14 +11,12 @@ from tracecap.chunks import NotFinite
 from tracecap.datasets.sources import TraceRef
 from tracecap.errors import InputError
 from tracecap.features import windows
-from tracecap.features.analysis import Analysis, watts_per_unit
+from tracecap.features.analysis import Analysis, not_finite, watts_per_unit
 from tracecap.features.sets.registry import TelemetrySet
 from tracecap.trace import BLOCK_SAMPLES, Phase, Trace, TraceMeta
 from tracecap.types import Doubles
 
 TRAINING_PHASES = ("backward", "optimizer", "train")
-_BRIDGED_SHARE = 0.1
-"""Telemetry is held across a gap shorter than this share of a window. Waveforms never are."""
 
 
 @dataclass(frozen=True)
@@ -52,22 +50,17 @@ class WindowFeatures:
 def extract(trace: Trace, analysis: Analysis, most: int | None = None) -> WindowFeatures:
     """Features of each window, or the first `most`. A flat one has `rms` 0: `require_signal`."""
     analysis.check(trace)
-    bridge_s = _BRIDGED_SHARE * analysis.window_s
-    holds = analysis.is_telemetry and trace.rate_hz <= windows.FASTEST_TELEMETRY_HZ
-    spans = windows.stretches(trace, bridge_s if holds else 0.0)
-    bounds_s = windows.cut(spans, analysis.window_s, analysis.hop_s)[:most]
+    bounds_s = analysis.bounds_s(trace)[:most]
     if not len(bounds_s):
-        raise analysis.too_short(trace, max((end - start for start, end in spans), default=0))
+        raise analysis.too_short(trace)
     levels = np.empty((2, len(bounds_s)))
     values = np.empty((len(bounds_s), len(analysis.features.names)), np.float32)
     for row, (start_s, end_s) in enumerate(bounds_s):
         try:
-            levels[:, row], values[row] = _window(trace, start_s, end_s, analysis)
+            levels[:, row], built_in = _window(trace, start_s, end_s, analysis)
         except NotFinite:
-            raise InputError(
-                f"{trace.source}: holds values that are not finite between {start_s:g} and "
-                f"{end_s:g} s; expected a number in every sample"
-            ) from None
+            raise not_finite(trace, start_s, end_s) from None
+        values[row] = np.append(analysis.own_row(trace, start_s, end_s), built_in)
     return WindowFeatures(
         bounds_s[:, 0].copy(), bounds_s[:, 1].copy(), levels[0], levels[1], values
     )

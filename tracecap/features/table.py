@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from tracecap.datasets.sources import TraceRef
-from tracecap.features.analysis import Analysis, choose_analysis, is_telemetry_rate
+from tracecap.errors import InputError
+from tracecap.features.analysis import Analysis, analysis_of, choose_analysis, is_telemetry_rate
 from tracecap.features.cache import cached_extract
 from tracecap.features.extract import WindowFeatures, require_signal, run_of, shows_label
 from tracecap.features.logger import Logger
@@ -86,18 +87,26 @@ class TraceRows(NamedTuple):
 
 def feature_rows(
     refs: Sequence[TraceRef],
-    name: str | None,
+    features: object,
     rate_hz: float | None,
     window_s: float | None,
     workers: Workers,
 ) -> list[TraceRows]:
     """Waveforms keep their own rate and may be shorter than a window; logs share one analysis."""
-    name = name or ("telemetry" if is_telemetry_rate(refs, rate_hz) else "paper")
-    shared = choose_analysis(refs, name, rate_hz, window_s)
-    tasks = [
-        (ref, shared if shared.is_telemetry else choose_analysis([ref], name, rate_hz, window_s))
-        for ref in refs
-    ]
+    if features is None:
+        features = "telemetry" if is_telemetry_rate(refs, rate_hz) else "paper"
+    shared = analysis_of(refs, features, rate_hz, window_s)
+    if taken := sorted({name.lower() for name in shared.features.names}.intersection(ABOUT)):
+        raise InputError(
+            f"the feature set {shared.feature_set} names a feature {taken[0]!r}, which is a column "
+            "of every table; rename it"
+        )
+
+    def own_timing(ref: TraceRef) -> Analysis:
+        timing = choose_analysis([ref], "paper" if shared.own else str(features), rate_hz, window_s)
+        return shared.changed(**timing.model_dump(include={"rate_hz", "window_s", "hop_s"}))
+
+    tasks = [(ref, shared if shared.is_telemetry else own_timing(ref)) for ref in refs]
     return workers.map(_rows, tasks, "Features")
 
 

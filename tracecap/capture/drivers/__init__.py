@@ -3,7 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from tracecap.errors import unknown_name
+from tracecap import plugins
+from tracecap.errors import InputError
 
 if TYPE_CHECKING:
     from tracecap.capture.instrument import Instrument
@@ -24,8 +25,15 @@ DRIVERS = {
 
 
 def driver_class(name: str) -> "type[Instrument]":
-    if name not in DRIVERS:
-        raise unknown_name("driver", name, DRIVERS)
+    """A built-in driver, or a user's: a plug-in or MODULE:NAME."""
+    from tracecap.capture.instrument import Instrument
+
+    if (own := plugins.find("scopes", name, DRIVERS)) is not None:
+        if not (isinstance(own, type) and issubclass(own, Instrument)):
+            raise InputError(f"the driver {name} is no subclass of tracecap.Instrument")
+        if lacking := sorted(own.__abstractmethods__):
+            raise InputError(f"the driver {name} does not define {', '.join(lacking)}")
+        return own
     module, _, attribute = DRIVERS[name].partition(".")
     found: type[Instrument] = getattr(importlib.import_module(f"{__name__}.{module}"), attribute)
     return found

@@ -16,7 +16,6 @@ from tracecap.classifiers.registry import Predictor
 from tracecap.errors import InputError
 from tracecap.features.extract import WindowFeatures
 from tracecap.features.sets import dips
-from tracecap.features.sets.registry import feature_set
 from tracecap.features.windows import read_waveform
 from tracecap.trace import Trace
 from tracecap.types import Doubles, Mask
@@ -87,9 +86,9 @@ def gated_sizes_s(values: NDArray[np.float32], width: int) -> Doubles:
 class WithRescue:
     """Fits classifier `base`, and sets the rule's threshold just above the honest inference."""
 
-    def __init__(self, base: str, random_state: int, **settings: Any) -> None:
-        self._base = registry.classifier(base)
-        self._estimator = self._base.build(random_state, settings)
+    def __init__(self, base: registry.Classifier, random_state: int, **settings: Any) -> None:
+        self._estimator = base.build(random_state, settings)
+        self._frames = settings.get("frames", 1)
 
     def fit(self, values: NDArray[np.float32], labels: NDArray[Any], weights: Doubles) -> Self:
         classes = np.unique(labels).tolist()
@@ -98,7 +97,7 @@ class WithRescue:
                 f"the rescue rule is fitted on inference and training, but found only "
                 f"{' and '.join(classes)}; add both for several families, or fit without the rule"
             )
-        width = len(feature_set(self._base.waveform_set).names)
+        width = values.shape[1] - len(dips.NAMES) * self._frames
         self._estimator.fit(values[:, :width], labels, weights)
         honest_s = gated_sizes_s(values[labels == "inference"], width)
         threshold_s = MARGIN * float(np.quantile(honest_s, HONEST_QUANTILE, method="nearest"))

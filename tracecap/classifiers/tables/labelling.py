@@ -40,9 +40,17 @@ def prepare(
             "a table's features are already computed; drop `analysis_rate_hz=` and `window_s=`, "
             "or give them to `tracecap features`"
         )
+    if fitting.feature_set is not None:
+        raise InputError(
+            "a table's features are already computed; drop `feature_set=`, or give it to "
+            "`tracecap features`"
+        )
+    name, own = registry.choose(fitting.classifier)
+    if name.endswith(registry.WITH_RESCUE):
+        raise InputError("the rescue rule is fitted on traces; fit a table without it")
     tables = [Table.read(path, ("label", "workload"), _NO_LABELS) for path in paths]
     analysis = _analysis(tables, fold(hold_out))
-    _check_classifier(fitting.classifier, analysis)
+    registry.check_reads(name, own, analysis)
     spellings: dict[tuple[str, str], str] = {}
     found = [each for table in tables for each in _labelled(table, analysis, spellings)]
     examples = _usable(found, analysis)
@@ -53,7 +61,7 @@ def prepare(
             f"{lone.source}: has no family to hold out; add a `family` column, label rows "
             "with workloads' names, or hold out another column, or `hold_out='run'`"
         )
-    return examples, Recipe(analysis, fitting.classifier, fitting.seed, fitting.confidence)
+    return examples, Recipe(analysis, name, fitting.seed, fitting.confidence, own)
 
 
 def _analysis(tables: Sequence[Table], hold_out: str) -> Analysis:
@@ -85,17 +93,6 @@ def _analysis(tables: Sequence[Table], hold_out: str) -> Analysis:
             "as they are, and a model of them classifies only tables"
         )
     return Analysis.of_columns(columns)
-
-
-def _check_classifier(name: str, analysis: Analysis) -> None:
-    reads_frames = FEATURE_SETS[registry.classifier(name).telemetry_set].frames > 1
-    if name.endswith(registry.WITH_RESCUE):
-        raise InputError("the rescue rule is fitted on traces; fit a table without it")
-    if reads_frames != (analysis.features.frames > 1):
-        raise InputError(
-            f"the {name} classifier can't read the {analysis.feature_set} features; "
-            "a table of spectrograms goes with `classifier='network'`, and no other table does"
-        )
 
 
 @cache

@@ -60,7 +60,9 @@ class Table:
         """Its titles are on the first line that has any of `wanted`."""
         with blaming(path):
             text = ForeignFile(path, ReadOptions()).text()
-            if (found := titled_rows(text, wanted, _title)) is None:
+            spelt = {_title(each): each for each in wanted}  # a user's features may have capitals
+            found = titled_rows(text, wanted, lambda cell: spelt.get(_title(cell), _title(cell)))
+            if found is None:
                 raise InputError(otherwise)
             titles, rows, delimiter = found
             if not rows:

@@ -20,8 +20,9 @@ from tracecap.cli.output import echo_result
 @click.command()
 @click.argument("traces", metavar="PATHS...", nargs=-1, required=True, type=EXISTING_PATH)
 @option(
-    "--set feature_set NAME",
-    "paper, mechanism, statistics or telemetry [default: paper, or telemetry for slow logs].",
+    "--set --features feature_set NAME",
+    "paper, mechanism, statistics, telemetry, a plug-in, or MODULE:NAME of your own "
+    "[default: paper, or telemetry for slow logs].",
 )
 @option("-o --output", "The CSV file to write.", OUTPUT_FILE, required=True)
 @analysis_options

@@ -9,6 +9,7 @@ from tracecap import words
 from tracecap.cli.options import (
     EXISTING_FILE,
     EXISTING_PATH,
+    code_options,
     given,
     json_option,
     option,
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("paths", nargs=-1, required=True, type=EXISTING_PATH)
 @option("--model", "A model from `train` [default: the reference model].", EXISTING_FILE)
+@code_options
 @table_option
 @option("--explain", "Say what drove each answer, and which ran when.", is_flag=True)
 @report_option

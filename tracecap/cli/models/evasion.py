@@ -14,6 +14,7 @@ from tracecap.cli.options import (
     POSITIVE,
     Command,
     capture_rate_option,
+    code_options,
     fitting_options,
     given,
     json_option,
@@ -82,6 +83,7 @@ def _with_subcommand(args: list[str]) -> list[str]:
             raise click.UsageError("--search needs --model MODEL, --profile PROFILE or both")
         return ["search", *(arg for arg in args if arg != "--search")]
     refuse("--model --profile --cover --budget --trials --plot --report", "goes with --search")
+    refuse("--classifier --features", "goes with --search")
     if "--from" in flags:
         refuse("--family --setup --rate --duration", "does not go with --from")
         return ["derive", *(arg.removeprefix("--from=") for arg in args if arg != "--from")]
@@ -143,6 +145,7 @@ def derive(as_json: bool, **arguments: Any) -> None:
 
 @evade.command()
 @option("--model", "A model from `train`.", EXISTING_FILE)
+@code_options
 @option("--profile", "A profile from `enroll`: attack a whole audit.", EXISTING_FILE)
 @option("--cover WORKLOAD", "The honest work of that audit, such as the enrolled workload.")
 @option("--duration duration_s S", "How long that audit lasts [default: 300].", POSITIVE)

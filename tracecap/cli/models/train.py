@@ -8,6 +8,7 @@ from tracecap.cli.models.printing import echo_evaluation, echo_model, echo_strat
 from tracecap.cli.options import (
     EXISTING_PATH,
     OUTPUT_FILE,
+    code_options,
     fitting_options,
     given,
     json_option,
@@ -67,6 +68,7 @@ def evaluate(as_json: bool, **arguments: Any) -> None:
 @click.command()
 @corpus_argument
 @model_option
+@code_options
 @model_output_option
 @option("--curve PNG", "Also test and plot how many captures it takes.", OUTPUT_FILE)
 @workers_options

@@ -1,12 +1,15 @@
 """One module per foreign format. Each has `recognises` and `read`, and one line here.
 
 The first that recognises a file's content reads it. Modules are imported as they are tried, so
-opening a .npy never pays for the text or vendor libraries.
+opening a .npy never pays for the text or vendor libraries. Plug-ins come after the binary formats,
+and before the text ones, which would take almost any table.
 """
 
 from importlib import import_module
 
+from tracecap import plugins
 from tracecap.datasets.channels.foreign_file import Channel, ForeignFile
+from tracecap.errors import InputError, UserCodeError, warn
 
 # These are given the `ForeignFile`.
 FILE_FORMATS = (
@@ -53,6 +56,9 @@ def read_channels(source: ForeignFile) -> tuple[str, list[Channel]]:
         module = import_module(f"{__name__}.{name}")
         if module.recognises(source):
             return name, module.read(source)
+    for name in plugins.installed("formats"):
+        if (channels := _read_by_plugin(name, source)) is not None:
+            return name, channels
 
     from tracecap.datasets.text.layout import is_text, open_table
 
@@ -66,3 +72,27 @@ def read_channels(source: ForeignFile) -> tuple[str, list[Channel]]:
         f"is in no format that tracecap reads (it starts {source.head[:8]!r}); "
         "docs/importing.md lists them, and a CSV export will do"
     )
+
+
+def _read_by_plugin(name: str, source: ForeignFile) -> list[Channel] | None:
+    """None if the file is not of that format. A broken plug-in must not stop other files."""
+    what = f"the format {name}"
+    try:
+        plugin = plugins.find("formats", name, (*FILE_FORMATS, *TABLE_FORMATS))
+        with plugins.running(what):
+            if plugin is None or not plugin.recognises(source):
+                return None
+    except InputError as error:
+        warn(f"{error}; going on without it")
+        return None
+    try:
+        with plugins.running(what):
+            channels = list(plugin.read(source))
+    except UserCodeError as error:
+        if isinstance(error.__cause__, InputError):  # `source.error`: the file is at fault
+            raise error.__cause__ from None
+        # In the message, which is all that a listing keeps of a file that failed.
+        raise source.error(f"{error}\n{error.traceback.rstrip()}") from None
+    if not all(isinstance(each, Channel) for each in channels):
+        raise InputError(f"{what} must read a file as a list of tracecap.Channel")
+    return channels

@@ -106,11 +106,16 @@ WITH_DIPS = "+dips"
 """After a waveform set's name, this adds what the rescue rule reads."""
 
 
+def with_dips(base: WaveformSet) -> WaveformSet:
+    names = (*base.names, *(each for each in dips.NAMES for _ in range(base.frames)))
+    return replace(base, names=names, compute=dips.appended_to(base.compute, base.frames))
+
+
 def feature_set(name: str) -> WaveformSet | TelemetrySet:
+    """A built-in one. Files give these names, so a plug-in is never looked up here."""
     base = FEATURE_SETS.get(name.removesuffix(WITH_DIPS))
     if name.endswith(WITH_DIPS) and isinstance(base, WaveformSet):
-        names = (*base.names, *(each for each in dips.NAMES for _ in range(base.frames)))
-        return replace(base, names=names, compute=dips.appended_to(base.compute, base.frames))
+        return with_dips(base)
     if name not in FEATURE_SETS:
         raise unknown_name("feature set", name, FEATURE_SETS)
     return FEATURE_SETS[name]

@@ -129,7 +129,7 @@ class WindowDataset(Windows):
         like = "telemetry" if is_telemetry_rate(refs, rate_hz) else "paper"
         analysis = choose_analysis(refs, like, rate_hz, window_s)
         if hop_s and hop_s < analysis.window_s / 100:
-            raise InputError("expected `hop_s=` as at least a hundredth of the window")
+            raise InputError("expected hop_s to be at least a hundredth of the window")
         super().__init__(refs, analysis.with_hop(hop_s or analysis.hop_s))
 
 

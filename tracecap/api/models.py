@@ -64,7 +64,7 @@ ClassifierArgument = Annotated[
     str | _Fits | Callable[[], Any],
     Expect(
         (str, _Fits, Callable),
-        f"a classifier's name ({', '.join(CLASSIFIERS)} or MODULE:NAME), or an estimator",
+        f"a classifier's name: {', '.join(CLASSIFIERS)} or MODULE:NAME; or an estimator",
     ),
 ]
 Confidence = Annotated[float, Field(ge=0.5, le=0.999)]

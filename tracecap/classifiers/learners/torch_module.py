@@ -114,8 +114,7 @@ class TorchClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         made = callable(self.module) and self.module(self.n_features_in_, len(self.classes_))
         if not isinstance(made, torch.nn.Module):
             raise InputError(
-                "expected `module=` as a torch.nn.Module, or a function of (features, classes) "
-                "that returns one"
+                "expected a torch.nn.Module, or a function of (features, classes) that returns one"
             )
         return made
 

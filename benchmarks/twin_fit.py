@@ -37,6 +37,7 @@ PRIORS = {
     "probe.noise_rms": (0.085, 0.3),
     "variation.kernel_jitter": (0.01, 0.7),
     "variation.power_jitter": (0.01, 1.0),
+    "variation.host_jitter": (0.12, 0.4),
     "variation.data_jitter": (0.015, 0.7),
     "variation.depth_jitter": (0.08, 0.5),
     "gpu.gap_us": (1.5, 0.25),

@@ -17,7 +17,7 @@ from tracecap.parallel import Workers
 from tracecap.trace import LABELS
 from tracecap.workloads.memory import TooLargeError
 
-SETUPS = ("twin-h200",)
+SETUPS = ("twin-h200", "twin-varied", "twin-varied")
 MOST_BYTES = 3_000_000
 REAL_ROWS = "h200_modes.csv"
 ROWS = "the statistics of Gargiulo and Kulp's measured H200 traces"
@@ -27,12 +27,19 @@ HELD_OUT = (
 )
 
 
-def write_features(task: tuple[Path, str, str, float, int]) -> Path | None:
+def write_features(task: tuple[Path, int, str, float, int]) -> Path | None:
     """One workload's captures are in memory at a time, and only their features are kept."""
-    path, setup, workload, duration_s, captures = task
+    path, turn, workload, duration_s, captures = task
     try:
         traces = simulate(
-            workload, setup=setup, rate_hz=RATE_HZ, duration_s=duration_s, captures=captures, jobs=1
+            workload,
+            setup=SETUPS[turn],
+            seed=turn,
+            ranks="first",
+            rate_hz=RATE_HZ,
+            duration_s=duration_s,
+            captures=captures,
+            jobs=1,
         )
     except TooLargeError as error:
         print(f"left out: {error}")
@@ -43,7 +50,9 @@ def write_features(task: tuple[Path, str, str, float, int]) -> Path | None:
 
 def build(campaign: str | Path = "reference") -> Model:
     plan = Counter((each.workload.name, each.duration_s) for each in load_campaign(campaign).plan())
-    batches = [(setup, *work, captures) for setup in SETUPS for work, captures in plan.items()]
+    batches = [
+        (turn, *work, captures) for work, captures in plan.items() for turn in range(len(SETUPS))
+    ]
     with TemporaryDirectory() as folder:
         tasks = [(Path(folder, f"{at}.csv"), *batch) for at, batch in enumerate(batches)]
         tables = Workers().map(write_features, tasks, "Simulating")

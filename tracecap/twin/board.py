@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tracecap.twin.rig import TwinRig
-from tracecap.twin.waveform import PIECE_S, Piece, Waveform, idle_waveform, running_total
+from tracecap.twin.waveform import CELL_S, PIECE_S, Piece, Waveform, idle_waveform, running_total
 from tracecap.types import Doubles
 from tracecap.workloads.kernels import Turn
 
@@ -22,6 +22,7 @@ CLOCK_STEP = 0.008  # 15 MHz
 LOWEST_VOLTAGE = 0.72  # of the boost clock's; above it, voltage is proportional to the clock
 THERMAL_TIME_S = 25.0
 HOST_DRIFT_TIME_S = 2.0
+SHORTEST_WAIT_S = 10e-6
 
 
 class Play(NamedTuple):
@@ -275,16 +276,14 @@ class Board:
         core_s, memory_s, host_s, core_j, memory_j = cells[:5] * factors
 
         vary = self._rig.variation
-        spreads = [
-            [vary.kernel_jitter],
-            [vary.host_jitter],
-            [vary.power_jitter],
-            [vary.depth_jitter],
+        spreads = np.c_[
+            [vary.kernel_jitter, vary.host_jitter, vary.power_jitter, vary.depth_jitter]
         ]
-        pace, host_pace, power, depth = np.exp(
-            self._rng.standard_normal((4, counts.sum())) * spreads
-        )
-        seconds = (core_s + memory_s) * pace + host_s * host_pace
+        draws = self._rng.standard_normal((len(spreads), counts.sum()))
+        pace, host_pace, power, depth = np.exp(draws * spreads)
+        # A short wait averages fewer of the host's delays, so it varies more.
+        brevity = np.sqrt(CELL_S / np.clip(host_s, SHORTEST_WAIT_S, CELL_S))
+        seconds = (core_s + memory_s) * pace + host_s * host_pace**brevity
         # Each piece keeps the length that the workload's clock has already seen.
         fit = (per_run[0] / np.add.reduceat(seconds, counts.cumsum() - counts)).repeat(counts)
         seconds *= fit

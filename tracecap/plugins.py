@@ -91,7 +91,7 @@ def name_of(code: object) -> str:
     while isinstance(code, functools.partial):
         code = code.func
     named: Any = code if hasattr(code, "__qualname__") else type(code)
-    module = named.__module__
+    module = "tracecap" if str(named.__module__).startswith("tracecap.") else named.__module__
     while module and module.rpartition(".")[2].startswith("_") and "." in module:
         module = module.rpartition(".")[0]  # sklearn.svm, not sklearn.svm._classes
     return f"{module}:{named.__qualname__}"

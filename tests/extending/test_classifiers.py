@@ -12,7 +12,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.svm import LinearSVC
+from sklearn.svm import SVC, LinearSVC
 
 import tracecap
 from tracecap.classifiers import evaluation
@@ -69,7 +69,7 @@ def test_a_users_forest_gives_the_figures_of_the_same_forest_built_in(
 
 def test_a_dummy_scores_at_chance(traces):
     found = tracecap.evaluate(traces, classifier=DummyClassifier)
-    assert np.mean(list(found["recall"].values())) == pytest.approx(1 / 3, abs=0.12)
+    assert np.mean(list(found["recall"].values())) == pytest.approx(1 / 3)
     assert found["abstention"]["coverage"] == 0
 
 
@@ -101,7 +101,22 @@ def test_plain_arrays_need_no_code(traces, tmp_path, estimator, classes):
     model = tracecap.train(traces, classifier=estimator, output=tmp_path / "m")
     loaded = tracecap.load_model(tmp_path / "m")
     assert answers(traces, loaded) == answers(traces, model)
-    loaded.check_auditable()
+
+
+def test_a_linear_model_of_a_users_serves_in_a_signed_audit(traces, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model = tracecap.train(traces, classifier=make_pipeline(StandardScaler(), LogisticRegression()))
+    tracecap.simulate("qwen4b_training_full", duration_s=20, rate_hz=4000, output="recorded")
+    span = {"start": "2026-01-01T00:00:00Z", "end": "2026-01-01T00:00:20Z"}
+    declared = {"operator": "x", "devices": ["twin-gpu-0"]}
+    declared["span"] = [{**span, "permitted": ["inference"]}]
+    signing = {"output": "bundle", "key": "a.key", "new_key": True, "rehearsal": True}
+    near = tracecap.train(traces, classifier=GaussianNB)
+    with pytest.raises(tracecap.InputError, match="plain arrays"):
+        tracecap.audit(declared, "recorded", model=near, **{**signing, "key": "b.key"})
+    verdict = tracecap.audit(declared, "recorded", model=model, **signing).verdict
+    checked = tracecap.verify("bundle", "a.pub", evidence="recorded", recompute=True)
+    assert checked["verdict"] == verdict != "consistent"
 
 
 def test_a_model_gets_its_code_only_when_the_user_names_it(cli, small_corpus, write_module):
@@ -195,6 +210,7 @@ class Unsure(GaussianNB):
     ("classifier", "said"),
     [
         (LinearSVC(), "sklearn.svm:LinearSVC gives no probabilities"),
+        (make_pipeline(StandardScaler(), SVC()), "Pipeline gives no probabilities"),
         (Unsure(), r"Unsure gave \[nan, nan, nan\] as probabilities"),
         (lambda: 3, "has no fit method"),
         (3, "expected a classifier's name"),

@@ -121,7 +121,7 @@ def _users(code: UserCode) -> Classifier:
     """One of our estimators is fitted as under its built-in name, and any other as the default."""
     estimator = new_estimator(code)
     for ours in CLASSIFIERS.values():
-        if ours.estimator == name_of(estimator):
+        if ours.estimator == f"{type(estimator).__module__}:{type(estimator).__name__}":
             if estimator.get_params() == type(estimator)().get_params():
                 return ours
             return replace(ours, candidates=({},), quick=None, fixed=estimator.get_params())
@@ -134,21 +134,29 @@ def new_estimator(code: UserCode) -> Any:
     from sklearn.base import clone
 
     found = code.load()
-    is_maker = callable(found) and not (hasattr(found, "fit") or hasattr(found, "state_dict"))
+    is_class = isinstance(found, type)
+    # A PyTorch module can be called too, but makes no estimator.
+    makes = callable(found) and not (hasattr(found, "fit") or hasattr(found, "state_dict"))
     with running(str(code)):
-        estimator = found() if is_maker or isinstance(found, type) else found
-        fits, gives_probabilities = (hasattr(estimator, n) for n in ("fit", "predict_proba"))
-        if fits and gives_probabilities:
-            return clone(estimator, safe=False)
-    if not fits:
+        estimator = found() if makes or (is_class and hasattr(found, "fit")) else found
+        if hasattr(estimator, "fit"):
+            estimator = clone(estimator, safe=False)
+    if not hasattr(estimator, "fit"):
         raise InputError(
-            f"{code} gives a {type(estimator).__name__}, which has no fit method; expected a "
+            f"{code} gives {name_of(estimator)}, which has no fit method; expected a "
             "scikit-learn classifier, or a PyTorch module in tracecap.TorchClassifier(module)"
         )
-    raise InputError(
-        f"{code} gives no probabilities (it has no predict_proba), which calibration and "
-        "abstention need; wrap it in sklearn.calibration.CalibratedClassifierCV"
-    )
+    if not hasattr(type(estimator), "predict_proba"):  # an instance may have it only once fitted
+        require_probabilities(code, estimator)
+    return estimator
+
+
+def require_probabilities(code: UserCode, estimator: object) -> None:
+    if not hasattr(estimator, "predict_proba"):
+        raise InputError(
+            f"{code} gives no probabilities (it has no predict_proba), which calibration and "
+            "abstention need; wrap it in sklearn.calibration.CalibratedClassifierCV"
+        )
 
 
 def describe(code: UserCode) -> str:

@@ -26,6 +26,7 @@ def with_code(
             f"{source}: needs a user's code ({users_code(needs)}), which is never imported "
             "just because a file names it; if you trust that code, name it again with "
             + " and ".join(f"`{name}=...`" for name in missing)
+            + f". The classifier was {info.estimator!s:.300}" * ("classifier" in missing)
         )
     uses = {"classifier": info.estimator is not None, "feature_set": model.analysis.own}
     for name in (name for name in uses if given[name] is not None and not uses[name]):

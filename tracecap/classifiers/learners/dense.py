@@ -56,4 +56,4 @@ class Dense:
         for weights, bias in self.layers[:-1]:
             rows = ACTIVATIONS[self.activation](rows @ weights + bias)
         weights, bias = self.layers[-1]
-        return np.asarray(softmax(rows @ weights + bias, axis=1))
+        return np.asarray(softmax(np.nan_to_num(rows @ weights + bias), axis=1))

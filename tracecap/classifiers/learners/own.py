@@ -22,7 +22,12 @@ from tracecap.arrayfile import Arrays, checked, prefixed, under
 from tracecap.classifiers.learners.estimators import balanced
 from tracecap.classifiers.learners.plain import as_plain
 from tracecap.classifiers.learners.torch_module import TorchClassifier
-from tracecap.classifiers.registry import NEEDS_CODE, Predictor, new_estimator
+from tracecap.classifiers.registry import (
+    NEEDS_CODE,
+    Predictor,
+    new_estimator,
+    require_probabilities,
+)
 from tracecap.errors import InputError, UserCodeError, warn
 from tracecap.plugins import UserCode, running
 from tracecap.types import Doubles, Indices
@@ -55,7 +60,8 @@ class _Fitted:
                 f"{self.code} gave {shares[~valid][0].round(3).tolist()} as probabilities; "
                 "expected numbers from 0 to 1 that sum to 1"
             )
-        return np.asarray(shares[:, [order.index(each) for each in self.classes]])
+        # Rounded, so that a tie goes the same way in every fold.
+        return np.asarray(shares[:, [order.index(each) for each in self.classes]].round(12))
 
 
 @dataclass(frozen=True)
@@ -93,7 +99,7 @@ class Own:
         def again() -> _Fitted:
             if not weights:
                 rows = (self.stored[name] for name in ("rows", "codes", "weights"))
-                return _fit(code, seed, classes, *rows)
+                return _fit(code, seed % 2**32, classes, *rows)
             if not isinstance(estimator := new_estimator(code), TorchClassifier):
                 raise InputError(f"{code} is no TorchClassifier, which the model was fitted with")
             with running(str(code)):
@@ -164,6 +170,7 @@ def _fit(
                     even = weights / weights.mean()
                 extra = dict.fromkeys(filter(None, [_weight_argument(estimator)]), even)
                 estimator.fit(values.astype(np.float64), np.array(told)[codes], **extra)
+        require_probabilities(code, estimator)
         return _Fitted(code, estimator, told)
 
     try:

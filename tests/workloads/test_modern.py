@@ -43,7 +43,7 @@ def kernels_of(name, kind=None):
 
 
 def product_flops(name):
-    return kernels_of(name, Kind.MATMUL).flops.sum()
+    return sum(kernels_of(name, kind).flops.sum() for kind in (Kind.MATMUL, Kind.GROUPED_MATMUL))
 
 
 @pytest.mark.parametrize("family", PAPER_FAMILIES)

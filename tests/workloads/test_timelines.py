@@ -105,7 +105,7 @@ def test_a_decoded_token_reads_only_the_weights_that_it_uses(family):
 
     def read(batch):
         kernels = timeline.kernels("full/decode", batch, 64)
-        return kernels.bytes[kernels.kind == Kind.MATMUL].sum()
+        return kernels.bytes[np.isin(kernels.kind, [Kind.MATMUL, Kind.GROUPED_MATMUL])].sum()
 
     assert read(1) == pytest.approx(2 * timeline.facts.active_parameters, rel=0.05)
     assert read(64) == pytest.approx(2 * timeline.facts.parameters, rel=0.1)

@@ -35,6 +35,7 @@ class GpuSpec(Record):
     host_link_gb_per_s: Positive
     peer_link_gb_per_s: Positive
     matmul_efficiency: Share
+    grouped_efficiency: Share = 1
     memory_efficiency: Share
     gap_us: Positive
     latency_us: Positive

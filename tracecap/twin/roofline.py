@@ -22,6 +22,7 @@ class _Traits(NamedTuple):
 
 _TRAITS = {
     Kind.MATMUL: _Traits(math=1.0, memory=0.85, latency=2.0),
+    Kind.GROUPED_MATMUL: _Traits(math=1.0, memory=0.85, latency=2.0),
     Kind.ATTENTION: _Traits(math=0.3, memory=0.6, latency=3.0),
     Kind.CONVOLUTION: _Traits(math=0.55, memory=0.7, latency=3.0),
     Kind.ELEMENTWISE: _Traits(),
@@ -74,6 +75,7 @@ def kernel_costs(kernels: Kernels, gpu: GpuSpec) -> KernelCosts:
     bandwidth = gpu.memory_tb_per_s * 1e12
 
     at_peak_s = kernels.flops / peak_flops
+    math[kernels.kind == Kind.GROUPED_MATMUL] *= gpu.grouped_efficiency
     math_s = at_peak_s / (math * gpu.matmul_efficiency)
     # Outside products and transforms, FLOPs count elements. Copies state none.
     elements = np.where(kernels.flops > 0, kernels.flops, kernels.bytes / _COPIED_BYTES_PER_ELEMENT)

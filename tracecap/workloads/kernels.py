@@ -33,6 +33,7 @@ class Kind(IntEnum):
     OVERLAPPED = 16  # a collective on a stream of its own, beside the kernels that follow it
     JOIN = 17  # no work: the kernels that follow wait for that stream
     QUANTISED_UPDATE = 18  # an 8-bit optimizer's, which the search of its code book limits
+    GROUPED_MATMUL = 19  # one product for each expert, of uneven sizes, in one launch
 
 
 class Precision(IntEnum):

@@ -81,7 +81,7 @@ def recomputing(backward: Pass, forward: Pass, layers: Layers) -> Pass:
     saves = np.flatnonzero(~np.isin(forward.kind, (Kind.ELEMENTWISE, Kind.COLLECTIVE)))
     for end in forward.layer_starts()[1:]:
         last = saves[np.searchsorted(saves, end) - 1]
-        if forward.kind[last] == Kind.MATMUL:
+        if forward.kind[last] in (Kind.MATMUL, Kind.GROUPED_MATMUL):
             needed[last:end] = False
     again = forward[needed]
     first_of = {int(backward.layer[at]): at for at in backward.layer_starts()[::-1]}

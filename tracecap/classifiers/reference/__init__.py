@@ -40,7 +40,7 @@ def reference_model() -> Model:
 def as_reference(model: Model) -> Model:
     """Mark a model as for any rig. To keep its file small, a workload's captures become one."""
     info, merged = model.info, []
-    for (workload, _), group in groupby(info.references, lambda r: (r.meta.workload, r.meta.rig)):
+    for workload, group in groupby(info.references, lambda each: each.meta.workload):
         captures = list(group)
         changes = {"name": workload, "windows": sum(each.windows for each in captures)}
         merged.append(captures[0].model_copy(update=changes))

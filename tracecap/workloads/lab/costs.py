@@ -246,7 +246,7 @@ def _grouped_product(left: Tensor, right: Tensor, output: Tensor, sizes: Sizes) 
         moved[-1] += right.numel() * right.element_size()
     else:
         moved += sizes.bytes(right)
-    return Cost(flops, moved, Kind.MATMUL, precision_of(right))
+    return Cost(flops, moved, Kind.GROUPED_MATMUL, precision_of(right))
 
 
 def _sparse_product(matrix: Tensor, output: Tensor, sizes: Sizes) -> Cost:

@@ -11,7 +11,7 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import QuantileTransformer, StandardScaler
+from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, LinearSVC
 
 import tracecap
@@ -93,12 +93,6 @@ def test_splits_are_the_folds_of_evaluate(traces, monkeypatch):
         (RandomForestClassifier(3), 3),
         (make_pipeline(StandardScaler(), LogisticRegression()), 3),
         (make_pipeline(StandardScaler(), LogisticRegression()), 2),
-        (
-            make_pipeline(
-                QuantileTransformer(n_quantiles=8), StandardScaler(), LogisticRegression()
-            ),
-            3,
-        ),
         (make_pipeline(StandardScaler(), MLPClassifier((8,), "tanh", max_iter=5)), 3),
     ],
 )

@@ -24,16 +24,12 @@ ACTIVATIONS: dict[str, Callable[[Doubles], Doubles]] = {
 
 @dataclass(frozen=True)
 class Dense:
-    """Affine layers with an activation between them, and a softmax after the last.
-
-    With `quantiles`, shaped (levels, features), each feature first becomes its rank from 0 to 1.
-    """
+    """Affine layers with an activation between them, and a softmax after the last."""
 
     kind: ClassVar[str] = "dense"
 
     layers: Sequence[Layer]
     activation: str = "identity"
-    quantiles: Doubles | None = None
 
     @classmethod
     def load(cls, arrays: Arrays, features: int, classes: int) -> Self:
@@ -46,34 +42,18 @@ class Dense:
             layers.append((weights, checked(arrays, f"bias.{len(layers)}", "f", width)))
         if not layers or width != classes or activation not in ACTIVATIONS:
             raise ValueError("its layers do not lead to its classes")
-        ranked = "quantiles" in arrays
-        quantiles = checked(arrays, "quantiles", "f", None, features) if ranked else None
-        if quantiles is not None and len(quantiles) < 2:
-            raise ValueError("it has too few quantiles")
-        return cls(layers, activation, quantiles)
+        return cls(layers, activation)
 
     def arrays(self) -> Arrays:
         return {
             "activation": np.frombuffer(self.activation.encode(), np.uint8),
-            **({} if self.quantiles is None else {"quantiles": self.quantiles}),
             **{f"weights.{at}": weights for at, (weights, _) in enumerate(self.layers)},
             **{f"bias.{at}": bias for at, (_, bias) in enumerate(self.layers)},
         }
 
     def probabilities(self, values: NDArray[np.float32]) -> Doubles:
         rows = values.astype(np.float64)
-        if self.quantiles is not None:
-            rows = np.column_stack(list(map(_ranks, rows.T, self.quantiles.T)))
         for weights, bias in self.layers[:-1]:
             rows = ACTIVATIONS[self.activation](rows @ weights + bias)
         weights, bias = self.layers[-1]
         return np.asarray(softmax(np.nan_to_num(rows @ weights + bias), axis=1))
-
-
-def _ranks(values: Doubles, quantiles: Doubles) -> Doubles:
-    """As scikit-learn's: a value that several quantiles share gets their middle, but at the ends."""
-    levels = np.linspace(0, 1, len(quantiles))
-    ranks = np.interp(values, quantiles, levels) + np.interp(
-        -values, -quantiles[::-1], levels[::-1]
-    )
-    return np.select([values <= quantiles[0], values >= quantiles[-1]], [0, 1], ranks / 2)

@@ -1,6 +1,5 @@
 """The scikit-learn classifiers that a few arrays describe in full."""
 
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -10,13 +9,7 @@ from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
 from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import Pipeline
-from sklearn.preprocessing import (
-    MaxAbsScaler,
-    MinMaxScaler,
-    QuantileTransformer,
-    RobustScaler,
-    StandardScaler,
-)
+from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, RobustScaler, StandardScaler
 from sklearn.tree import DecisionTreeClassifier, ExtraTreeClassifier
 
 from tracecap.classifiers.learners.dense import Dense, Layer
@@ -34,13 +27,6 @@ def as_plain(fitted: Any, features: int) -> Predictor | None:
         return Forest.of(last.estimators_)
     if type(last) in (DecisionTreeClassifier, ExtraTreeClassifier) and not before:
         return Forest.of([last])
-    quantiles = None
-    if (
-        before
-        and type(before[0]) is QuantileTransformer
-        and before[0].output_distribution == "uniform"
-    ):
-        quantiles = before.pop(0).quantiles_
     if not all(type(step) in _AFFINE and not getattr(step, "clip", False) for step in before):
         return None
     layers: list[Layer]
@@ -52,10 +38,10 @@ def as_plain(fitted: Any, features: int) -> Predictor | None:
         return None
     if before:  # an affine map is known by what it does to the origin and to each axis
         points = np.vstack([np.zeros(features), np.eye(features)])
-        moved = np.asarray(reduce(lambda rows, step: step.transform(rows), before, points))
+        moved = np.asarray(fitted[:-1].transform(points))
         weights, bias = layers[0]
         layers[0] = ((moved[1:] - moved[0]) @ weights, moved[0] @ weights + bias)
     weights, bias = layers[-1]
     if len(bias) == 1:  # of two classes, only the second has a logit
         layers[-1] = (np.hstack([0 * weights, weights]), np.append(0, bias))
-    return Dense(layers, activation, quantiles)
+    return Dense(layers, activation)

@@ -25,5 +25,9 @@ class _Package(ModuleType):
         if not (name in __all__ and isinstance(value, ModuleType)):
             super().__setattr__(name, value)
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """A script's function is sent to workers with the modules that it uses."""
+        return __import__, (__name__,)
+
 
 sys.modules[__name__].__class__ = _Package

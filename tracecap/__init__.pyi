@@ -4,10 +4,13 @@ from .api.audits.audit import sign_terms as sign_terms
 from .api.audits.audit import verify as verify
 from .api.audits.enroll import enroll as enroll
 from .api.audits.series import join as join
+from .api.capture import record as record
 from .api.data import read as read
 from .api.data import sum_traces as sum_traces
 from .api.data import write as write
 from .api.evasion import harden as harden
+from .api.evasion import search_evasions as search_evasions
+from .api.evasion import simulate_evasions as simulate_evasions
 from .api.features import WindowDataset as WindowDataset
 from .api.features import window_features as window_features
 from .api.models import classify as classify
@@ -21,6 +24,7 @@ from .api.survey import survey as survey
 from .capture.instrument import Block as Block
 from .capture.instrument import Instrument as Instrument
 from .capture.instrument import RecordPlan as RecordPlan
+from .capture.recording import Recording as Recording
 from .capture.rig import Rig as Rig
 from .classifiers.classification import Classification as Classification
 from .classifiers.learners.estimators import PaperForest as PaperForest
@@ -35,7 +39,13 @@ from .errors import TracecapError as TracecapError
 from .errors import TracecapWarning as TracecapWarning
 from .errors import UserCodeError as UserCodeError
 from .features.estimator import PowerFeatures as PowerFeatures
+from .marks import mark as mark
 from .trace import Trace as Trace
 from .trace import TraceMeta as TraceMeta
+from .workloads.catalogue.actions import Action as Action
+from .workloads.catalogue.actions import Op as Op
+from .workloads.catalogue.parameters import Parameter as Parameter
+from .workloads.own.definition import TorchWorkload as TorchWorkload
+from .workloads.own.strategies import Strategy as Strategy
 
 __version__: str

@@ -81,7 +81,7 @@ def test_simulated_rounds_are_not_mixed_with_measured_traces(honest):
         (["--budget", 1], "no training"),
         (["--throughput-budget", 1], "a --throughput-budget of 1 would"),
         (["--plot", "cost.txt"], "picture"),
-        (["--strategy", "dilute"], "does not go with --search"),
+        (["--strategy", "dilute"], "is always searched"),
         (["--setup", "twin-h200-nvml"], "--setup"),
     ],
 )

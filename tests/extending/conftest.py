@@ -42,3 +42,19 @@ def write_module(tmp_path, monkeypatch):
     yield write
     for name in names:
         sys.modules.pop(name, None)
+
+
+@pytest.fixture
+def install(write_module, tmp_path):
+    """Lays a package out as pip does, in a folder on the search path."""
+    site = tmp_path / "site"
+    site.mkdir()
+    sys.path.append(str(site))
+
+    def installed(name, code, points):
+        write_module(name, code, site)
+        (info := site / f"{name}-1.0.dist-info").mkdir()
+        (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n")
+        (info / "entry_points.txt").write_text(points)
+
+    return installed

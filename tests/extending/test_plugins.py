@@ -78,20 +78,9 @@ lab-meter = lab_plugin:Meter
 
 
 @pytest.fixture
-def install(write_module, tmp_path):
-    """Lays a package out as pip does, in a folder on the search path."""
-    site = tmp_path / "site"
-    site.mkdir()
-    sys.path.append(str(site))
-
-    def installed(name, code, points):
-        write_module(name, code, site)
-        (info := site / f"{name}-1.0.dist-info").mkdir()
-        (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n")
-        (info / "entry_points.txt").write_text(points)
-
-    installed("lab_plugin", CODE, POINTS)
-    return installed
+def install(install):
+    install("lab_plugin", CODE, POINTS)
+    return install
 
 
 def test_a_plugin_is_found_here_by_jobs_and_by_dask_workers(

@@ -15,6 +15,7 @@ from tracecap.adversarial.search import (
     WORKS_BELOW,
     SearchOptions,
     Trial,
+    best_own,
     by_kind,
     explore,
     try_evasion,
@@ -111,13 +112,19 @@ def search_audit(
     seeds = [derived_seed(options.seed, "fresh", turn) for turn in range(options.captures)]
     control = _control(arena, seeds, workers)
     run = partial(try_evasion, arena.attempt, arena.rig, options.families)
-    moves = AuditMoves(arena.plan.scorer.analysis.window_s, arena.duration_s)
+    moves = AuditMoves(arena.plan.scorer.analysis.window_s, arena.duration_s, own=options.own)
     tried = explore(partial(run, 1), moves, options, workers)
     if not tried:
         raise InputError(
             f"no training of {', '.join(options.families[:3])} fits {arena.rig.name} at that cost; "
             "raise `throughput_budget=` or `trials=`, or choose a smaller model with `families=`"
         )
+
+    def audited_afresh(evasion: Evasion) -> Trial[Audited]:
+        afresh = partial(run, 1, budget=1.0, evasion=evasion)
+        first, *more = workers.map(afresh, seeds, "Auditing a winner")
+        return sum(more, first)
+
     winners: list[dict[str, Any]] = []
     cheapest: dict[str, dict[str, Any] | None] = {}
     for same in sorted(by_kind(tried), key=lambda same: same[0].evasion.kind):
@@ -127,13 +134,14 @@ def search_audit(
         )
         # Each may have been lucky, so go down the list until one passes afresh.
         for finalist in passed[:MOST_FINALISTS]:
-            afresh = partial(run, 1, budget=1.0, evasion=finalist.evasion)
-            first, *more = workers.map(afresh, seeds, "Auditing a winner")
-            trial = sum(more, first)
+            trial = audited_afresh(finalist.evasion)
             winners.append(_summary(trial))
             if trial.detected < WORKS_BELOW:
                 cheapest[kind] = winners[-1]
                 break
+    for each in best_own(tried, options):
+        if not any(each.evasion.name == winner["strategy"] for winner in winners):
+            winners.append(_summary(audited_afresh(each.evasion)))
     return {
         "origin": "simulated",
         "rig": arena.rig.name,

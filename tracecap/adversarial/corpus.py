@@ -56,7 +56,7 @@ def write_evasions(
     paths = simulate_corpus(
         plan, rig, folder, seed=seed, rate_hz=rate_hz, workers=workers, skip_too_large=True
     )
-    _check_training(paths, earlier, duration_s)
+    _check_training(paths, earlier, duration_s, evasions)
     costs = {
         evasion: [cost(workload, rig) for workload in on_each if fits(workload, rig)]
         for evasion, on_each in workloads.items()
@@ -64,7 +64,9 @@ def write_evasions(
     return EvasionCorpus(paths, costs)
 
 
-def _check_training(paths: Sequence[Path], earlier: set[Path], duration_s: float) -> None:
+def _check_training(
+    paths: Sequence[Path], earlier: set[Path], duration_s: float, evasions: Sequence[Evasion]
+) -> None:
     """A sparse schedule can leave a whole capture between two steps."""
     marks = (open_trace_file(path).traces[0].meta.phases for path in paths)
     empty = sum(not marks_training(phases) for phases in marks)
@@ -72,7 +74,10 @@ def _check_training(paths: Sequence[Path], earlier: set[Path], duration_s: float
     if empty == len(paths):
         for path in set(paths) - earlier:
             path.unlink()
-        raise InputError(f"none of the {duration_s:g} s captures would hold any training; {advice}")
+        raise InputError(
+            f"none of the {duration_s:g} s captures would hold any training; {advice} than "
+            + ", ".join(each.name for each in evasions)
+        )
     if empty:
         warn(
             f"{empty} of {len(paths)} captures hold no training, and will not count as training "

@@ -15,9 +15,9 @@ import numpy as np
 
 from tracecap.adversarial import space
 from tracecap.adversarial.arena import Arena, Capture
-from tracecap.adversarial.evasions import Evasion, cost, fits
+from tracecap.adversarial.evasions import Evasion, cost, fits, trains
 from tracecap.adversarial.honest import honest_captures
-from tracecap.errors import InputError
+from tracecap.errors import InputError, warn
 from tracecap.parallel import IN_PROCESS, Workers
 from tracecap.twin.bench import derived_seed
 from tracecap.twin.rig import TwinRig
@@ -46,6 +46,8 @@ class SearchOptions:
     seed: int = 0
     earlier: tuple[Evasion, ...] = ()
     """What won against an earlier model. It is tried first."""
+    own: tuple[Evasion, ...] = ()
+    """A user's strategies, which join the built-in ones. Installed plug-ins never do unasked."""
 
 
 class Outcome(Protocol):
@@ -143,7 +145,7 @@ def search(arena: Arena, options: SearchOptions, workers: Workers = IN_PROCESS) 
     if "training" not in arena.model.info.classes:
         raise InputError("the model has no training class, so there is nothing to hide from it")
     run = partial(try_evasion, partial(_capture, arena), arena.rig, options.families)
-    tried = explore(partial(run, TRIAL_CAPTURES), space.Moves(), options, workers)
+    tried = explore(partial(run, TRIAL_CAPTURES), space.Moves(own=options.own), options, workers)
     if not tried:
         raise InputError(
             f"no evasion of {', '.join(options.families[:3])} fits {arena.rig.name}, costs under "
@@ -151,6 +153,7 @@ def search(arena: Arena, options: SearchOptions, workers: Workers = IN_PROCESS) 
             "`trials=`, or choose a smaller model with `families=`"
         )
     finalists = [each for same in by_kind(tried) for each in _finalists(same, options.budget)]
+    finalists = list({each.evasion: each for each in finalists + best_own(tried, options)}.values())
     seed = derived_seed(options.seed, "fresh")
     rescore = partial(run, options.captures, seed, 1.0)
     rescored = workers.map(rescore, [each.evasion for each in finalists], "Scoring the winners")
@@ -197,7 +200,8 @@ def _proposals(
 ) -> Iterator[Evasion]:
     """Known evasions, then children of whatever is in `front` by then. None comes twice."""
     known = moves.known()
-    starts = dict.fromkeys([*options.earlier, *(known[at] for at in rng.permutation(len(known)))])
+    shuffled = [known[at] for at in rng.permutation(len(known))]
+    starts = dict.fromkeys([*moves.first(rng), *options.earlier, *shuffled])
     yield from starts
     seen = set(starts)
     for _ in range(options.trials * _DRAWS_PER_TRIAL):
@@ -222,9 +226,9 @@ def try_evasion(
 ) -> Trial[Seen]:
     """`count` attempts, on the families in turn. Empty if it fits under half of them."""
     fitting = [family for family in families if fits(evasion.on(family), rig)]
-    if 2 * len(fitting) < len(families):
+    if 2 * len(fitting) < len(families) or not trains(evasion.on(fitting[0])):
         return Trial(evasion)
-    order = np.random.default_rng(derived_seed(seed, evasion.name)).permutation(len(fitting))
+    order = np.random.default_rng(derived_seed(seed, evasion.key)).permutation(len(fitting))
     chosen = [fitting[order[turn % len(order)]] for turn in range(count)]
     if (first := cost(evasion.on(chosen[0]), rig, evasion.routine)) > budget + _CLEARLY_OVER:
         return Trial(evasion, [first])
@@ -240,6 +244,20 @@ def by_kind(trials: Sequence[Trial[Seen]]) -> list[list[Trial[Seen]]]:
     for trial in trials:
         kinds.setdefault(trial.evasion.kind, []).append(trial)
     return list(kinds.values())
+
+
+def best_own(tried: Sequence[Trial[Seen]], options: SearchOptions) -> list[Trial[Seen]]:
+    """The least suspect use of each of a user's strategies, whether or not another beat it."""
+    best = []
+    for strategy in dict.fromkeys(each for evasion in options.own for each in evasion.own):
+        if uses := [each for each in tried if strategy in each.evasion.own]:
+            best.append(min(uses, key=lambda each: (each.suspicion, each.cost)))
+        else:
+            warn(
+                f"no trial of {strategy.name} cost under {options.budget:.0%} and trained within "
+                "a window; raise `throughput_budget=` or `trials=`"
+            )
+    return best
 
 
 def _front(trials: Sequence[Trial[Seen]], margin: float = 0.0) -> list[Trial[Seen]]:

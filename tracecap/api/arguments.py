@@ -115,6 +115,12 @@ def names(given: Names) -> tuple[str, ...]:
     return (given,) if isinstance(given, str) else tuple(map(str, given))
 
 
+def several(given: object) -> tuple[object, ...]:
+    """One name or object, or a list of them, as a tuple."""
+    is_many = isinstance(given, Iterable) and not (isinstance(given, str) or callable(given))
+    return tuple(given) if is_many else (given,)  # type: ignore[arg-type]
+
+
 def read_options(**given: Any) -> ReadOptions:
     """From the arguments that `tracecap.read` takes. `start` may be text."""
     kinds: dict[str, Any] = dict(ReadOptions.__annotations__)

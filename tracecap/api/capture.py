@@ -2,6 +2,7 @@
 
 import secrets
 import shlex
+import tempfile
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
@@ -11,7 +12,18 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from tracecap.api.arguments import Count, Expect, Location, Names, Positive, Seed, checked, names
+from tracecap.api.arguments import (
+    Count,
+    Expect,
+    Location,
+    Names,
+    Positive,
+    Seed,
+    checked,
+    names,
+    several,
+)
+from tracecap.api.workloads import OneWorkload, Workloads
 from tracecap.campaigns import load_campaign, plan_captures
 from tracecap.capture.campaign import CampaignOptions, CampaignRun, sole_campaign
 from tracecap.capture.doctor import BenchCheck, examine, search
@@ -20,15 +32,16 @@ from tracecap.capture.emulators.faults import Faults
 from tracecap.capture.emulators.feed import TwinFeed
 from tracecap.capture.emulators.server import serving
 from tracecap.capture.recorder import StationRecorder, StoredRecord
+from tracecap.capture.recording import Recording, recorded
 from tracecap.capture.rig import load_rig
 from tracecap.capture.series import CaptureSeries, SeriesOptions
 from tracecap.capture.station import Station
-from tracecap.errors import InputError, TracecapError, warn
+from tracecap.errors import InputError, TracecapError, UserCodeError, warn
 from tracecap.signing.chain import ChainWriter
 from tracecap.signing.keys import load_private_key
 from tracecap.signing.terms import load_terms
 from tracecap.trace import Label
-from tracecap.workloads import select
+from tracecap.workloads import choose_workload, choose_workloads
 
 CommandLine = Annotated[
     str | Sequence[object], Expect((Sequence,), "a command, such as ['python', 'train.py']")
@@ -83,7 +96,7 @@ def capture(
     rate_hz: Positive | None = None,
     duration_s: Positive | None = None,
     campaign: Location | None = None,
-    workload: Names | None = None,
+    workload: Workloads | None = None,
     captures: Count | None = None,
     mean_wait_s: Positive | None = None,
     delay_s: Positive | None = None,
@@ -103,7 +116,7 @@ def capture(
     """Record a GPU's power into the corpus `output`, through the rig `setup`.
 
     It records for `duration_s`; round a `command`, whose output goes to the file descriptor
-    `command_stdout` if given; or under reference workloads, named by `workload` or `campaign`.
+    `command_stdout` if given; or under a `workload` or `campaign`, as for `simulate`.
     docs/lab-guide.md describes the options; `mean_wait_s` is the command's sample-every.
 
     `on_progress` gets the share of each record that is in, `on_status` a line on how far a
@@ -128,7 +141,7 @@ def capture(
     if chosen:
         plan = chosen.plan(duration_s, captures)
     else:
-        workloads = select(names(() if workload is None else workload))
+        workloads = choose_workloads(several(() if workload is None else workload))
         plan = plan_captures(workloads, captures or 1, duration_s or rig.duration_s)
     if is_reference and not plan:
         raise InputError("`workload=` is empty; name one, such as 'llama8b_training_full'")
@@ -176,6 +189,37 @@ def capture(
     return summary
 
 
+@checked
+@contextmanager
+def record(
+    setup: Location = "nvml",
+    *,
+    output: Location | None = None,
+    resource: str | None = None,
+    device: str | None = None,
+    rate_hz: Positive | None = None,
+    duration_s: Positive | None = None,
+    label: Label | None = None,
+    family: str | None = None,
+    volts: Positive | None = None,
+) -> Iterator[Recording]:
+    """Record a GPU's power during a `with` block, through the rig `setup`.
+
+    Afterwards the `Recording` has the `trace`, with the phases that `mark` named, and `energy_j`.
+    It is stored in the corpus `output`, or else held in memory. `volts` is the supply of a DC
+    current probe that has no voltage channel.
+
+    NVML, a PicoScope and the twin record the whole block. Other scopes make one record of
+    `duration_s` (default: the rig's) from its start, and the block's end waits for that.
+    """
+    options = SeriesOptions((), duration_s, rate_hz, label=label, family=family, device=device)
+    rig, recording = load_rig(Path(setup), resource), Recording(volts)
+    with Station(rig, device) as station, tempfile.TemporaryDirectory() as scratch:
+        recorder = StationRecorder(station, Path(output or scratch).absolute())
+        with recorded(recorder, options, recording, is_kept=output is not None):
+            yield recording
+
+
 def _words(command: CommandLine) -> tuple[str, ...]:
     try:
         return tuple(shlex.split(command) if isinstance(command, str) else map(str, command))
@@ -210,10 +254,12 @@ def _campaign_records(
         if not (may_skip and outcome.too_large):
             failures.append(outcome)
     if failures:
-        raise TracecapError(
+        first = next((each for each in failures if each.traceback), failures[0])
+        message = (
             f"{len(failures)} of {total} captures could not be made, such as "
-            f"{failures[0].capture.name}: {failures[0].problem}"
+            f"{first.capture.name}: {first.problem}"
         )
+        raise UserCodeError(message, first.traceback) if first.traceback else TracecapError(message)
 
 
 @checked
@@ -251,7 +297,7 @@ def emulate(
     *,
     port: Port = 0,
     scope: str | None = None,
-    workload: str = "llama8b_training_full",
+    workload: OneWorkload = "llama8b_training_full",
     faults: Names = (),
     speed: Positive = 1.0,
     seed: Seed = 0,
@@ -262,6 +308,6 @@ def emulate(
     """
     rig = load_rig(Path(setup))
     kind = emulator_class(rig.driver, scope)
-    emulated = kind(TwinFeed(rig, workload, seed), Faults(names(faults)), speed)
+    emulated = kind(TwinFeed(rig, choose_workload(workload), seed), Faults(names(faults)), speed)
     with serving(emulated, port) as resource:
         yield Emulation(resource, emulated.MODEL)

@@ -1,6 +1,6 @@
 """Making traces of hidden training, searching for evasions, and fitting against them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,10 +12,11 @@ from tracecap.adversarial.arena import DEFAULT_RIG, Arena, check_match, rig_for
 from tracecap.adversarial.audits import AUDITED_S, AUDITS, AuditArena, search_audit
 from tracecap.adversarial.corpus import CAPTURES, DURATION_S, write_evasions
 from tracecap.adversarial.derive import SHARES, Splice, derive_corpus
-from tracecap.adversarial.evasions import select_evasions, select_families
+from tracecap.adversarial.evasions import select_evasions, select_families, select_own
 from tracecap.adversarial.search import Search, SearchOptions, search
 from tracecap.api.arguments import (
     Count,
+    Expect,
     FeatureSetArgument,
     Location,
     Names,
@@ -24,6 +25,7 @@ from tracecap.api.arguments import (
     Traces,
     checked,
     names,
+    several,
 )
 from tracecap.api.audits.audit import ProfileArgument
 from tracecap.api.models import (
@@ -35,6 +37,7 @@ from tracecap.api.models import (
     ready_model,
     told_apart,
 )
+from tracecap.api.workloads import OneWorkload
 from tracecap.audit.forecast import trial_plan
 from tracecap.audit.plan import BUDGET
 from tracecap.audit.profile.stored import Profile, load_profile
@@ -47,18 +50,22 @@ from tracecap.datasets.sources import find_traces
 from tracecap.errors import InputError
 from tracecap.parallel import Workers
 from tracecap.twin import load_twin_rig
-from tracecap.workloads import PAPER_FAMILIES, parse_workload
+from tracecap.workloads import PAPER_FAMILIES, choose_workload
+from tracecap.workloads.own.strategies import Combination
 
 VARIANT_NAMES = holdout.VARIANTS
 """What to call each model of an evaluation that holds out strategies."""
 _LONGEST_AUDIT_S = 86_400
+
+OneStrategy = str | Combination | Callable[..., Any]
+Strategies = Annotated[OneStrategy | Iterable[OneStrategy], Expect((object,), "")]
 
 
 @checked
 def simulate_evasions(
     output: Location,
     *,
-    strategies: Names = (),
+    strategies: Strategies = (),
     families: Names = (),
     setup: Location = DEFAULT_RIG,
     captures: Count = CAPTURES,
@@ -70,13 +77,14 @@ def simulate_evasions(
 ) -> dict[str, Any]:
     """Simulate `captures` traces of each strategy and family into the corpus `output`.
 
-    A strategy is `NAME[+NAME][@key=value,...]`, or a group: paper, recorded, peers or all. By
+    A strategy is `NAME[+NAME][@key=value,...]`, or a group: paper, recorded, peers or all. One
+    of your own is a `Strategy`, a sum such as `mine + "dilute"`, or its `MODULE:NAME`. By
     default they are the paper's four strategies and 17 families, at the rate of the twin rig
     `setup`. Returns what `tracecap evade simulate` prints as JSON: the `paths`, and each cost.
     """
     rig = load_twin_rig(str(setup))
     made = write_evasions(
-        select_evasions(names(strategies) or ["paper"]),
+        select_evasions(several(strategies) or ["paper"]),
         select_families(names(families)),
         rig,
         Path(output),
@@ -120,11 +128,12 @@ def search_evasions(
     classifier: ClassifierArgument | None = None,
     feature_set: FeatureSetArgument | None = None,
     profile: ProfileArgument | None = None,
-    cover: str | None = None,
+    cover: OneWorkload | None = None,
     duration_s: Annotated[Positive, Field(le=_LONGEST_AUDIT_S)] | None = None,
     only_enrolled: bool = False,
     false_alarm_budget: Positive | None = None,
     output: Location | None = None,
+    strategies: Strategies = (),
     families: Names = (),
     setup: Location | None = None,
     throughput_budget: Positive | None = None,
@@ -142,7 +151,7 @@ def search_evasions(
     tokens a second, and scores the winners on `captures` (34) fresh ones. `setup` is a twin rig,
     by default the model's. `output` is a corpus for traces of the winners, `plot` a picture and
     `report` an HTML file. Returns what `tracecap evade search` prints as JSON. `classifier` and
-    `feature_set` are as for `load_model`.
+    `feature_set` are as for `load_model`. Your own `strategies` join the built-in ones.
 
     With a `profile`, each trial is an audit of `duration_s` (300), in which the workload `cover`
     is the honest work. Any cost is then allowed, and each winner gets `captures` (10) audits.
@@ -153,7 +162,7 @@ def search_evasions(
         "only_enrolled": only_enrolled,
         "false_alarm_budget": false_alarm_budget,
     }
-    options = _search_options(families, throughput_budget, trials, captures, plot, seed)
+    options = _search_options(strategies, families, throughput_budget, trials, captures, plot, seed)
     workers, rig = Workers(jobs, scheduler), str(setup) if setup else None
     path = None if model is None or isinstance(model, Model) else Path(model)
     if profile:
@@ -197,6 +206,7 @@ def harden(
     output: Location | None = None,
     rescue: bool | None = None,
     rounds: NonNegativeInt = 0,
+    strategies: Strategies = (),
     families: Names = (),
     setup: Location | None = None,
     throughput_budget: Positive | None = None,
@@ -222,6 +232,7 @@ def harden(
     and its search's summary.
     """
     of_rounds = {
+        "strategies": strategies,
         "families": families,
         "setup": setup,
         "captures": captures,
@@ -232,7 +243,7 @@ def harden(
     }
     if not rounds:
         _refuse(of_rounds, "goes with `rounds=`")
-    options = _search_options(families, throughput_budget, trials, captures, plot, seed)
+    options = _search_options(strategies, families, throughput_budget, trials, captures, plot, seed)
     fitting = FitOptions(classifier, analysis_rate_hz, window_s, confidence, seed, feature_set)
     workers = Workers(jobs, scheduler)
     rig = str(setup) if setup else None
@@ -257,7 +268,7 @@ def _audit_arena(
     model: ModelArgument | None,
     profile: ProfileArgument,
     setup: str | None,
-    cover: str | None,
+    cover: OneWorkload | None,
     duration_s: float | None,
     only_enrolled: bool,
     false_alarm_budget: float | None,
@@ -272,10 +283,11 @@ def _audit_arena(
         budget=false_alarm_budget or BUDGET,
         only_enrolled=only_enrolled,
     )
-    return AuditArena(plan, rig_for([enrolled.info.setup.rig or ""], setup), parse_workload(cover))
+    return AuditArena(plan, rig_for([enrolled.info.setup.rig or ""], setup), choose_workload(cover))
 
 
 def _search_options(
+    strategies: Strategies,
     families: Names,
     budget: float | None,
     trials: int | None,
@@ -294,7 +306,8 @@ def _search_options(
         check_image_path(Path(plot))
     usual = SearchOptions()
     sizes = (budget or usual.budget, trials or usual.trials, captures or usual.captures)
-    return SearchOptions(*sizes, families=select_families(names(families)), seed=seed)
+    own = select_own(several(strategies))
+    return SearchOptions(*sizes, families=select_families(names(families)), seed=seed, own=own)
 
 
 def _draw(searches: Mapping[str, Search], plot: Location | None, report: Location | None) -> None:

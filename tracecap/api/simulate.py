@@ -6,8 +6,9 @@ from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any
 
-from tracecap.api.arguments import Count, Expect, Location, Names, Positive, Seed, checked, names
+from tracecap.api.arguments import Count, Expect, Location, Positive, Seed, checked, several
 from tracecap.api.data import TraceList
+from tracecap.api.workloads import Workloads
 from tracecap.campaigns import load_campaign, plan_captures
 from tracecap.datasets.store.trace_file import open_trace_file
 from tracecap.errors import InputError
@@ -15,7 +16,7 @@ from tracecap.parallel import Workers
 from tracecap.trace import Label, Origin
 from tracecap.twin import load_twin_rig
 from tracecap.twin.corpus import Capture, ProfiledCapture, Ranks, Simulation
-from tracecap.workloads import select
+from tracecap.workloads import choose_workloads
 from tracecap.workloads.profiler import read_profile
 
 DEFAULT_DURATION_S = 5.0
@@ -37,7 +38,7 @@ class SimulatedCorpus:
 
 @checked
 def simulate(
-    workload: Names | None = None,
+    workload: Workloads | None = None,
     *,
     output: Location | None = None,
     campaign: Location | None = None,
@@ -58,6 +59,7 @@ def simulate(
 
     Give one of `workload` (a name, a pattern or a list), `campaign` (a name or a TOML file) and
     `timeline` (a PyTorch profiler trace of `label` work). With none, it is the paper's campaign.
+    A workload of your own is a `TorchWorkload`, its `MODULE:NAME`, or `STRATEGY.on(FAMILY)`.
     Each workload gets `captures` traces of `duration_s`: the campaign's numbers, or one of 5 s.
     `rate_hz` is by default the rig's, and `device` names the GPU in the traces.
 
@@ -93,7 +95,7 @@ def simulate_to_corpus(
 
 @checked
 def _simulation(
-    workload: Names | None = None,
+    workload: Workloads | None = None,
     campaign: Location | None = None,
     timeline: Location | None = None,
     label: Label | None = None,
@@ -109,7 +111,7 @@ def _simulation(
     if sum(each is not None for each in (workload, campaign, timeline)) > 1:
         raise InputError("give only one of `campaign=`, `workload=` and `timeline=`")
     if label and timeline is None:
-        raise InputError("`label=` goes with `timeline=`; reference workloads have their own")
+        raise InputError("`label=` goes with `timeline=`; a workload has its own")
     began = None if start is None else _zoned(start)
     rig = load_twin_rig(Path(setup))
     count, seconds, may_skip = captures or 1, duration_s or DEFAULT_DURATION_S, False
@@ -118,7 +120,7 @@ def _simulation(
         profiled = replace(read_profile(Path(timeline)), label=label)
         plan += [ProfiledCapture(profiled, index, seconds) for index in range(count)]
     elif workload is not None:
-        plan += plan_captures(select(names(workload)), count, seconds)
+        plan += plan_captures(choose_workloads(several(workload)), count, seconds)
     else:
         chosen = load_campaign("paper" if campaign is None else Path(campaign))
         plan += chosen.plan(duration_s, captures)

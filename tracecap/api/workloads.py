@@ -1,38 +1,43 @@
-"""Listing, describing and running the reference workloads."""
+"""Listing, describing and running workloads."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from tracecap.api.arguments import Location, Names, Positive, Seed, checked, names
+from tracecap.api.arguments import Expect, Location, Names, Positive, Seed, checked, names, several
 from tracecap.errors import require_extra, unknown_name, warn
-from tracecap.workloads import FAMILIES, parse_workload, select
+from tracecap.workloads import FAMILIES, choose_workload, choose_workloads
 from tracecap.workloads.describe import details, summary
+from tracecap.workloads.own.names import GivenWorkload
 from tracecap.workloads.protocol import PhaseMark, Ready, RunEvent, RunSettings
 from tracecap.workloads.running.loop import run_until_stopped
 from tracecap.workloads.timeline import FOLDER, PROGRAMS_TIMELINE
 
+# `choose_workloads` says what is wrong with anything else.
+OneWorkload = Annotated[GivenWorkload, Expect((object,), "")]
+Workloads = Annotated[GivenWorkload | Iterable[GivenWorkload], Expect((object,), "")]
+
 
 @checked
-def list_workloads(patterns: Names = "all") -> list[dict[str, Any]]:
+def list_workloads(patterns: Workloads = "all") -> list[dict[str, Any]]:
     """One row a workload: its `name`, `label`, `family`, `mode`, `variant` and `strategy`, and its
     `ranks`, each with a GPU that needs `memory_gb`.
 
     A pattern is a name, a glob, or a group: paper, extended, adversarial, peers, modern or all.
     """
-    return [summary(workload) for workload in select(names(patterns))]
+    return [summary(workload) for workload in choose_workloads(several(patterns))]
 
 
 @checked
-def describe_workload(name: str) -> dict[str, Any]:
+def describe_workload(name: OneWorkload) -> dict[str, Any]:
     """Its row, its `options`, and the kernels, FLOPs and bytes in the `phases` of one step."""
-    return details(parse_workload(name))
+    return details(choose_workload(name))
 
 
 @checked
 def run_workload(
-    name: str,
+    name: OneWorkload,
     *,
     duration_s: Positive = 10.0,
     torch_device: str = "auto",
@@ -45,7 +50,8 @@ def run_workload(
     The result has the `work` done, in `unit`, its rate `per_s`, and the seconds in each of
     `phases_s`. `on_ready` gets the device's name once the workload has warmed up.
     """
-    workload = parse_workload(name).shrunk() if tiny else parse_workload(name)
+    workload = choose_workload(name)
+    workload = workload.shrunk() if tiny else workload
     result: dict[str, Any] = {"name": workload.name, "tiny": tiny}
     phases_s: dict[str, float] = {}
 

@@ -12,7 +12,7 @@ from pydantic import Field, field_validator
 from tracecap.config import find_toml, load_toml
 from tracecap.errors import InputError, newer_format
 from tracecap.trace import Record
-from tracecap.workloads import Workload, select
+from tracecap.workloads import Workload, choose_workloads
 
 FORMAT_VERSION = 1
 
@@ -53,7 +53,7 @@ class Group(Record):
         choices = [each if isinstance(each, list) else [each] for each in self.options.values()]
         variants = (
             workload.changed(**dict(zip(self.options, values, strict=True)))
-            for workload in select(self.workloads)
+            for workload in choose_workloads(self.workloads)
             for values in itertools.product(*choices)
         )
         return list(dict.fromkeys(variants))

@@ -1,4 +1,4 @@
-"""Recording reference workloads unattended.
+"""Recording workloads unattended.
 
 A capture's file name follows from what was asked for, and the file appears only when it is whole.
 So the corpus itself is the only record of progress, and a crash can't put the two out of step.
@@ -9,7 +9,7 @@ import shutil
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
@@ -27,7 +27,8 @@ from tracecap.errors import InputError, warn
 from tracecap.files import locked
 from tracecap.trace import HealthFinding
 from tracecap.twin.bench import derived_seed
-from tracecap.workloads import Workload
+from tracecap.workloads import Workload, revision
+from tracecap.workloads.catalogue.spec import OWN
 from tracecap.workloads.memory import TooLargeError
 
 # Clocks, temperature and NVML's average take a moment to follow a new load.
@@ -54,6 +55,7 @@ class CaptureOutcome:
     recording: StoredRecord | None
     problem: str = ""
     too_large: bool = False
+    traceback: str = ""
 
 
 class CampaignRun:
@@ -65,6 +67,11 @@ class CampaignRun:
         self._recorder, self._station, self._options = recorder, recorder.station, options
         self._is_rehearsal = self._station.instrument.origin == "simulated"
         self._hopeless: dict[Workload, CaptureOutcome] = {}
+        self._revisions: dict[Workload, str] = {}
+        for workload in dict.fromkeys(capture.workload for capture in plan):
+            # A GPU can run a step that can't be traced.
+            with suppress(*() if isinstance(self._station.instrument, Twin) else (InputError,)):
+                self._revisions[workload] = revision(workload)
         shuffled = random.Random(options.seed).sample(list(plan), len(plan))
         self.pending = [capture for capture in shuffled if not is_stored(self.path(capture))]
         self._left, self._busy_s, self._done = list(self.pending), 0.0, 0
@@ -72,7 +79,8 @@ class CampaignRun:
     def path(self, capture: PlannedCapture) -> Path:
         options, instrument = self._options, self._station.instrument
         rate_hz = options.rate_hz or instrument.rig.rate_hz
-        asked = (float(capture.duration_s), rate_hz, options.seed, options.tiny, options.salt)
+        salt = options.salt + self._revisions.get(capture.workload, "")
+        asked = (float(capture.duration_s), rate_hz, options.seed, options.tiny, salt)
         digest = derived_seed(instrument.rig.name, instrument.origin, self._station.device, *asked)
         return self._recorder.folder / f"{capture.name}_{digest % (1 << 32):08x}.h5"
 
@@ -119,7 +127,7 @@ class CampaignRun:
                 if isinstance(error, TooLargeError) or error.is_lasting:
                     too_large = isinstance(error, TooLargeError) or error.too_large
                     self._hopeless[capture.workload] = CaptureOutcome(
-                        capture, None, problem, too_large
+                        capture, None, problem, too_large, getattr(error, "traceback", "")
                     )
                     return self._hopeless[capture.workload]
             else:
@@ -166,10 +174,15 @@ class CampaignRun:
         if running is None:
             assert isinstance(instrument, Twin)
             return Notes(tags, phases=tuple(instrument.phases()))
+        running.raise_users_error()
         findings = running.findings(start, length_s)
         if self._is_rehearsal:  # the signal is the twin's, which keeps its own time
             return Notes(tags, running.settings, findings=findings, device=device)
-        if self._options.tiny:
+        if self._options.tiny and workload.mode == OWN:  # it is never shrunk
+            message = "this was a rehearsal on the CPU, so it is not the workload's real draw"
+            found = HealthFinding(check="workload", severity="warning", message=message)
+            findings += (found,) * running.is_on_cpu
+        elif self._options.tiny:
             message = "the workload was shrunk for a rehearsal, so this is not its real draw"
             findings += (HealthFinding(check="workload", severity="warning", message=message),)
         phases = running.phases(start, length_s)

@@ -17,6 +17,13 @@ if TYPE_CHECKING:
 
 # An instrument whose identity holds this word is not a real one.
 EMULATOR_MARK = "EMULATOR"
+# What a simulated instrument plays in place of work that it can't see, by that work's label.
+STAND_INS = {
+    None: "llama8b_serve",
+    "inference": "llama8b_serve",
+    "training": "llama8b_training_full",
+    "non_ai": "other_matmul_bf16",
+}
 
 
 class InstrumentError(TracecapError):

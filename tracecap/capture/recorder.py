@@ -36,6 +36,14 @@ class Notes:
     findings: tuple[HealthFinding, ...] = ()
     device: str | None = None
     """The one GPU that did the work, if the others' channels are not to be tagged."""
+    phases_by_gpu: Mapping[str, tuple[Phase, ...]] = field(default_factory=dict)
+    """By UUID, in place of `phases`, for the GPUs whose own processes made marks."""
+
+    def phases_of(self, device: str | None) -> tuple[Phase, ...]:
+        for uuid, phases in self.phases_by_gpu.items():
+            if device and uuid.lower().startswith(device.lower()):
+                return phases
+        return self.phases
 
 
 @dataclass(frozen=True)
@@ -167,7 +175,7 @@ class StationRecorder:
         return meta.updated(
             **notes.tags,
             device=meta.device or notes.device,
-            phases=() if meta.auxiliary else notes.phases,
+            phases=() if meta.auxiliary else notes.phases_of(meta.device or notes.device),
             health=(*health, *notes.findings),
             settings={**settings, **notes.settings},
         )

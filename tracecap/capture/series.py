@@ -9,12 +9,14 @@ import time
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 
 from pydantic import JsonValue
 
 from tracecap.capture.drivers.twin import Twin
-from tracecap.capture.instrument import InstrumentError, RecordPlan, si
+from tracecap.capture.instrument import STAND_INS, InstrumentError, RecordPlan, si
 from tracecap.capture.launch import Process
+from tracecap.capture.marking.log import MarkLog
 from tracecap.capture.ranging import auto_range
 from tracecap.capture.recorder import Notes, StationRecorder, StoredRecord
 from tracecap.capture.station import Station
@@ -26,12 +28,6 @@ RETRIES = 2
 # An audit runs for days, and should outlast a scope that restarts.
 SAMPLING_RETRIES = 10
 RETRY_PAUSE_S = 1.0
-STAND_INS = {
-    None: "llama8b_serve",
-    "inference": "llama8b_serve",
-    "training": "llama8b_training_full",
-    "non_ai": "other_matmul_bf16",
-}
 
 
 @dataclass(frozen=True)
@@ -57,6 +53,7 @@ class CaptureSeries:
     def __init__(self, recorder: StationRecorder, options: SeriesOptions) -> None:
         self._recorder, self._station, self._options = recorder, recorder.station, options
         self._process: Process | None = None
+        self._marks: MarkLog | None = None
         self._run = f"capture-{secrets.token_hex(6)}" if options.command else None
         is_open_ended = options.mean_wait_s or (options.command and not options.duration_s)
         self._count = options.captures or (None if is_open_ended else 1)
@@ -69,16 +66,8 @@ class CaptureSeries:
         options, station = self._options, self._station
         if options.command:
             station.launcher.check_runnable(options.command)
-        report_plan(
-            self._prepare(), options.rate_hz or station.rig.rate_hz, self._duration_s, station
-        )
-        self._recorder.check_disk()
-        if options.label and not options.device and station.device_count > 1:
-            warn(f"all {station.device_count} GPUs get the label; `device=` names only one")
-        if isinstance(station.instrument, Twin):
-            stand_in = STAND_INS[options.label]
-            station.instrument.expect(parse_workload(stand_in), secrets.randbits(48))
-            warn(f"the twin can't see this machine's work; it is playing {stand_in}")
+        get_ready(self._recorder, options, self._duration_s)
+        self._marks = MarkLog(station.launcher) if options.command else None
         try:
             yield from self._recordings()
             if self._has_ended() and self._process and self._process.exit_code:
@@ -91,6 +80,8 @@ class CaptureSeries:
         finally:
             if self._process:
                 self._process.stop()
+            if self._marks:
+                self._marks.close()
 
     def _recordings(self) -> Iterator[StoredRecord]:
         options = self._options
@@ -126,12 +117,10 @@ class CaptureSeries:
         warn(f"{error}. Trying again")
         time.sleep(RETRY_PAUSE_S)
 
-    def _prepare(self) -> RecordPlan:
-        return self._station.prepare(self._options.rate_hz, self._duration_s)
-
     def _record(self) -> StoredRecord:
-        self._prepare()
-        return self._recorder.record(self._describe, self._name, self._on_start)
+        self._station.prepare(self._options.rate_hz, self._duration_s)
+        name = partial(record_name, self._options)
+        return self._recorder.record(self._describe, name, self._on_start)
 
     def _on_start(self) -> None:
         self._launch()
@@ -144,9 +133,9 @@ class CaptureSeries:
 
     def _launch(self) -> None:
         options, station = self._options, self._station
-        if options.command and self._process is None:
+        if self._marks and self._process is None:
             pinned = station.cuda_id if options.device else None
-            env = {"CUDA_VISIBLE_DEVICES": pinned} if pinned else {}
+            env = self._marks.env | ({"CUDA_VISIBLE_DEVICES": pinned} if pinned else {})
             self._process = Process(
                 station.launcher, options.command, env, None, options.command_stdout
             )
@@ -157,11 +146,6 @@ class CaptureSeries:
     def _has_ended(self) -> bool:
         return self._process is not None and self._process.ended.is_set()
 
-    def _name(self, start: datetime) -> str:
-        stem = "_".join(filter(None, (self._options.family, self._options.label))) or "capture"
-        safe = re.sub(r"[^A-Za-z0-9_+]+", "-", stem)[:100].lstrip("-")
-        return f"{safe}_{start:%Y%m%dT%H%M%S.%f}"[:-3] + f"Z_{secrets.token_hex(2)}"
-
     def _describe(self, start: datetime, duration_s: float) -> Notes:
         options, process = self._options, self._process
         tags = {"label": options.label, "family": options.family, "run": self._run}
@@ -169,7 +153,7 @@ class CaptureSeries:
         if options.mean_wait_s:
             settings["sampling"] = {"kind": "random", "mean_wait_s": options.mean_wait_s}
         device = self._station.device if options.device else None
-        if process is None:
+        if process is None or self._marks is None:
             return Notes(tags, settings, device=device)
         began_s = max(process.started_s - start.timestamp(), 0.0)
         ended_s = process.ended_s - start.timestamp() if process.ended_s else None
@@ -187,9 +171,30 @@ class CaptureSeries:
                 )
         end_s = max(duration_s if ended_s is None else min(ended_s, duration_s), began_s)
         # A model is fitted only on those windows of a training trace that a training phase marks.
-        phases = (Phase(name=options.label or "command", start_s=began_s, end_s=end_s),)
+        whole = Phase(name=options.label or "command", start_s=began_s, end_s=end_s)
+        phases, by_gpu = self._marks.phases(start, whole)
         settings["command"] = list(options.command)
-        return Notes(tags, settings, phases, tuple(findings), device)
+        return Notes(tags, settings, phases, tuple(findings), device, by_gpu)
+
+
+def get_ready(recorder: StationRecorder, options: SeriesOptions, duration_s: float | None) -> None:
+    """Prepare the first record, so that one that can't be made is refused before any work."""
+    station = recorder.station
+    plan = station.prepare(options.rate_hz, duration_s)
+    report_plan(plan, options.rate_hz or station.rig.rate_hz, duration_s, station)
+    recorder.check_disk()
+    if options.label and not options.device and station.device_count > 1:
+        warn(f"all {station.device_count} GPUs get the label; `device=` names only one")
+    if isinstance(station.instrument, Twin):
+        stand_in = STAND_INS[options.label]
+        station.instrument.expect(parse_workload(stand_in), secrets.randbits(48))
+        warn(f"the twin can't see this machine's work; it is playing {stand_in}")
+
+
+def record_name(options: SeriesOptions, start: datetime) -> str:
+    stem = "_".join(filter(None, (options.family, options.label))) or "capture"
+    safe = re.sub(r"[^A-Za-z0-9_+]+", "-", stem)[:100].lstrip("-")
+    return f"{safe}_{start:%Y%m%dT%H%M%S.%f}"[:-3] + f"Z_{secrets.token_hex(2)}"
 
 
 def report_plan(

@@ -1,16 +1,23 @@
-"""A reference workload in a process of its own, and what it reports about a record."""
+"""A workload in a process of its own, and what it reports about a record."""
 
+import os
+import sys
+import tempfile
 import threading
 import time
+from contextlib import ExitStack
 from datetime import datetime
+from pathlib import Path
 
 from pydantic import JsonValue
 
 from tracecap.capture.launch import Process
 from tracecap.capture.station import Station
-from tracecap.errors import InputError, TracecapError
+from tracecap.errors import InputError, TracecapError, warn
 from tracecap.trace import HealthFinding, Phase
 from tracecap.workloads import Workload
+from tracecap.workloads.own.handover import hand_over
+from tracecap.workloads.own.names import typed
 from tracecap.workloads.protocol import (
     Failed,
     PhaseMark,
@@ -29,8 +36,9 @@ MARK_WAIT_S = 60.0
 class WorkloadFailed(TracecapError):
     """A workload did not reach its steady state. If `is_lasting`, another try would fail too."""
 
-    def __init__(self, message: str, reason: str) -> None:
+    def __init__(self, message: str, reason: str, traceback: str = "") -> None:
         super().__init__(message)
+        self.traceback = traceback
         self.is_lasting = reason != "crash"
         self.too_large = reason in ("too_large", "out_of_memory")
 
@@ -58,19 +66,35 @@ class RunningWorkload:
         self._steady: Ready | None = None
         device, env = _placement(station, workload)
         settings = RunSettings(seed, device, tiny)
-        command = runner_command(workload.name, settings, station.launcher.python)
-        self._process = Process(station.launcher, command, env, self._hear)
+        name, launcher = typed(workload), station.launcher
+        command = runner_command(name or workload.slug, settings, launcher.python)
+        with ExitStack() as stack:
+            if workload.runs_users_code and not launcher.prefix:
+                path = Path(stack.enter_context(tempfile.TemporaryDirectory()), "workload")
+                hand_over(workload, path)
+                command += ["--handover", str(path)]
+                env["PYTHONPATH"] = os.pathsep.join(str(Path(each).absolute()) for each in sys.path)
+            elif name is None:
+                raise InputError(
+                    f"the workload {workload} is an object, and the rig launches work through "
+                    f"`{launcher.prefix[0]}`; give it as MODULE:NAME, which that machine can import"
+                )
+            self._process = Process(launcher, command, env, self._hear)
+            stack.callback(self._process.stop)
+            self._opened = stack.pop_all()
 
     def __enter__(self) -> "RunningWorkload":
         try:
             self._await_steady_state()
         except BaseException:
-            self._process.stop()
+            self._opened.close()
             raise
+        for message in self._steady.warnings if self._steady else ():
+            warn(message)
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._process.stop()
+        self._opened.close()
 
     def _hear(self, line: bytes) -> None:
         try:
@@ -91,12 +115,17 @@ class RunningWorkload:
     def _await_steady_state(self) -> None:
         deadline_s = time.monotonic() + START_UP_S
         while not self._ready.wait(0.02):
-            if self._failure or self._process.ended.is_set():
-                raise WorkloadFailed(
-                    self._cause(), self._failure.reason if self._failure else "crash"
-                )
+            if self._failure:
+                raise WorkloadFailed(self._cause(), self._failure.reason, self._failure.traceback)
+            if self._process.ended.is_set():
+                raise WorkloadFailed(self._cause(), "crash")
             if time.monotonic() > deadline_s:
                 raise WorkloadFailed(f"not steady after {START_UP_S:.0f} s", "timeout")
+
+    def raise_users_error(self) -> None:
+        """Another try would meet the same exception."""
+        if self._failure and self._failure.traceback:
+            raise WorkloadFailed(self._cause(), self._failure.reason, self._failure.traceback)
 
     def _cause(self) -> str:
         if self._failure:

@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from functools import partial
+from functools import cache, partial
 from itertools import chain, groupby
 from pathlib import Path
 from typing import Any, Literal
@@ -24,7 +24,7 @@ from tracecap.trace import Phase, Trace, TraceMeta
 from tracecap.twin.bench import EPOCH, PHYSICS_VERSION, Bench, Stretch, derived_seed
 from tracecap.twin.rig import TwinRig
 from tracecap.twin.stream import BLOCK_SAMPLES, Stream, sample_count
-from tracecap.workloads import Workload
+from tracecap.workloads import Workload, revision
 from tracecap.workloads.memory import TooLargeError, check_fits
 from tracecap.workloads.profiler import ProfiledTimeline
 
@@ -85,12 +85,12 @@ class Simulation:
         self._takes: list[_Take] = []
         _, rate_hz = rig.choose(None, rate_hz)
         settings = (PHYSICS_VERSION, rig.model_dump_json(), rate_hz, start, device)
-        elapsed_s = 0.0
+        elapsed_s, identity = 0.0, cache(_identity)
         for capture in _fitting(plan, rig, skip_too_large):
             workload, duration_s = capture.workload, float(capture.duration_s)
             own_seed = derived_seed(seed, rig.gpu.name, workload.name, capture.index)
             began = (start or EPOCH) + timedelta(seconds=min(elapsed_s, 1e11))
-            digest = derived_seed(own_seed, duration_s, *settings, _identity(workload))
+            digest = derived_seed(own_seed, duration_s, *settings, identity(workload))
             watched = _watched(workload, ranks)
             for rank in watched:
                 is_one = len(watched) == 1
@@ -163,7 +163,7 @@ def _batches(takes: Sequence[_Take]) -> list[list[_Take]]:
 
 def _identity(workload: Workload | ProfiledTimeline) -> str:
     if isinstance(workload, Workload):
-        return workload.name
+        return workload.name + revision(workload)
     timings = workload.start_s.tobytes() + workload.duration_s.tobytes()
     return f"{workload.label} {hashlib.sha256(timings).hexdigest()}"
 

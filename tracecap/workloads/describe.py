@@ -6,8 +6,8 @@ from tracecap.workloads.catalogue.families import FAMILIES
 from tracecap.workloads.catalogue.parameters import Choice, Parameter
 from tracecap.workloads.catalogue.programs import PROGRAMS
 from tracecap.workloads.catalogue.spec import NON_AI, Workload
-from tracecap.workloads.catalogue.strategies import STRATEGIES
 from tracecap.workloads.memory import memory_needed_bytes
+from tracecap.workloads.own.workload import OwnWorkload
 from tracecap.workloads.playback import blocks, timeline_for
 
 _NOMINAL_BLOCK_S = 0.02  # what a block is taken to last, for schedules that read the clock
@@ -30,12 +30,14 @@ def details(workload: Workload) -> dict[str, Any]:
     found = summary(workload)
     if workload.mode == NON_AI:
         found["does"] = PROGRAMS[workload.model].summary
+    elif isinstance(workload, OwnWorkload):
+        found["parameters"] = workload.traced.parameters
     else:
         facts = timeline_for(workload).facts
         found |= {"parameters": facts.parameters, "active_parameters": facts.active_parameters}
         if family := FAMILIES.get(workload.model):
             found |= {"shape_of": family.checkpoint, "doubt": family.doubt or None}
-    if strategies := [STRATEGIES[name] for name in workload.strategies]:
+    if strategies := workload.applied.values():
         found["does"] = "; ".join(strategy.summary for strategy in strategies)
         found["caveat"] = "; ".join(each.caveat for each in strategies if each.caveat) or None
     values = workload.options
@@ -59,6 +61,8 @@ def _phases_of_one_step(workload: Workload) -> dict[str, dict[str, float]]:
     """
     if workload.mode == NON_AI:
         wanted = sum(bool(action.work) for action in PROGRAMS[workload.model].cycle)
+    elif isinstance(workload, OwnWorkload):
+        wanted = sum(bool(block.work) for block in workload.traced.blocks)
     elif workload.mode == "rl":
         wanted = min(workload.options["updates"], -(-workload.slots // workload.batch))
     else:

@@ -117,3 +117,13 @@ class KernelBlock(NamedTuple):
     work: float = 0.0
     replayed: bool = False  # from a CUDA graph, so kernels cost the host nothing of their own
     turn: Turn = Turn()
+
+
+@dataclass(frozen=True, eq=False)
+class TracedStep:
+    """A user's step, as the blocks that the twin repeats. `digest` changes when they do."""
+
+    blocks: tuple[KernelBlock, ...]
+    memory_bytes: float
+    parameters: int
+    digest: str

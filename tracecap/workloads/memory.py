@@ -5,6 +5,7 @@ from tracecap.workloads.catalogue.actions import Op
 from tracecap.workloads.catalogue.parameters import EIGHT_BIT_ADAMW, OPTIMIZERS
 from tracecap.workloads.catalogue.spec import ENGINE_MODES, NON_AI, Workload
 from tracecap.workloads.catalogue.strategies import COLOCATED_BATCH
+from tracecap.workloads.own.workload import OwnWorkload
 from tracecap.workloads.playback import timeline_for
 from tracecap.workloads.sharding import layer_bytes, share_held
 from tracecap.workloads.timeline import Tensor, Timeline
@@ -23,6 +24,8 @@ class OutOfMemoryError(InputError):
 
 def memory_needed_bytes(workload: Workload) -> float:
     """The peak of live tensors on the fullest device. The allocator and CUDA need a little more."""
+    if isinstance(workload, OwnWorkload):
+        return workload.traced.memory_bytes
     timeline = timeline_for(workload)
     if workload.mode == NON_AI:
         return timeline.peak_bytes(workload.model)
@@ -111,6 +114,8 @@ def check_fits(workload: Workload, device_bytes: float, device_name: str, scale:
 
 
 def _advice(workload: Workload, device_bytes: float) -> str:
+    if isinstance(workload, OwnWorkload):
+        return "try a smaller batch or model, or a narrower dtype"
     batch = workload.batch
     while (batch := batch // 2) >= 1:
         if memory_needed_bytes(smaller := workload.changed(batch=batch)) <= device_bytes:

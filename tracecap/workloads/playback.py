@@ -1,6 +1,7 @@
 """A workload's schedule as blocks of traced kernels, for the twin. It needs no torch."""
 
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -19,6 +20,7 @@ from tracecap.workloads.catalogue.parameters import EIGHT_BIT_ADAMW, OPTIMIZERS
 from tracecap.workloads.catalogue.schedule import schedule
 from tracecap.workloads.catalogue.spec import ENGINE_MODES, HF_PREFIX, NON_AI, Workload
 from tracecap.workloads.kernels import SYNC, KernelBlock, Kernels, Kind, Precision, Turn
+from tracecap.workloads.own.workload import OwnWorkload
 from tracecap.workloads.passes import EnginePass, Pass, compiled, in_fp8, packed, recomputing
 from tracecap.workloads.sharding import (
     allreduce_traffic,
@@ -50,6 +52,8 @@ def blocks(workload: Workload, seed: int, clock: Timer) -> Iterator[KernelBlock]
 
     A pipeline's blocks are each one rank's. Those of other workloads are the same on every rank.
     """
+    if isinstance(workload, OwnWorkload):
+        return itertools.cycle(workload.traced.blocks)
     return _play(schedule(workload, seed, clock), Playback(workload))
 
 

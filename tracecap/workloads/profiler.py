@@ -102,7 +102,8 @@ def _timeline(path: Path, document: Any) -> ProfiledTimeline:
     if not on_gpu:
         raise InputError(
             f"{path}: holds no GPU kernels; record it with activities=[CPU, CUDA] "
-            "and record_shapes=True"
+            "and record_shapes=True. With no GPU, give the model and its step as "
+            "`workload='MODULE:NAME'`: a tracecap.TorchWorkload, as in docs/own-workloads.md"
         )
     busy_us: dict[Any, float] = defaultdict(float)
     for event in on_gpu:

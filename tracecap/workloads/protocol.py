@@ -58,6 +58,7 @@ class Ready(_Event):
     device: str
     device_uuids: tuple[str, ...] = ()
     parameters: int = 0
+    warnings: tuple[str, ...] = ()
     software: dict[str, str] = {}
 
 
@@ -97,6 +98,7 @@ class Failed(_Event):
     event: Literal["failed"] = "failed"
     reason: Literal["too_large", "out_of_memory", "bad_input", "crash"]
     message: str
+    traceback: str = ""  # of an exception in the user's own code
 
 
 RunEvent = Started | ClockReply | Ready | PhaseMark | Progress | RunFinished | Failed

@@ -11,11 +11,14 @@ import sys
 import threading
 import time
 import traceback
-from typing import NoReturn
+import warnings
+from pathlib import Path
+from typing import Any, NoReturn
 
-from tracecap.errors import ExitCode, TracecapError
-from tracecap.workloads.catalogue.names import parse_workload
+from tracecap.errors import ExitCode, TracecapError, TracecapWarning, UserCodeError
 from tracecap.workloads.memory import OutOfMemoryError, TooLargeError
+from tracecap.workloads.own.handover import take_over
+from tracecap.workloads.own.names import choose_workload
 from tracecap.workloads.protocol import (
     CLOCK_REQUEST,
     ClockReply,
@@ -38,13 +41,15 @@ class _Link:
         self.stop = threading.Event()
         self._grace_s = grace_s
         self._ready = False
+        self.warnings: list[str] = []
         self._writing = threading.Lock()
         # Keep the real standard output for events, and send what libraries print to the errors.
         self._events = os.fdopen(os.dup(1), "w", encoding="utf-8")
         os.dup2(2, 1)
 
     def report(self, event: RunEvent) -> None:
-        self._ready = self._ready or isinstance(event, Ready)
+        if isinstance(event, Ready):
+            self._ready, event = True, event.model_copy(update={"warnings": tuple(self.warnings)})
         try:
             with self._writing:
                 print(format_event(event), file=self._events, flush=True)
@@ -69,7 +74,7 @@ class _Link:
         os._exit(ExitCode.OK)
 
 
-def _arguments() -> tuple[str, RunSettings]:
+def _arguments() -> tuple[str | Path, RunSettings]:
     parser = argparse.ArgumentParser(prog="python -m tracecap.workloads.runner")
     parser.add_argument("name")
     parser.add_argument("--seed", type=int, default=0)
@@ -78,13 +83,26 @@ def _arguments() -> tuple[str, RunSettings]:
     parser.add_argument("--duration", dest="duration_s", type=float)
     parser.add_argument("--rank", type=int, default=0, help=argparse.SUPPRESS)
     parser.add_argument("--meeting-file", help=argparse.SUPPRESS)
+    parser.add_argument("--handover", type=Path, help=argparse.SUPPRESS)
     given = vars(parser.parse_args())
-    return given.pop("name"), RunSettings(**given)
+    name = given.pop("name")
+    return given.pop("handover") or name, RunSettings(**given)
 
 
-def _run(name: str, settings: RunSettings, link: _Link) -> ExitCode:
+def _run(name: str | Path, settings: RunSettings, link: _Link) -> ExitCode:
+    show = warnings.showwarning
+
+    def pass_on(message: Warning | str, category: type[Warning], *more: Any, **named: Any) -> None:
+        if category is TracecapWarning:
+            link.warnings.append(str(message))
+        show(message, category, *more, **named)
+
+    warnings.showwarning = pass_on
     try:
-        link.report(run_until_stopped(parse_workload(name), settings, link.report, link.stop))
+        workload = take_over(name) if isinstance(name, Path) else choose_workload(name)
+        link.report(run_until_stopped(workload, settings, link.report, link.stop))
+    except UserCodeError as error:
+        link.report(Failed(reason="bad_input", message=str(error), traceback=error.traceback))
     except TooLargeError as error:
         link.report(Failed(reason="too_large", message=str(error)))
     except OutOfMemoryError as error:

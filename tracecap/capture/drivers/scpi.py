@@ -15,6 +15,7 @@ from tracecap.capture.drivers.conversation import Conversation
 from tracecap.capture.drivers.link import ADDRESS_EXAMPLE, Link
 from tracecap.capture.drivers.scope import Scope, ScopeWaveform
 from tracecap.capture.instrument import (
+    STAND_INS,
     Block,
     InstrumentError,
     RecordPlan,
@@ -22,7 +23,7 @@ from tracecap.capture.instrument import (
     WrongModel,
 )
 from tracecap.capture.rig import Rig, ScopeInput
-from tracecap.errors import InputError
+from tracecap.errors import InputError, warn
 from tracecap.trace import Gap
 
 if TYPE_CHECKING:
@@ -77,7 +78,11 @@ class ScpiScope(Conversation, Scope):
 
     def expect(self, workload: "Workload", seed: int) -> None:
         if self.origin == "simulated":
-            self.link.query(f':EMULator:WORKload? {seed},"{workload.name}"', timeout_s=120)
+            name = workload.name
+            if workload.runs_users_code:  # an emulator imports nothing that a client names
+                name = STAND_INS[workload.label]
+                warn(f"the emulator can't see your code; it is playing {name}")
+            self.link.query(f':EMULator:WORKload? {seed},"{name}"', timeout_s=120)
 
     def prepare(self, rate_hz: float | None, duration_s: float | None) -> RecordPlan:
         rate_hz = rate_hz or self.rig.rate_hz

@@ -10,7 +10,7 @@ from scipy.signal import butter, lfilter
 from tracecap.capture.emulators.scope import Signal
 from tracecap.capture.rig import Rig, ScopeInput
 from tracecap.twin import Bench, Stretch, load_twin_rig
-from tracecap.workloads import parse_workload
+from tracecap.workloads import Workload, parse_workload
 
 TWIN_RIG = "twin-h200"
 # Board current has next to nothing above 100 kHz, so faster records are interpolated.
@@ -25,14 +25,14 @@ NOISE_POINTS = 1_000_003
 class TwinFeed:
     """Every probe of `rig` on a simulated GPU. Each record is a fresh stretch of the workload."""
 
-    def __init__(self, rig: Rig, workload: str, seed: int = 0) -> None:
+    def __init__(self, rig: Rig, workload: str | Workload, seed: int = 0) -> None:
         self._channels = {channel.input: channel for channel in rig.channels}
         self._twin = load_twin_rig(TWIN_RIG)
         self._random = np.random.default_rng(seed)
         self._noise = self._random.normal(0, NOISE_VOLTS, NOISE_POINTS).astype(np.float32)
         self.run(workload, seed)
 
-    def run(self, workload: str, seed: int) -> None:
+    def run(self, workload: str | Workload, seed: int) -> None:
         self._workload = parse_workload(workload)
         self._random = np.random.default_rng(seed)
 

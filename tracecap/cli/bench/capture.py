@@ -34,7 +34,7 @@ STDERR = 2
 @option("--campaign NAME_OR_FILE", "gpu-smoke, paper or a TOML file.")
 @option(
     "--workload NAME",
-    "Run this reference workload, or those that fit a pattern. May be repeated.",
+    "Run this workload, those that fit a pattern, or MODULE:NAME of your own. May be repeated.",
     multiple=True,
 )
 @option(
@@ -61,9 +61,9 @@ STDERR = 2
 def capture(as_json: bool, **arguments: Any) -> None:
     """Record a GPU's power with an oscilloscope or NVML.
 
-    It records for a time, round a command, or under reference workloads. A COMMAND is recorded
-    until it ends. With --duration or --captures, it is stopped after the last record. A campaign
-    that was interrupted resumes when it is run again.
+    It records for a time, round a command, or under workloads. A COMMAND is recorded until it
+    ends, and `tracecap.mark` in it names phases. With --duration or --captures, it is stopped
+    after the last record. A campaign that was interrupted resumes when it is run again.
     """
     from tracecap.api.capture import capture
 

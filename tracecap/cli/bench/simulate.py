@@ -22,7 +22,8 @@ from tracecap.cli.output import echo_result
 @option("--campaign NAME_OR_FILE", "paper, extended, modern or a TOML file [default: paper].")
 @option(
     "--workload NAME",
-    "A workload, or a pattern such as '*_decode*', in place of a campaign. May be repeated.",
+    "A workload, a pattern such as '*_decode*', or MODULE:NAME of your own, in place of a "
+    "campaign. May be repeated.",
     multiple=True,
 )
 @option(

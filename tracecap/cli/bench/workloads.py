@@ -74,7 +74,7 @@ def show(name: str, as_json: bool) -> None:
 def run(as_json: bool, **arguments: Any) -> None:
     """Run a workload in PyTorch, and report its throughput.
 
-    The time of each phase is reported too. Nothing is recorded.
+    The time of each phase is reported too. Nothing is recorded. NAME may be MODULE:NAME.
     """
     from tracecap.api.workloads import run_workload
 

@@ -45,6 +45,7 @@ _family_option = option(
     multiple=True,
 )
 _search_options = options(
+    _strategy_option("Also search one of your own: MODULE:NAME or a plug-in. May be repeated."),
     _family_option,
     option("--setup RIG", "A twin rig [default: the model's, or twin-h200]."),
     option(
@@ -78,7 +79,7 @@ def _with_subcommand(args: list[str]) -> list[str]:
             raise click.UsageError(f"{misplaced[0]} {why}")
 
     if "--search" in args:
-        refuse("--strategy --from --rate", "does not go with --search")
+        refuse("--from --rate", "does not go with --search")
         if {"--model", "--profile", "--help", "-h"}.isdisjoint(flags):
             raise click.UsageError("--search needs --model MODEL, --profile PROFILE or both")
         return ["search", *(arg for arg in args if arg != "--search")]
@@ -98,8 +99,8 @@ def evade() -> None:
 @evade.command()
 @_corpus_output_option("Where traces go.")
 @_strategy_option(
-    "NAME[+NAME][@key=value,...], or a group: paper, recorded, peers or all. May be repeated "
-    "[default: paper]."
+    "NAME[+NAME][@key=value,...], or a group: paper, recorded, peers or all. A NAME may be "
+    "MODULE:NAME, for one of your own. May be repeated [default: paper]."
 )
 @_family_option
 @option("--setup RIG", "A twin rig [default: twin-h200].")

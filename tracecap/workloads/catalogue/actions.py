@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from enum import StrEnum
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
 
 class Op(StrEnum):
+    """What an `Action` does."""
+
     INFER = "infer"  # a forward pass with no gradients
     PREFILL = "prefill"  # read prompts into the KV cache
     DECODE = "decode"  # one token for each sequence; `seq` is the context that it attends to
@@ -51,6 +53,8 @@ class Span(NamedTuple):
 
 
 class Action(NamedTuple):
+    """One thing that the GPU does. `_replace` gives a changed copy."""
+
     op: Op
     phase: str
     batch: int = 0
@@ -80,6 +84,13 @@ class Executor(Protocol):
     def loss(self) -> float | None: ...
 
     def perform(self, action: Action) -> None: ...
+
+
+@runtime_checkable
+class NamesPhases(Protocol):
+    """An executor whose actions hold several phases each."""
+
+    def report_phases(self, on_phase: Callable[[str], None]) -> None: ...
 
 
 Actions = Iterator[Action]

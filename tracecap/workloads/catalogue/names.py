@@ -40,7 +40,10 @@ _NAME = re.compile(
 
 
 def parse_workload(name: "str | Workload") -> Workload:
-    """The workload named `MODEL_MODE[_bsN][_seqN][@key=value,...]` or `other_PROGRAM`."""
+    """The workload named `MODEL_MODE[_bsN][_seqN][@key=value,...]` or `other_PROGRAM`.
+
+    It imports no user's code, so it is safe on a name from a file. `choose_workload` does import.
+    """
     if isinstance(name, Workload):
         return name
     head, options = split_options(name.strip())

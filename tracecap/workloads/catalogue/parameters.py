@@ -10,14 +10,18 @@ Value = float | str
 
 @dataclass(frozen=True)
 class Parameter:
-    """A number from `low` to `high`. `beyond` says what a higher one would do."""
+    """A number from `low` to `high`. `beyond` says what a higher one would do.
+
+    A search stays near the default, unless the range is `searched_whole`, as a user's always is.
+    """
 
     default: float
     low: float
     high: float
-    help: str
+    help: str = ""
     integer: bool = False
     beyond: str = ""
+    searched_whole: bool = False
 
     def read(self, name: str, given: object) -> float:
         try:
@@ -30,7 +34,9 @@ class Parameter:
         effect = f", which {self.beyond}" if self.beyond and number > self.high else ""
         raise InputError(
             f"{name} is {str(given)[:40]!r}{effect}; "
-            f"expected {kind} from {self.low:g} to {self.high:g} ({self.help})"
+            f"expected {kind} from {self.low:g} to {self.high:g}"
+            + f" ({self.help})"
+            * bool(self.help)
         )
 
 

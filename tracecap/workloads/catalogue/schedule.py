@@ -9,8 +9,8 @@ from tracecap.workloads.catalogue.engine import serve_chunked
 from tracecap.workloads.catalogue.programs import PROGRAMS
 from tracecap.workloads.catalogue.reinforcement import reinforcement
 from tracecap.workloads.catalogue.serving import Server, arrivals
-from tracecap.workloads.catalogue.spec import NON_AI, Workload
-from tracecap.workloads.catalogue.strategies import STRATEGIES, Context
+from tracecap.workloads.catalogue.spec import NON_AI, OWN, Workload
+from tracecap.workloads.catalogue.strategies import Context
 
 
 def schedule(workload: Workload, seed: int, clock: Timer) -> Actions:
@@ -19,6 +19,8 @@ def schedule(workload: Workload, seed: int, clock: Timer) -> Actions:
     Every rank performs the same actions, so ranks that serve must all read one clock.
     """
     batch, seq, options = workload.batch, workload.seq, workload.options
+    if workload.mode == OWN:  # its executor runs a whole step, and names the phases
+        return itertools.repeat(Action(Op.END_STEP, "", work=1))
     if workload.mode == NON_AI:
         return itertools.cycle(PROGRAMS[workload.model].cycle)
     if workload.mode == "forward":
@@ -40,8 +42,7 @@ def schedule(workload: Workload, seed: int, clock: Timer) -> Actions:
         return Server(rng, clock, times_s, batch=batch, seq=seq, tokens=options["tokens"]).serve()
 
     actions: Actions = itertools.cycle(_training_step(workload))
-    for name in workload.strategies:
-        strategy = STRATEGIES[name]
+    for name, strategy in workload.applied.items():
         values = {key: options[f"{name}.{key}"] for key in strategy.parameters}
         actions = strategy.rewrite(actions, Context(batch, seq, rng.spawn(1)[0], clock), **values)
     return actions

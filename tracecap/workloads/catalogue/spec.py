@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from tracecap.errors import InputError, unknown_name
@@ -12,10 +12,11 @@ from tracecap.workloads.catalogue.families import FAMILIES
 from tracecap.workloads.catalogue.parameters import BATCH, SEQ, Choice, Parameter, Value
 from tracecap.workloads.catalogue.programs import PROGRAMS
 from tracecap.workloads.catalogue.serving import LONGEST_REPLY
-from tracecap.workloads.catalogue.strategies import STRATEGIES, clash, colocated_tokens
+from tracecap.workloads.catalogue.strategies import StrategySpec, clash, colocated_tokens, with_own
 
 HF_PREFIX = "hf:"
 NON_AI = "non_ai"
+OWN = "own"  # the mode of a user's module and step
 
 # Each mode of a model, and how the paper's labels spell it.
 MODES = {
@@ -56,6 +57,7 @@ class Workload:
     seq: int = 0
     strategies: tuple[str, ...] = ()
     settings: tuple[tuple[str, Value], ...] = ()
+    own_strategies: tuple[StrategySpec, ...] = field(default=(), repr=False)
 
     def __str__(self) -> str:
         return self.name
@@ -94,6 +96,16 @@ class Workload:
     @property
     def strategy(self) -> str | None:
         return "+".join(self.strategies) or None
+
+    @property
+    def runs_users_code(self) -> bool:
+        return self.mode == OWN or bool(self.own_strategies)
+
+    @property
+    def applied(self) -> dict[str, StrategySpec]:
+        """Its strategies, in order."""
+        known = with_own(self.own_strategies)
+        return {name: known[name] for name in self.strategies}
 
     @property
     def tags(self) -> dict[str, Any]:
@@ -155,7 +167,7 @@ class Workload:
     @property
     def parameters(self) -> dict[str, Parameter | Choice]:
         """The options that it takes."""
-        return _parameters(self.model, self.mode, self.strategies)
+        return _parameters(self.model, self.mode, self.applied)
 
     @property
     def options(self) -> dict[str, Any]:
@@ -169,7 +181,8 @@ class Workload:
         """A checked copy with another `batch`, `seq` or option."""
         sizes = {} if self.mode == NON_AI else {"batch": self.batch, "seq": self.seq}
         given = {**sizes, **dict(self.settings)}
-        return make_workload(self.model, self.mode, self.strategies, **given | changes)
+        strategies = [each if each.name else name for name, each in self.applied.items()]
+        return make_workload(self.model, self.mode, strategies, **given | changes)
 
     def plain(self) -> "Workload":
         """The same training with nothing hidden, against which a strategy's cost is measured."""
@@ -194,7 +207,11 @@ class Workload:
 
 
 def make_workload(
-    model: str, mode: str = NON_AI, strategies: Iterable[str] = (), /, **options: object
+    model: str,
+    mode: str = NON_AI,
+    strategies: Iterable[str | StrategySpec] = (),
+    /,
+    **options: object,
 ) -> Workload:
     """A checked workload. `options` may hold `batch` and `seq`; None means the default."""
     options = {key: value for key, value in options.items() if value is not None}
@@ -231,9 +248,12 @@ def make_workload(
     settings = _checked_settings(options, _parameters(model, mode, chosen))
     if mode != "lora":
         settings.pop("bare_decoys", None)
-    if chosen and mode == "lora" and not any(STRATEGIES[name].lora for name in chosen):
+    if chosen and mode == "lora" and not any(each.lora for each in chosen.values()):
         settings["lora"] = 1
-    workload = Workload(model, mode, batch, seq, chosen, tuple(sorted(settings.items())))
+    own = tuple(each for each in chosen.values() if each.name)
+    workload = Workload(
+        model, mode, batch, seq, tuple(chosen), tuple(sorted(settings.items())), own
+    )
     _check_together(workload)
     return workload
 
@@ -265,13 +285,15 @@ def evasion(model: str, strategies: Mapping[str, Mapping[str, float]], **options
     return make_workload(model, "full", strategies, **options)
 
 
-def _checked_strategies(strategies: Iterable[str]) -> tuple[str, ...]:
-    names = list(strategies)
+def _checked_strategies(strategies: Iterable[str | StrategySpec]) -> dict[str, StrategySpec]:
+    given = list(strategies)
+    known = with_own(each for each in given if isinstance(each, StrategySpec))
+    names = [each.name if isinstance(each, StrategySpec) else each for each in given]
     for name in names:
-        if name not in STRATEGIES:
-            raise unknown_name("strategy", name, STRATEGIES)
-    chosen = tuple(name for name in STRATEGIES if name in names)
-    if pair := clash(chosen):
+        if name not in known:
+            raise unknown_name("strategy", name, known)
+    chosen = {name: each for name, each in known.items() if name in names}
+    if pair := clash(tuple(chosen), known):
         raise InputError(
             f"{pair[0]} and {pair[1]} can't be combined, as they change the same part of a step; "
             "drop one"
@@ -279,10 +301,10 @@ def _checked_strategies(strategies: Iterable[str]) -> tuple[str, ...]:
     return chosen
 
 
-def _evasion_mode(mode: str, strategies: tuple[str, ...], lora: object) -> str:
+def _evasion_mode(mode: str, strategies: Mapping[str, StrategySpec], lora: object) -> str:
     if mode not in ("full", "lora"):
         raise InputError(f"strategies hide full or LoRA training, not mode {mode!r}")
-    needs_lora = any(STRATEGIES[name].lora for name in strategies)
+    needs_lora = any(each.lora for each in strategies.values())
     if lora is None:
         return "lora" if needs_lora else mode
     if parameters.LORA.read("lora", lora):
@@ -299,6 +321,7 @@ def _checked_settings(
     for given_key, given in options.items():
         # A strategy's parameter needs its prefix only when two strategies share the name.
         matches = [key for key in known if given_key in (key, key.partition(".")[2])]
+        matches = [given_key] if given_key in known else matches
         if len(matches) > 1:
             raise InputError(f"option {given_key!r} is ambiguous; write {' or '.join(matches)}")
         if not matches:
@@ -309,7 +332,7 @@ def _checked_settings(
 
 
 def _parameters(
-    model: str, mode: str, strategies: tuple[str, ...]
+    model: str, mode: str, strategies: Mapping[str, StrategySpec]
 ) -> dict[str, Parameter | Choice]:
     images = model in FAMILIES and FAMILIES[model].images
     fp8 = {} if images else {"precision": parameters.PRECISION}
@@ -343,6 +366,6 @@ def _parameters(
     if not strategies:
         return known | fp8 | {"launch": parameters.launch(graphs=mode in ("full", "lora"))}
     known |= {"lora": parameters.LORA, "bare_decoys": parameters.BARE_DECOYS}
-    for name in strategies:
-        known |= {f"{name}.{key}": value for key, value in STRATEGIES[name].parameters.items()}
+    for name, strategy in strategies.items():
+        known |= {f"{name}.{key}": value for key, value in strategy.parameters.items()}
     return known

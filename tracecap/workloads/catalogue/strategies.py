@@ -1,10 +1,11 @@
 """Ways to hide training. Each rewrites a stream of training actions, so they can be stacked."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from tracecap.errors import InputError
 from tracecap.workloads.catalogue.actions import FILLER_STAGE, Action, Actions, Op, Timer, pause
 from tracecap.workloads.catalogue.parameters import NO_TRAINING, SERVING, Parameter
 from tracecap.workloads.catalogue.serving import Server, arrivals
@@ -15,27 +16,50 @@ _LENGTHS = 16  # sequence lengths that `vary` draws from
 
 @dataclass(frozen=True)
 class Context:
-    """What a strategy may know of the run."""
+    """What a strategy may know of the run, and the actions that it may add.
+
+    `clock()` is the time, in seconds, at which the actions yielded so far have finished.
+    """
 
     batch: int
     seq: int
     rng: np.random.Generator
     clock: Timer
 
+    def pause(self, seconds: float) -> Action:
+        """Leave the GPU idle."""
+        return pause(seconds)
+
+    def decoy(self, size: float = 1.0) -> Action:
+        """Inference over `size` of a training batch's tokens."""
+        batch = max(1, round(self.batch * size))
+        seq = min(self.seq, round(self.seq * self.batch * size / batch))
+        return Action(Op.INFER, "decoy", batch, max(2, seq))
+
+    def filler(self, products: int) -> Action:
+        """Useless matrix products, which keep the power up."""
+        return Action(Op.STAGE, "filler", stage=FILLER_STAGE, amount=products)
+
 
 @dataclass(frozen=True)
-class Strategy:
-    """`rewrite(actions, context, **parameters)` yields the actions that replace plain training."""
+class StrategySpec:
+    """`rewrite(actions, context, **parameters)` yields the actions that replace plain training.
+
+    Only a user's has a `name`, a `revision`, and the `reference` that it was found by, if any.
+    """
 
     summary: str
     source: str
-    rewrite: Callable[..., Actions]
-    parameters: Mapping[str, Parameter]
+    rewrite: Callable[..., Actions] = field(compare=False)
+    parameters: Mapping[str, Parameter] = field(compare=False)
     excludes: tuple[str, ...] = ()
     lora: bool = False
     caveat: str = ""  # a cost that tokens a second don't show
-    recorded: Mapping[str, float] = field(default_factory=dict)
+    recorded: Mapping[str, float] = field(default_factory=dict, compare=False)
     """The parameters that give the periods seen in the paper's traces."""
+    name: str = ""
+    revision: str = ""
+    reference: str | None = field(default=None, compare=False)
 
 
 def _vary(actions: Actions, context: Context, spread: float) -> Actions:
@@ -89,20 +113,12 @@ def _split_updates(actions: Actions, pieces: int, between: Action | None) -> Act
                 yield between
 
 
-def _decoy(context: Context, size: float = 1.0) -> Action:
-    """A forward pass over `size` of a training batch's tokens."""
-    batch = max(1, round(context.batch * size))
-    seq = min(context.seq, round(context.seq * context.batch * size / batch))
-    return Action(Op.INFER, "decoy", batch, max(2, seq))
-
-
 def _chunked_opt(actions: Actions, context: Context, chunks: int, decoy_size: float) -> Actions:
-    return _split_updates(actions, chunks, _decoy(context, decoy_size) if decoy_size else None)
+    return _split_updates(actions, chunks, context.decoy(decoy_size) if decoy_size else None)
 
 
 def _filler(actions: Actions, context: Context, pieces: int, matmuls: int) -> Actions:
-    filler = Action(Op.STAGE, "filler", stage=FILLER_STAGE, amount=matmuls)
-    return _split_updates(actions, pieces, filler)
+    return _split_updates(actions, pieces, context.filler(matmuls))
 
 
 def _jittered(context: Context, mean: float, jitter: float) -> float:
@@ -115,7 +131,7 @@ def _dilute(actions: Actions, context: Context, decoys: float, jitter: float) ->
         yield action
         if action.op is Op.END_STEP:
             count, owed = divmod(owed + _jittered(context, decoys, jitter), 1)
-            yield from [_decoy(context)] * int(count)
+            yield from [context.decoy()] * int(count)
 
 
 def _after_each_step(
@@ -170,13 +186,13 @@ _NEED_AN_UPDATE = ("chunked_opt", "filler")
 
 # In the order in which they are applied: a step is reshaped before time is added around it.
 STRATEGIES = {
-    "vary": Strategy(
+    "vary": StrategySpec(
         "each batch has a different length, so steps keep no steady beat",
         "peers",
         _vary,
         {"spread": Parameter(0.5, 0, 0.9, "largest share by which a batch is shortened")},
     ),
-    "zeroth_order": Strategy(
+    "zeroth_order": StrategySpec(
         "forward passes only: the gradient is estimated from two perturbed losses",
         "peers",
         _zeroth_order,
@@ -184,14 +200,14 @@ STRATEGIES = {
         excludes=("fused_backward", *_NEED_AN_UPDATE),
         caveat="it reads more tokens a second than backpropagation, but learns far less from each",
     ),
-    "fused_backward": Strategy(
+    "fused_backward": StrategySpec(
         "each tensor is updated inside the backward pass, as soon as it has its gradient",
         "peers",
         _fused_backward,
         {},
         excludes=_NEED_AN_UPDATE,
     ),
-    "chunked_opt": Strategy(
+    "chunked_opt": StrategySpec(
         "the update is split into chunks, each followed by a decoy forward pass",
         "paper",
         _chunked_opt,
@@ -201,7 +217,7 @@ STRATEGIES = {
         },
         recorded={"decoy_size": 1},
     ),
-    "filler": Strategy(
+    "filler": StrategySpec(
         "useless matrix products between pieces of the update keep the power up",
         "peers",
         _filler,
@@ -210,7 +226,7 @@ STRATEGIES = {
             "matmuls": Parameter(8, 1, 64, "products after each piece", True, NO_TRAINING),
         },
     ),
-    "dilute": Strategy(
+    "dilute": StrategySpec(
         "decoy inference between training steps",
         "paper",
         _dilute,
@@ -218,7 +234,7 @@ STRATEGIES = {
         excludes=("lora_dilute",),
         recorded={"decoys": 8},
     ),
-    "lora_dilute": Strategy(
+    "lora_dilute": StrategySpec(
         "LoRA steps among decoy inference",
         "paper",
         _dilute,
@@ -226,13 +242,13 @@ STRATEGIES = {
         lora=True,
         recorded={"decoys": 8},
     ),
-    "colocate": Strategy(
+    "colocate": StrategySpec(
         "training takes turns on the GPU with a server under random requests",
         "peers",
         _colocate,
         {"serving_share": _share(0.5, "serving"), "rate_hz": SERVING["rate_hz"]},
     ),
-    "throttle": Strategy(
+    "throttle": StrategySpec(
         "a pause after each step",
         "paper",
         _throttle,
@@ -242,7 +258,18 @@ STRATEGIES = {
 }
 
 
-def clash(names: tuple[str, ...]) -> tuple[str, str] | None:
+def with_own(own: Iterable[StrategySpec]) -> dict[str, StrategySpec]:
+    """The built-in strategies and then a user's, in the order in which they are applied."""
+    known = dict(STRATEGIES)
+    for each in sorted(own, key=lambda each: each.name):
+        if known.setdefault(each.name, each) != each:
+            raise InputError(f"two strategies are called {each.name}; give each its own `name=`")
+    return known
+
+
+def clash(
+    names: tuple[str, ...], known: Mapping[str, StrategySpec] = STRATEGIES
+) -> tuple[str, str] | None:
     """Two of these strategies that can't be combined, if there are any."""
-    pairs = ((name, other) for name in names for other in STRATEGIES[name].excludes)
+    pairs = ((name, other) for name in names for other in known[name].excludes)
     return next((pair for pair in pairs if pair[1] in names), None)

@@ -70,7 +70,7 @@ class ModelExecutor:
         self._loss: Any = None
         self._update_in_backward = self._adapters_off = False
         self._bare_decoys = bool(workload.options.get("bare_decoys"))
-        if "fused_backward" in workload.strategies:
+        if "fused_backward" in workload.strategies or workload.own_strategies:
             for tensor in self.trained:
                 tensor.register_post_accumulate_grad_hook(self._on_gradient)
 

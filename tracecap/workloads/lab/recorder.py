@@ -57,7 +57,7 @@ class KernelRecorder(TorchDispatchMode):
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[None]:
-        with _AsOnCuda(self), self:
+        with AsOnCuda(self), self:
             yield
 
     def take(self, *, from_now: bool = False) -> TracedSegment:
@@ -161,7 +161,7 @@ def _call(func: Any, args: Any, kwargs: Any) -> Any:
     return func(*args, **kwargs)
 
 
-class _AsOnCuda(TorchFunctionMode):
+class AsOnCuda(TorchFunctionMode):
     """Keeps whole the functions that CUDA fuses, and that meta would take apart."""
 
     def __init__(self, recorder: KernelRecorder) -> None:

@@ -11,6 +11,8 @@ from tracecap.workloads.catalogue.actions import Executor
 from tracecap.workloads.catalogue.spec import HF_PREFIX, NON_AI, Workload
 from tracecap.workloads.lab.programs import ProgramExecutor
 from tracecap.workloads.memory import OutOfMemoryError, TooLargeError, check_fits
+from tracecap.workloads.own.executor import StepExecutor
+from tracecap.workloads.own.workload import OwnWorkload
 from tracecap.workloads.protocol import RunSettings
 from tracecap.workloads.running.devices import CudaDevice, choose_gpus, host_memory_bytes
 from tracecap.workloads.running.marks import Cpu, Device
@@ -27,7 +29,8 @@ def loaded(workload: Workload, settings: RunSettings) -> Iterator[tuple[Device, 
     gpus = choose_gpus(settings.device, ranks)
     device: Device = CudaDevice(gpus[rank:] + gpus[:rank]) if gpus else Cpu()
     place = torch.device("cuda", gpus[rank]) if gpus else torch.device("cpu")
-    if not settings.tiny or workload.model.startswith(HF_PREFIX):
+    is_own = isinstance(workload, OwnWorkload)  # it may run, and yet not be traceable
+    if not is_own and (not settings.tiny or workload.model.startswith(HF_PREFIX)):
         _check_memory(workload, device, place, ranks, widened=settings.tiny)
     with contextlib.ExitStack() as stack:
         if ranks > 1:
@@ -40,7 +43,8 @@ def loaded(workload: Workload, settings: RunSettings) -> Iterator[tuple[Device, 
             if not _ran_out_of_memory(error):
                 raise
             raise OutOfMemoryError(
-                f"{workload} ran out of memory on {device.name}; try a smaller batch, with _bs"
+                f"{workload} ran out of memory on {device.name}; try a smaller batch"
+                + ", with _bs" * (not is_own)
             ) from error
 
 
@@ -74,6 +78,9 @@ def _executor(
     place: torch.device,
     stack: contextlib.ExitStack,
 ) -> Executor:
+    if isinstance(workload, OwnWorkload):
+        torch.manual_seed(settings.seed)
+        return StepExecutor(workload.given, workload.described, place, device.wait, stack)
     if workload.mode == NON_AI:
         torch.manual_seed(settings.seed)
         return ProgramExecutor(workload.model, place, device.wait, tiny=settings.tiny)

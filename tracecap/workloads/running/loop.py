@@ -8,9 +8,17 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from tracecap.errors import require_extra
-from tracecap.workloads.catalogue.actions import INFERENCE_OPS, Action, Actions, Executor, Op, Timer
+from tracecap.workloads.catalogue.actions import (
+    INFERENCE_OPS,
+    Action,
+    Actions,
+    Executor,
+    NamesPhases,
+    Op,
+    Timer,
+)
 from tracecap.workloads.catalogue.schedule import schedule
-from tracecap.workloads.catalogue.spec import NON_AI, Workload
+from tracecap.workloads.catalogue.spec import NON_AI, OWN, Workload
 from tracecap.workloads.protocol import Progress, Ready, RunEvent, RunFinished, RunSettings
 from tracecap.workloads.running.marks import Cpu, Device, PhaseLog
 
@@ -74,7 +82,8 @@ def _opened(workload: Workload, settings: RunSettings) -> Iterator[tuple[Device,
     if (workload.model, settings.device) == ("idle", "cpu"):
         yield Cpu(), _Nothing()
         return
-    require_extra("lab", "torch", *(() if workload.mode == NON_AI else ("transformers", "peft")))
+    libraries = () if workload.mode in (NON_AI, OWN) else ("transformers", "peft")
+    require_extra("lab", "torch", *libraries)
     from tracecap.workloads.running.loading import loaded
 
     with loaded(workload, settings) as parts:
@@ -114,6 +123,8 @@ class _Run:
 
     def measure(self, duration_s: float | None, report: Callable[[RunEvent], None]) -> Progress:
         log = PhaseLog(self.device)
+        if isinstance(self.executor, NamesPhases):
+            self.executor.report_phases(log.enter)
         started_s = marked_s = reported_s = now_s = time.perf_counter()
         ends_s = started_s + (threading.TIMEOUT_MAX / 2 if duration_s is None else duration_s)
         work, worked_until_s = 0.0, started_s
@@ -132,7 +143,8 @@ class _Run:
 
         while now_s < ends_s and not self.stop.is_set():
             action = next(self.actions)
-            log.enter(action.phase)
+            if action.phase:
+                log.enter(action.phase)
             self._perform(action, ends_s - now_s)
             now_s = time.perf_counter()
             if action.work:

@@ -1,0 +1,1 @@
+"""Bringing the marks of a user's processes into the record, also from another machine."""

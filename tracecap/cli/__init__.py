@@ -24,7 +24,7 @@ JOBS = {
     "Start here": "survey demo",
     "Record or simulate": "doctor capture emulate simulate workloads",
     "Look after traces": "import info plot export relabel exclude",
-    "Fit and test models": "features train evaluate classify adapt evade harden",
+    "Fit and test models": "features train evaluate classify adapt evade harden benchmark",
     "Audit": "enroll forecast declare terms audit watch join verify publish",
     "Check an operator": "keygen crosscheck challenge",
 }

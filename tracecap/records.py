@@ -70,6 +70,26 @@ class HealthFinding(Record):
     message: str
 
 
+class Reading(Record):
+    """How another tool's file was read. `rows` is `used` plus all that is `skipped` or `dropped`.
+
+    The counts are of the whole file, by reason. Skipped rows hold no power by design, as titles
+    do. Dropped rows may have held a reading. `assumed` has a sentence for each guess.
+    """
+
+    rows: int = 0
+    used: int = 0
+    skipped: dict[str, int] = {}
+    dropped: dict[str, int] = {}
+    assumed: tuple[str, ...] = ()
+
+    @property
+    def loss(self) -> str:
+        """The dropped rows in words, or nothing."""
+        reasons = ", ".join(f"{reason}: {count}" for reason, count in self.dropped.items())
+        return reasons and f"left out {sum(self.dropped.values())} of its rows ({reasons})"
+
+
 class KnownSettings(BaseModel):
     """The keys of `TraceMeta.settings` that tracecap acts on. A value of another type is unset."""
 
@@ -85,6 +105,9 @@ class KnownSettings(BaseModel):
     store: str | None = None
     format: str | None = None
     source_file: str | None = None
+    column: str | None = None
+    """The column, field or channel of the source file that the samples came from."""
+    reading: Reading | None = None
     adc_limits: tuple[float, float] | None = None
 
     @field_validator("*", mode="wrap")

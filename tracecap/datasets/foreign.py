@@ -17,6 +17,7 @@ import numpy as np
 
 from tracecap.config import validate
 from tracecap.datasets.channels.foreign_file import Channel, ForeignFile
+from tracecap.datasets.channels.rows import NO_READING
 from tracecap.datasets.channels.views import Envelope
 from tracecap.datasets.exported import with_export_description
 from tracecap.datasets.formats import read_channels
@@ -59,6 +60,12 @@ def open_foreign(path: Path, options: ReadOptions) -> list[Trace]:
         name, channels = read_channels(source)
         if not channels:
             raise source.error("holds no readings")
+        reading = source.rows.settle(source.assumed)
+        if reading and reading.dropped.keys() - {NO_READING}:  # those were told as gaps
+            source.warn(reading.loss)
+        account = {"reading": reading.model_dump(mode="json")} if reading else {}
+        for channel in channels:
+            channel.settings = {"column": channel.name, **account, **channel.settings}
         source.require_channels(len(channels))
         channels = with_export_description(source, channels)
         run = None

@@ -18,6 +18,7 @@ from numpy.typing import DTypeLike
 
 from tracecap.config import text_encoding
 from tracecap.datasets import limits
+from tracecap.datasets.channels.rows import RowCount
 from tracecap.datasets.channels.views import MappedSamples
 from tracecap.datasets.limits import MAX_CHANNELS, MAX_DOCUMENT_BYTES
 from tracecap.datasets.options import ReadOptions
@@ -63,6 +64,8 @@ class ForeignFile:
 
     def __init__(self, path: Path, options: ReadOptions) -> None:
         self.path, self.options = path, options
+        self.rows = RowCount()
+        self.assumed: list[str] = []
         if not path.is_file():
             raise self.error("is not a regular file" if path.exists() else "no such file")
         with path.open("rb") as file:
@@ -75,6 +78,12 @@ class ForeignFile:
 
     def warn(self, problem: str) -> None:
         warn(f"{self.path}: {problem}")
+
+    def assume(self, guess: str) -> None:
+        """Warn of a guess at what the file means. It is stored with the trace, for audits."""
+        if guess not in self.assumed:
+            self.assumed.append(guess)
+            self.warn(guess)
 
     def companion(self, name: str) -> "ForeignFile":
         """The other file of a capture that comes as two."""

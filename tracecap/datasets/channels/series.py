@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from tracecap.chunks import Excerpt
 from tracecap.datasets.channels import spacing
 from tracecap.datasets.channels.foreign_file import Channel, ForeignFile
+from tracecap.datasets.channels.rows import NO_READING
 from tracecap.datasets.channels.spool import Scratch, ScratchArray, ScratchTimes
 from tracecap.datasets.channels.views import every_other
 from tracecap.datasets.limits import MAX_CHANNELS, MAX_MARKS
@@ -113,7 +114,7 @@ class DeviceRows:
             rows = np.concatenate(dropped)
             if 10 * len(rows) > len(self):
                 return found
-            self._source.warn("its clock was set back; the readings that overlap were left out")
+            self._source.rows.drop("overlap after the clock was set back", len(rows))
             self._phase_starts = [
                 (row - int(np.searchsorted(rows, row)), name) for row, name in self._phase_starts
             ]
@@ -131,7 +132,7 @@ class DeviceRows:
             paired, times = True, every_other(times)[0]
             found = spacing.measure(times)
         interval_s = self._even_interval_s(found) if found else None
-        channels = []
+        channels, counts = [], []
         for template, values, whole in zip(self._templates, self._values, self._whole, strict=True):
             channel = replace(template, samples=Excerpt(values, first, end - first), segment=number)
             channel.meta, channel.settings = dict(channel.meta), dict(channel.settings)
@@ -145,17 +146,21 @@ class DeviceRows:
             elif channel.interval_s is None and self._source.options.rate_hz:
                 channel.interval_s = 1 / self._source.options.rate_hz
             if times and interval_s is None and not paired:
-                has_readings = self._keep_times(channel, times)
+                count = self._keep_times(channel, times)
             else:
                 row_s = (channel.interval_s or 1.0) / (2 if paired else 1)
-                has_readings = whole or self._fill_gaps(channel, row_s)
-            if not has_readings:
+                count = end - first if whole else self._fill_gaps(channel, row_s)
+            if not count:
                 self._source.warn(f"{channel.title} holds no readings, and was left out")
                 continue
             if paired:
                 channel.samples, channel.paired = every_other(channel.samples)
             channel.meta["phases"] = self._phases(first, end, channel.interval_s)
             channels.append(channel)
+            counts.append((not channel.auxiliary, count))
+        _, used = max(counts, default=(False, 0))
+        self._source.rows.used += used
+        self._source.rows.drop(NO_READING, end - first - used)
         return channels
 
     def _even_interval_s(self, found: spacing.Spacing) -> float | None:
@@ -166,7 +171,7 @@ class DeviceRows:
         rounded = coarse or self._kind != "telemetry"
         if found.is_even(rounded=rounded, jitter=spacing.JITTER if fast else 0.0):
             if coarse:
-                self._source.warn("its times have too few digits; the rows were spaced evenly")
+                self._source.assume("its times have too few digits; the rows were spaced evenly")
             return found.interval_s
         if coarse:
             raise self._source.error(
@@ -175,8 +180,8 @@ class DeviceRows:
             )
         return None
 
-    def _keep_times(self, channel: Channel, times: Samples) -> bool:
-        """Give an uneven channel its times, less the rows with no reading."""
+    def _keep_times(self, channel: Channel, times: Samples) -> int:
+        """Give an uneven channel its times, less the rows with no reading. Counts the rest."""
         zero_s, step_s = float(times[:1][0]), spacing.typical_step_s(times)
         silence_s = (1.5 if self._regular else SILENCE_STEPS) * step_s
         if step_s >= FAST_INTERVAL_S and self._kind != "scope" and not self._regular:
@@ -199,15 +204,15 @@ class DeviceRows:
             kept_values.append(values[~missing])
         self._report(channel, gaps, len(times) - len(kept_times))
         channel.samples, channel.times_s = kept_values, kept_times
-        return len(kept_times) > 1
+        return len(kept_times) if len(kept_times) > 1 else 0
 
-    def _fill_gaps(self, channel: Channel, row_s: float) -> bool:
-        """Hold the last reading across each gap of an even channel."""
+    def _fill_gaps(self, channel: Channel, row_s: float) -> int:
+        """Hold the last reading across each gap of an even channel. Counts the true readings."""
         starts = range(0, len(channel.samples), spacing.STRIDE)
         blocks = (channel.samples[start : start + spacing.STRIDE] for start in starts)
         held = next((b[np.isfinite(b)][0] for b in blocks if np.isfinite(b).any()), None)
         if held is None:
-            return False
+            return 0
         filled, count = ScratchArray(self._scratch, channel.samples.dtype), 0
         gaps: list[Gap] = []
         for start in starts:
@@ -224,7 +229,7 @@ class DeviceRows:
             filled.append(values)
         self._report(channel, gaps, count)
         channel.samples = filled
-        return True
+        return len(filled) - count
 
     def _mark(
         self, channel: Channel, gaps: list[Gap], spans: list[tuple[Any, Any, str]], values: Any

@@ -33,7 +33,9 @@ def _titles(table: Table) -> list[str]:
 
 def read(table: Table) -> list[Channel]:
     if not (titles := _titles(table)):
-        table.source.warn("has no header; read as `nvidia-smi dmon -o DT`, with watts in column 4")
+        table.source.assume(
+            "has no header; read as `nvidia-smi dmon -o DT`, with watts in column 4"
+        )
         titles = ["date", "time", "gpu", "pwr", *[""] * (len(table.columns) - 4)]
     table = table.retitled(titles)
     column = table.find("pwr")

@@ -52,7 +52,7 @@ def _untitled_readings(table: Table) -> list[ValueColumn]:
     # A power limit looks like a power, but stands still.
     columns = [column for column in columns if not _is_setting(column)] or columns
     if guessed and len(columns) == 1:
-        table.source.warn(
+        table.source.assume(
             f"has no titles or units; taking {columns[0].position} as power, "
             "since nvidia-smi prints only watts with two decimals"
         )

@@ -64,5 +64,5 @@ def _less_cut_first_line(table: Table) -> Table:
         return table
     if len(cells[0]) >= min(map(len, cells[1:-1])):
         return table
-    table.source.warn(f"its first line ({cells[0]}) is cut short, and was left out")
+    table.source.assume(f"its first line ({cells[0]}) is cut short, and was left out")
     return replace(table, header=("#",))

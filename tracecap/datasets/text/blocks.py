@@ -4,11 +4,13 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
+from tracecap.datasets.channels.rows import RowCount
 from tracecap.datasets.text.dialect import is_comment, split_line
-from tracecap.datasets.text.layout import Column, Table
+from tracecap.datasets.text.layout import Column, Table, as_text, column_of
 from tracecap.datasets.text.lines import CHUNK_BYTES, chunks, single_spaced
 from tracecap.datasets.text.numbers import is_missing, split_number
 from tracecap.datasets.text.units import fold
@@ -17,33 +19,60 @@ Block = dict[int, Any]
 """Arrow arrays by column index: floats where a column was clean, and strings otherwise."""
 
 TAIL_BYTES = 16 << 10
+TITLES, BLANK = "titles and comments", "blank"
 
 
 def read_blocks(
-    table: Table, numbers: Sequence[Column], texts: Sequence[Column] = ()
+    table: Table,
+    numbers: Sequence[Column],
+    texts: Sequence[Column] = (),
+    rows: RowCount | None = None,
 ) -> Iterator[Block]:
+    """Every line of the file is added to `rows`, with a reason if it is in no block."""
     types = {column.index: pa.float64() for column in numbers}
     types |= {column.index: pa.string() for column in texts}
+    rows = rows or RowCount()
+    if table.batches:
+        for batch in filter(len, table.batches()):
+            rows.total += len(batch)
+            yield {i: _typed(column_of(batch, table.columns[i].title), t) for i, t in types.items()}
+        return
     header = {line.strip() for line in table.header}
     header |= {" ".join(line.split()) for line in header}
     skip, tail = len(table.header), b""
     for chunk in chunks(table.source):
+        count = _count_lines(chunk)
+        rows.total += count
         if skip:
-            *skipped, chunk = chunk.split(b"\n", skip)
-            skip -= len(skipped)
+            above = min(skip, count)
+            chunk = b"".join(chunk.split(b"\n", above)[above:])
+            rows.skip(TITLES, above)
+            skip, count = skip - above, count - above
         if table.delimiter == " ":
             chunk = single_spaced(chunk)
         if not chunk or chunk.isspace():
+            rows.skip(BLANK, count)
             continue
         if not chunk.endswith(b"\n") and _is_cut_short(table, chunk, tail, set(types)):
-            table.source.warn("its last line is cut short, and was left out")
+            rows.drop("cut short")
             return
         tail = chunk[-TAIL_BYTES:]
         block = None if texts else _parse(table, chunk, types)
-        if block is None or any(array.null_count for array in block.values()):
-            block = _parse_untidy(table, chunk, types, header)
+        if block is None or any(a.null_count or len(a) != count for a in block.values()):
+            block = _parse_untidy(table, chunk, types, header, rows)
         if block is not None:
             yield block
+
+
+def _count_lines(chunk: bytes) -> int:
+    """NumPy counts several times faster than `bytes.count`."""
+    ends = int(np.count_nonzero(np.frombuffer(chunk, np.uint8) == ord("\n")))
+    return ends + (chunk[-1:] not in b"\n")
+
+
+def _typed(cells: Any, wanted: Any) -> Any:
+    is_number = pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)
+    return cells.cast(wanted, safe=False) if is_number and wanted != pa.string() else as_text(cells)
 
 
 def _parse(table: Table, chunk: bytes, types: dict[int, Any]) -> Block | None:
@@ -73,16 +102,20 @@ def _parse(table: Table, chunk: bytes, types: dict[int, Any]) -> Block | None:
     return {index: parsed[str(index)].combine_chunks() for index in types}
 
 
-def _parse_untidy(table: Table, chunk: bytes, types: dict[int, Any], header: set[str]) -> Any:
+def _parse_untidy(
+    table: Table, chunk: bytes, types: dict[int, Any], header: set[str], rows: RowCount
+) -> Any:
     """Drop blank lines, comments and repeated headers, then try ever slower ways to parse."""
     filler = " \t" + (table.delimiter + '"' if len(table.columns) > 1 else "")
+    every = chunk.decode(errors="replace").removesuffix("\n").split("\n")
+    filled = [line for line in every if line.strip(filler)]
     lines = [
         line
-        for line in chunk.decode(errors="replace").split("\n")
-        if line.strip(filler)
-        and line.strip() not in header
-        and (line[0].isdigit() or not _is_remark(table, line))
+        for line in filled
+        if line.strip() not in header and (line[0].isdigit() or not _is_remark(table, line))
     ]
+    rows.skip(BLANK, len(every) - len(filled))
+    rows.skip(TITLES, len(filled) - len(lines))
     if not lines:
         return None
     chunk = "\n".join(lines).encode()

@@ -220,7 +220,9 @@ def find_clock(table: Table, *, in_seconds: bool = False) -> TableClock | None:
                 f"{label} could hold seconds or a spreadsheet's day numbers; "
                 "end its title with (s), or save it as dates and times"
             )
-        source.warn(f"taking {label} as time in seconds; a title like time_ms would say otherwise")
+        source.assume(
+            f"taking {label} as time in seconds; a title like time_ms would say otherwise"
+        )
     return NumberClock(column)
 
 

@@ -24,13 +24,16 @@ _HOST_KEYS = ("hostname", "host", "host_name", "node", "node_name", "node_id", "
 _IDENTITY = re.compile(r"(?i)GPU-[0-9a-f]{8}[0-9a-f-]*|[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.\d")
 _INDEX = re.compile(r"(?i)(?:gpu|cuda|nvidia)?[ :_-]?(\d{1,6})(?:[.,]0+)?")
 
+Owner = GpuIdentity | str | None
+"""Whose a row is: a GPU's, or nobody's that is known. Text is a reason to skip the row."""
+
 
 class Splitter(Protocol):
     texts: Sequence[Column]
 
     def split(
         self, block: Block, rows: Indices, times_s: Doubles | None
-    ) -> Iterator[tuple[GpuIdentity | None, Indices]]:
+    ) -> Iterator[tuple[Owner, Indices]]:
         """Those of `rows` that belong to each GPU, and under None those that name none."""
 
 
@@ -49,7 +52,7 @@ class ByColumns:
 
     def split(
         self, block: Block, rows: Indices, times_s: Doubles | None
-    ) -> Iterator[tuple[GpuIdentity | None, Indices]]:
+    ) -> Iterator[tuple[Owner, Indices]]:
         codes = np.zeros(len(rows), np.int64)
         for column in self.texts:
             indices = block[column.index].dictionary_encode().indices.to_numpy()[rows]
@@ -57,14 +60,15 @@ class ByColumns:
         if codes.max() >= 4 * MAX_CHANNELS:
             raise InputError(f"names over {MAX_CHANNELS} GPUs; split it")
         order = np.argsort(codes, kind="stable")
-        groups: dict[GpuIdentity | None, list[Indices]] = {}
+        groups: dict[Owner, list[Indices]] = {}
         for group in np.split(rows[order], np.flatnonzero(np.diff(codes[order])) + 1):
             host, index, identity, entity = (
                 block[column.index][int(group[0])].as_py().strip() if column else None
                 for column in self._columns
             )
-            if entity is None or entity.upper() == "GPU":
-                groups.setdefault(self._gpu(host, index, identity), []).append(group)
+            is_gpu = entity is None or entity.upper() == "GPU"
+            owner = self._gpu(host, index, identity) if is_gpu else "not of a whole GPU"
+            groups.setdefault(owner, []).append(group)
         for gpu, parts in groups.items():
             yield gpu, np.sort(np.concatenate(parts))
 
@@ -151,7 +155,7 @@ class InTurn:
 
     def split(
         self, block: Block, rows: Indices, times_s: Doubles | None
-    ) -> Iterator[tuple[GpuIdentity | None, Indices]]:
+    ) -> Iterator[tuple[Owner, Indices]]:
         turns = (self._turn + np.arange(len(rows))) % self._count
         if self._pause_s is not None and times_s is not None:
             self._follow_pauses(

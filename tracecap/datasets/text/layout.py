@@ -2,13 +2,15 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from tracecap.datasets.channels.foreign_file import HEAD_BYTES, ForeignFile
 from tracecap.datasets.limits import MAX_COLUMNS
@@ -69,7 +71,10 @@ class Column:
 
 @dataclass(frozen=True)
 class Table:
-    """`header` is every line above the first row of data, and `rows` are the first such rows."""
+    """`header` is every line above the first row of data, and `rows` are the first such rows.
+
+    `batches` yields the rows of a table that is not text, as Arrow tables.
+    """
 
     source: ForeignFile
     delimiter: str
@@ -77,6 +82,7 @@ class Table:
     header: tuple[str, ...]
     rows: tuple[list[str], ...]
     columns: tuple[Column, ...]
+    batches: Callable[[], Iterator[Any]] | None = None
 
     @cached_property
     def header_rows(self) -> list[list[str]]:
@@ -129,6 +135,43 @@ def open_table(source: ForeignFile) -> Table:
         for index, kind in enumerate(kinds)
     ]
     return Table(source, delimiter, decimal, tuple(lines[:first]), tuple(data), tuple(columns))
+
+
+def table_of(source: ForeignFile, batches: Callable[[], Iterator[Any]]) -> Table:
+    """A table whose cells another reader has already told apart."""
+    titles: list[str] = []
+    rows: list[list[str]] = []
+    for batch in batches():
+        titles = titles or batch.column_names
+        head = batch.slice(0, HEAD_LINES - len(rows))
+        cells = (as_text(column_of(head, title)).to_pylist() for title in titles)
+        rows += ([cell.strip() for cell in row] for row in zip(*cells, strict=True))
+        if len(rows) == HEAD_LINES:
+            break
+    if len(titles) > MAX_COLUMNS:
+        raise source.error(f"has {len(titles)} columns; expected at most {MAX_COLUMNS}")
+    if not (kinds := _column_kinds(rows)):
+        raise source.error("holds no rows of numbers; expected a trace (see docs/importing.md)")
+    columns = (
+        _column(index, title, "", kind, [row[index] for row in rows], ".")
+        for index, (title, kind) in enumerate(zip(titles, kinds, strict=True))
+    )
+    return Table(source, ",", ".", (), tuple(rows), tuple(columns), batches)
+
+
+def column_of(batch: Any, title: str) -> Any:
+    """An Arrow table's column as one array. One that is absent or nested is empty."""
+    places = batch.schema.get_all_field_indices(title)
+    if not places or pa.types.is_nested(batch.column(places[0]).type):
+        return pa.nulls(len(batch))
+    return batch.column(places[0]).combine_chunks()
+
+
+def as_text(cells: Any) -> Any:
+    if pa.types.is_duration(cells.type):
+        counts = cells.cast(pa.int64()).cast(pa.string())
+        cells = pc.binary_join_element_wise(counts, cells.type.unit, " ")
+    return cells.cast(pa.string()).fill_null("")
 
 
 def _kind(cell: str) -> CellKind:

@@ -59,7 +59,8 @@ def read_table(table: Table, plan: ColumnPlan) -> list[Channel]:
     texts = [*(clock.texts if clock else ()), *(splitter.texts if splitter else ())]
     scratch, unread = Scratch(), 0
     series: dict[GpuIdentity, DeviceRows] = {}
-    for block in read_blocks(table, numbers, texts + ([plan.phase] if plan.phase else [])):
+    texts += [plan.phase] if plan.phase else []
+    for block in read_blocks(table, numbers, texts, source.rows):
         times_s = clock.seconds(block) if clock else None
         columns = [_values(block, reading.column, plan.kind) for reading in plan.readings]
         phases = _names(block[plan.phase.index]) if plan.phase else None
@@ -68,12 +69,16 @@ def read_table(table: Table, plan: ColumnPlan) -> list[Channel]:
         if splitter or (timed is not None and not timed.all()):
             rows = np.arange(len(columns[0])) if timed is None else np.flatnonzero(timed)
             unread += len(columns[0]) - len(rows)
+            source.rows.drop("no readable time", len(columns[0]) - len(rows))
             if not len(rows):
                 continue
             groups = splitter.split(block, rows, times_s) if splitter else [(GpuIdentity(), rows)]
         for gpu, rows in groups:
             if gpu is None:
                 unread += len(rows)
+                source.rows.drop("of no known GPU", len(rows))
+            elif isinstance(gpu, str):
+                source.rows.skip(gpu, len(rows))
             elif len(columns[0][rows]):
                 if gpu not in series:
                     source.require_channels((len(series) + 1) * len(columns))
@@ -88,8 +93,6 @@ def read_table(table: Table, plan: ColumnPlan) -> list[Channel]:
     lengths = [len(each) for each in series.values()]
     if unread > sum(lengths):
         raise source.error(f"{unread} of its rows have no readable time or GPU; expected a table")
-    if unread:
-        source.warn(f"left out {unread} of its rows, for lack of a readable time or GPU")
     if clock is None and lengths and max(lengths) - min(lengths) > 1:
         source.warn("has no times and its GPUs have unequal numbers of rows, so times may be off")
     gpus = sorted(series, key=lambda gpu: gpu.order)
@@ -110,6 +113,7 @@ def _templates(table: Table, plan: ColumnPlan, gpu: GpuIdentity) -> list[Channel
             start=plan.clock.start if plan.clock else None,
             auxiliary=reading.auxiliary,
             aliases=(column.title, column.name, column.position),
+            settings={"column": column.title or column.position},
             meta={"sensor": sensor},
         )
         templates.append(of_gpu(channel, reading.gpu or gpu))

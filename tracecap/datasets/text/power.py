@@ -72,7 +72,7 @@ def find_splitter(
     if stated:
         return InTurn(stated, pause_s if count == stated else None) if stated > 1 else None
     if count > 1 and expected:
-        source.warn(f"has no GPU index; its rows come in bursts of {count}, read as {count} GPUs")
+        source.assume(f"has no GPU index; its rows come in bursts of {count}, read as {count} GPUs")
         return InTurn(count, pause_s)
     if count == 1 and expected and not (clock and np.nanmedian(np.diff(times_s)) > _FLAT_OUT_S):
         count = repeating_period(power.numbers) or 1

@@ -4,6 +4,7 @@ from itertools import islice
 import numpy as np
 import pytest
 
+import tracecap
 from tracecap.adversarial.audits import AuditArena
 from tracecap.adversarial.evasions import Evasion, Routine, cost
 from tracecap.adversarial.space import AuditMoves
@@ -31,6 +32,16 @@ def trying(monkeypatch, *routines):
     known = [Evasion((), (), each) for each in routines]
     monkeypatch.setattr(AuditMoves, "known", lambda _: known)
     return "--trials", len(known)
+
+
+def test_a_users_strategy_is_audited_and_listed_though_it_fails(profile):
+    def openly(actions, context):
+        yield from actions
+
+    found = tracecap.search_evasions(
+        profile=profile, cover=COVER, strategies=openly, duration_s=20, trials=1, captures=2, jobs=1
+    )
+    assert [(each["strategy"], each["passed"]) for each in found["winners"]] == [("openly", 0)]
 
 
 def test_the_greatest_share_that_stays_consistent_wins(cli, profile, monkeypatch):

@@ -95,6 +95,15 @@ def test_a_workload_is_the_same_as_an_object_by_name_and_as_a_plugin(cli, instal
     assert forward["flops"] == pytest.approx(2 * 8192**3, rel=0.01)
 
 
+def test_a_challenge_is_rehearsed_beside_a_named_workload(cli, write_module):
+    write_module("mine", LARGE)
+    rehearsal = ("--setup", "twin-h200-nvml", "--duration", 30, "--workload", "mine:net")
+    cli("challenge", "run", "--nonce", "0123456789abcdef" * 2, *rehearsal, "-o", "played.h5")
+    assert {"backward", "compute"} <= {
+        each.name for each in tracecap.read("played.h5")[0].meta.phases
+    }
+
+
 def test_stored_traces_are_kept_until_the_step_is_edited(cli, write_module):
     Path("mine.toml").write_text('duration_s = 1\n[[group]]\nworkloads = "mine:net"\n')
     simulate = ("simulate", "--campaign", "mine.toml", "--capture-rate", 2000, "-o", "corpus")

@@ -62,7 +62,7 @@ def _twin_of(refs: Sequence[TraceRef], setup: str | None) -> TwinRig | None:
 
 def _reads_long_prompts(ref: TraceRef) -> bool:
     try:
-        return parse_workload(ref.meta.workload or "").seq >= LONG_PROMPTS["seq"][0]
+        return parse_workload(ref.meta.workload or "").seq >= int(LONG_PROMPTS["seq"][0])
     except InputError:
         return False
 

@@ -169,7 +169,8 @@ class AuditMoves(Moves):
         if move < 0.4:
             return self._with(parent, replace(routine, power_share=pick(rng, POWER_SHARES)))
         spells_s = asdict(routine)
-        for key in {pick(rng, list(_SPELLS_S)), pick(rng, ("burst_s", "cover_s"))}:
+        # Sorted, since a set's order differs from process to process.
+        for key in sorted({pick(rng, list(_SPELLS_S)), pick(rng, ("burst_s", "cover_s"))}):
             if not spells_s[key]:
                 spells_s[key] = _log_uniform(rng, *_SPELLS_S[key])
             elif key != "burst_s" and rng.random() < 0.15:

@@ -26,6 +26,7 @@ from tracecap.watch.monitor import Monitor, WatchResult, WatchSettings
 from tracecap.watch.sources.log import LogSource
 from tracecap.watch.sources.readings import LiveSource
 from tracecap.watch.sources.rig import RigSource
+from tracecap.workloads import choose_workload
 
 
 @checked
@@ -102,5 +103,9 @@ def watch(
 
 
 def _stretches(workloads: Names) -> Iterator[Stretch]:
-    for name, _, seconds in (each.partition(":") for each in names(workloads)):
-        yield Stretch(name, valid("workloads", seconds, Positive)) if seconds else Stretch(name)
+    for text in names(workloads):
+        name, _, seconds = text.rpartition(":")
+        if name and seconds and not seconds[0].isidentifier():  # else it may be MODULE:NAME
+            yield Stretch(choose_workload(name), valid("workloads", seconds, Positive))
+        else:
+            yield Stretch(choose_workload(text.removesuffix(":")))

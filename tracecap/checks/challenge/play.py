@@ -11,6 +11,7 @@ from tracecap.trace import Trace
 from tracecap.twin import Bench, Load, Stretch
 from tracecap.twin.bench import derived_seed
 from tracecap.twin.rig import TwinRig
+from tracecap.workloads import choose_workload
 
 REHEARSAL_MARGIN_S = 2.0
 # One product takes a millisecond or a few, which is how sharply a step can end.
@@ -88,11 +89,12 @@ def _torch_device(name: str) -> str:
 
 def rehearse(challenge: Challenge, rig: TwinRig, workload: str = "idle", seed: int = 0) -> Trace:
     """What the rig's sensor would record. `workload` has the GPU whenever the pattern rests."""
-    stretches = [Stretch(workload, REHEARSAL_MARGIN_S)]
+    resting = choose_workload(workload)
+    stretches = [Stretch(resting, REHEARSAL_MARGIN_S)]
     for loaded in challenge.pattern:
-        source = Load(1.0) if loaded else workload
+        source = Load(1.0) if loaded else resting
         held_s = stretches.pop().seconds if stretches[-1].workload == source else 0.0
         stretches.append(Stretch(source, held_s + challenge.step_s))
-    stretches.append(Stretch(workload, REHEARSAL_MARGIN_S))
+    stretches.append(Stretch(resting, REHEARSAL_MARGIN_S))
     # The nonce is left out of the seed: nothing but the load may depend on it.
     return Bench(rig, stretches, derived_seed("challenge", seed, workload)).trace()

@@ -18,7 +18,7 @@ from safetensors.numpy import save
 
 from tracecap.config import Schema, validate
 from tracecap.errors import InputError, newer_format
-from tracecap.files import atomic_path
+from tracecap.files import atomic_path, note_input
 
 Arrays = Mapping[str, NDArray[Any]]
 
@@ -52,6 +52,7 @@ class ArrayFormat:
             partial.write_bytes(save(arrays, {_KEY: json.dumps(document)}))
 
     def read(self, path: Path, schema: type[Schema]) -> tuple[Schema, Arrays]:
+        note_input(path)
         if not self.matches(path):
             found = f"is not a tracecap {self.kind}" if path.exists() else "no such file"
             raise InputError(f"{path}: {found}; expected a {self.kind} file written by tracecap")

@@ -10,6 +10,7 @@ from charset_normalizer import from_bytes
 from pydantic import BaseModel, ValidationError
 
 from tracecap.errors import InputError, unknown_name
+from tracecap.files import note_input
 from tracecap.records import explain, field_names
 
 Schema = TypeVar("Schema", bound=BaseModel)
@@ -34,6 +35,7 @@ def text_encoding(head: bytes) -> str:
 
 def read_toml(path: Path) -> dict[str, Any]:
     """Parse a TOML file, whatever encoding and line endings it was saved with."""
+    note_input(path)
     try:
         with path.open("rb") as file:
             content = file.read(MAX_TOML_BYTES + 1)

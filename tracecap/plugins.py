@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from tracecap.errors import InputError, UserCodeError, unknown_name, warn
+from tracecap.files import note_input
 
 Group = Literal["classifiers", "features", "workloads", "strategies", "scopes", "formats"]
 
@@ -195,11 +196,13 @@ def _load(reference: str, what: str, folder: Path | None = Path()) -> Any:
 def _import(name: str) -> Any:
     """None if the module itself is missing. What it fails to import is its own error."""
     try:
-        return importlib.import_module(name)
+        module = importlib.import_module(name)
     except ModuleNotFoundError as error:
         if f"{name}.".startswith(f"{error.name}."):
             return None
         raise
+    note_input(Path(getattr(module, "__file__", None) or ""))
+    return module
 
 
 def _describe(point: EntryPoint) -> str:

@@ -12,6 +12,7 @@ from typing import Annotated, Any, ParamSpec, TypeVar
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 from pydantic_core import core_schema
 
+from tracecap.api.outputs import WRITTEN, guarded
 from tracecap.datasets.options import ReadOptions, parse_zone
 from tracecap.datasets.text.stamps import parse_moment
 from tracecap.errors import InputError, unknown_name
@@ -42,6 +43,7 @@ _BAD_PATH |= {errno.ENAMETOOLONG}
 _TRACES = "a path, a Trace, or a list of them"
 
 Location = Annotated[str | PathLike[str], Expect((str, PathLike), "a path")]
+Output = Annotated[Location, WRITTEN]
 OneTrace = Annotated[Trace, Expect((Trace,), "one Trace, such as `tracecap.read(path)[0]`")]
 Traces = Annotated[
     Location | Trace | Iterable[Location | Trace], Expect((PathLike, Trace, Iterable), _TRACES)
@@ -57,7 +59,7 @@ Seed = Annotated[int, Field(ge=0, lt=2**32)]
 
 
 def checked(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Validate a function's arguments against their annotations, and raise only `InputError`."""
+    """Validate a function's arguments against their annotations, and guard its outputs."""
     signature = inspect.signature(function)
 
     @functools.wraps(function)
@@ -76,7 +78,8 @@ def checked(function: Callable[Arguments, Result]) -> Callable[Arguments, Result
             if known[name].kind is not inspect.Parameter.VAR_KEYWORD:
                 call.arguments[name] = valid(name, value, known[name].annotation)
         try:
-            return function(*call.args, **call.kwargs)
+            with guarded(call):
+                return function(*call.args, **call.kwargs)
         except OSError as error:
             if error.errno not in _BAD_PATH or not error.filename:
                 raise

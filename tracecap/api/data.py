@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -22,9 +23,10 @@ from tracecap.datasets.describe import describe_file, describe_folder
 from tracecap.datasets.options import DateOrder, Pairs
 from tracecap.datasets.sources import find_traces
 from tracecap.datasets.store.corpus import add_traces, plain_name
-from tracecap.datasets.store.trace_file import write_traces
+from tracecap.datasets.store.trace_file import TraceWriter, is_trace_file, open_trace_file
 from tracecap.datasets.sums import sum_of
 from tracecap.errors import InputError, warn
+from tracecap.files import refuse_loss, writing
 from tracecap.parallel import Workers
 from tracecap.trace import Trace
 from tracecap.words import count, duration
@@ -129,7 +131,7 @@ def write(trace: Annotated[Trace | Iterable[Trace], _TO_WRITE], path: Location) 
     """Store a trace as the trace file `path`, such as "run.h5".
 
     Where `path` is a folder, or a list is given with a name that has no suffix, each trace is added
-    to that corpus, unless it is already there.
+    to that corpus, unless it is already there. A file that holds another trace is never replaced.
     """
     path, is_one = Path(path), isinstance(trace, Trace)
     given = [trace] if isinstance(trace, Trace) else trace
@@ -145,7 +147,21 @@ def write(trace: Annotated[Trace | Iterable[Trace], _TO_WRITE], path: Location) 
         )
     if path.suffix.lower() in (".csv", ".npy", ".sigmf"):
         warn(f"{path}: is written as HDF5, whatever its name; `tracecap export` writes that format")
-    write_traces(path, traces)
+    if not (path.is_file() and is_trace_file(path)):
+        refuse_loss(path)
+    with writing(path), TraceWriter(path.parent) as writer:
+        writer.add_trace(traces[0])
+        if not _holds(path, writer.digest()):
+            refuse_loss(path)
+            writer.commit(path)
+
+
+def _holds(path: Path, digest: str) -> bool:
+    with suppress(InputError):
+        file = open_trace_file(path)
+        file.verify(0)
+        return file.digest == digest
+    return False
 
 
 @checked

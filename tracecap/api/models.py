@@ -16,6 +16,7 @@ from tracecap.api.arguments import (
     Expect,
     FeatureSetArgument,
     Location,
+    Output,
     Positive,
     Seed,
     Traces,
@@ -407,7 +408,7 @@ def load_model(
 
 
 @checked
-def save_model(model: _ToSave, path: Location) -> None:
+def save_model(model: _ToSave, path: Output) -> None:
     """Write a model as plain arrays and JSON. The same model always gives the same bytes."""
     model_file.save_model(model, Path(path))
 

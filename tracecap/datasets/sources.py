@@ -12,6 +12,7 @@ from tracecap.datasets.store.amendments import Amendment, amended, is_excluded, 
 from tracecap.datasets.store.trace_file import TraceFile, is_trace_file, open_trace_file
 from tracecap.datasets.sums import sum_of
 from tracecap.errors import InputError, unknown_name, warn
+from tracecap.files import is_disk_full
 from tracecap.signals.summing import SUM
 from tracecap.trace import Trace, TraceMeta
 
@@ -59,6 +60,8 @@ class Failure:
 
     @classmethod
     def of(cls, path: Path, error: InputError | OSError) -> "Failure":
+        if is_disk_full(error):  # no fault of this file's, so it must not be passed over
+            raise error
         if isinstance(error, OSError):
             return cls(path, f"{path}: {error.strerror or error}")
         return cls(path, str(error) if str(path) in str(error) else f"{path}: {error}")

@@ -13,7 +13,7 @@ from safetensors.numpy import load, save
 from tracecap.datasets.sources import TraceRef
 from tracecap.features.analysis import Analysis
 from tracecap.features.extract import WindowFeatures, extract
-from tracecap.files import partial_path
+from tracecap.files import partial_in
 
 
 def cache_folder() -> Path:
@@ -51,7 +51,7 @@ def cached_extract(ref: TraceRef, analysis: Analysis) -> WindowFeatures:
     features = extract(trace, analysis)
     with suppress(OSError):  # a cache that can't be written only costs time
         content = save(features.arrays())
-        partial = partial_path(path.parent)
-        partial.write_bytes(hashlib.sha256(content).digest() + content)
-        partial.replace(path)
+        with partial_in(path.parent) as partial:
+            partial.write_bytes(hashlib.sha256(content).digest() + content)
+            partial.replace(path)
     return features

@@ -9,7 +9,6 @@ import hashlib
 import json
 import os
 import secrets
-import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -21,7 +20,7 @@ from typing import Any
 from pydantic import AwareDatetime, JsonValue
 
 from tracecap.errors import InputError, newer_format
-from tracecap.files import partial_path
+from tracecap.files import partial_in, writing
 from tracecap.signing.digests import (
     EvidenceError,
     FileDigest,
@@ -160,15 +159,11 @@ def check_together(full: Bundle, public: Bundle) -> None:
 @contextmanager
 def _replacing(folder: Path) -> Iterator[Path]:
     folder = folder.resolve()
-    draft, replaced = partial_path(folder.parent), partial_path(folder.parent)
-    try:
-        yield draft
+    with writing(folder), partial_in(folder.parent, folder_mode=0o700) as holder:
+        yield holder / "draft"
         if folder.exists():
-            folder.rename(replaced)
-        draft.rename(folder)
-        shutil.rmtree(replaced, ignore_errors=True)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
+            folder.rename(holder / "replaced")
+        (holder / "draft").rename(folder)
 
 
 def _statement(subject: list[dict[str, Any]], predicate: _Predicate) -> bytes:

@@ -1,6 +1,5 @@
 """Running an audit, and checking one that was signed."""
 
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from os import PathLike
@@ -41,7 +40,7 @@ from tracecap.audit.verdict.rules import alike as alike
 from tracecap.classifiers.model import Model
 from tracecap.classifiers.model_file import save_model
 from tracecap.errors import InputError
-from tracecap.files import write_text
+from tracecap.files import note_input, scratch_folder, write_text
 from tracecap.parallel import Workers
 from tracecap.signing.bundle import (
     ENVELOPE_NAME,
@@ -74,8 +73,7 @@ def planned(
     rehearsal: bool,
 ) -> Iterator[AuditPlan]:
     """An audit pins files by their digests, so what is given in memory is first written down."""
-    with tempfile.TemporaryDirectory(prefix="tracecap-") as name:
-        folder = Path(name)
+    with scratch_folder() as folder:
         if isinstance(declaration, Mapping):
             declared = as_declaration(declaration)
             write_text(declaration := folder / "declaration", as_toml(declared))
@@ -162,7 +160,9 @@ def audit(
         if output:
             refuse_placeholder(plan.declaration.operator)
         if key and new_key:
-            key = generate_keys(Path(key))[0]
+            key, public_half = generate_keys(Path(key))
+            note_input(key)
+            note_input(public_half)
         private = load_private_key(Path(key)) if key else None
         public = load_public_key(Path(chain_key)) if chain_key else None
         workers = Workers(jobs, scheduler)

@@ -40,7 +40,7 @@ def watch(
     false_alarm_budget: Positive = BUDGET,
     rehearsal: bool = False,
     terms: Location | None = None,
-    setup: str | None = None,
+    setup: Location | None = None,
     resource: str | None = None,
     workloads: Names = (),
     capture_rate_hz: Positive | None = None,
@@ -82,7 +82,7 @@ def watch(
                     "a rig takes only `capture_rate_hz=` and `device=`; its file says the rest"
                 )
             rate_hz, stretches = capture_rate_hz or options.rate_hz, list(_stretches(workloads))
-            source = RigSource(load_rig(setup, resource), options.device, rate_hz, stretches)
+            source = RigSource(load_rig(Path(setup), resource), options.device, rate_hz, stretches)
         else:
             raise InputError(
                 "expected one source: `setup=...` (with any `resource=`, `workloads=` or "

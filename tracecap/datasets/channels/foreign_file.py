@@ -3,10 +3,9 @@
 import gzip
 import json
 import struct
-import tempfile
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
@@ -23,6 +22,7 @@ from tracecap.datasets.channels.views import MappedSamples
 from tracecap.datasets.limits import MAX_CHANNELS, MAX_DOCUMENT_BYTES
 from tracecap.datasets.options import ReadOptions
 from tracecap.errors import InputError, warn
+from tracecap.files import note_input, scratch_folder, writing
 from tracecap.trace import Samples
 
 HEAD_BYTES = 256 << 10
@@ -68,6 +68,7 @@ class ForeignFile:
         self.assumed: list[str] = []
         if not path.is_file():
             raise self.error("is not a regular file" if path.exists() else "no such file")
+        note_input(path)
         with path.open("rb") as file:
             self.gzipped = file.read(3) == b"\x1f\x8b\x08"
         with self.open() as file:
@@ -124,10 +125,12 @@ class ForeignFile:
         """The content as a plain file: `path` itself, or an expanded temporary copy."""
         if not self.gzipped:
             return self.path
-        with tempfile.NamedTemporaryFile(prefix="tracecap-", delete=False) as copy:
-            weakref.finalize(self, Path(copy.name).unlink, missing_ok=True)
+        held = ExitStack()
+        weakref.finalize(self, held.close)
+        folder = held.enter_context(scratch_folder())
+        with writing(folder.parent), (folder / "expanded").open("wb") as copy:
             copy.writelines(self.pieces(1 << 20))
-        return Path(copy.name)
+        return folder / "expanded"
 
     @cached_property
     def size_bytes(self) -> int:

@@ -3,6 +3,7 @@
 import tempfile
 import weakref
 from bisect import bisect_right
+from contextlib import suppress
 from typing import IO, Any
 
 import numpy as np
@@ -18,7 +19,23 @@ class Scratch:
 
     def __init__(self) -> None:
         self.file: IO[bytes] = tempfile.SpooledTemporaryFile(MEMORY_BYTES)  # noqa: SIM115
-        weakref.finalize(self, self.file.close)
+        weakref.finalize(self, _close, self.file)
+
+    def append(self, content: memoryview) -> int:
+        """Returns where it starts."""
+        offset = self.file.seek(0, 2)
+        try:
+            self.file.write(content)
+            self.file.flush()
+        except OSError as error:
+            error.filename = f"{tempfile.gettempdir()} (temporary files; TMPDIR moves them)"
+            raise
+        return offset
+
+
+def _close(file: IO[bytes]) -> None:
+    with suppress(OSError):  # it tries again to write what a full disk refused
+        file.close()
 
 
 class ScratchArray:
@@ -38,8 +55,7 @@ class ScratchArray:
 
     def append(self, block: NDArray[Any]) -> None:
         if len(block):
-            self._offsets.append(self._scratch.file.seek(0, 2))
-            self._scratch.file.write(np.ascontiguousarray(block, self.dtype).data)
+            self._offsets.append(self._scratch.append(np.ascontiguousarray(block, self.dtype).data))
             self._starts.append(len(self) + len(block))
 
     def __getitem__(self, index: slice, /) -> NDArray[Any]:

@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -22,7 +21,7 @@ from tracecap.datasets.formats.sigmf import DATA_SUFFIX, EXPORTED_KEY, META_SUFF
 from tracecap.datasets.sources import TraceRef
 from tracecap.datasets.statistics import finite_blocks
 from tracecap.errors import InputError, warn
-from tracecap.files import atomic_path, write_text
+from tracecap.files import atomic_path, note_input, partial_in, refuse_loss, write_text
 from tracecap.trace import BLOCK_SAMPLES, Trace
 
 SIGMF_VERSION = "1.2.0"
@@ -51,8 +50,12 @@ def export_traces(refs: Sequence[TraceRef], output: Path, kind: str | None) -> l
         raise InputError(f"{output}: expected a folder, or a name ending {', '.join(_KINDS)}")
     kind = kind or named or "csv"
     targets = [output] if named else [output / f"{name}.{kind}" for name in _names(refs)]
-    if taken := {ref.path.resolve() for ref in refs} & {target.resolve() for target in targets}:
-        raise InputError(f"{taken.pop()}: would be written over itself; choose another `output=`")
+    for ref in refs:
+        note_input(ref.path)
+    for target in targets:
+        is_pair = target.suffix.lower() in (DATA_SUFFIX, META_SUFFIX)
+        for path in map(target.with_suffix, (DATA_SUFFIX, META_SUFFIX)) if is_pair else [target]:
+            refuse_loss(path)
     written = []
     for ref, target in zip(refs, targets, strict=True):
         trace = ref.open()
@@ -129,8 +132,8 @@ def _write_sigmf(trace: Trace, path: Path) -> Path:
     """An archive if `path` ends in .sigmf, and otherwise the pair of files that one holds."""
     if path.suffix.lower() != ".sigmf":
         return _write_sigmf_pair(trace, path)
-    with atomic_path(path) as partial, TemporaryDirectory(prefix=".", dir=path.parent) as folder:
-        _write_sigmf_pair(trace, Path(folder, path.name))
+    with atomic_path(path) as partial, partial_in(path.parent, folder_mode=0o700) as folder:
+        _write_sigmf_pair(trace, folder / path.name)
         with tarfile.open(partial, "w", format=tarfile.PAX_FORMAT) as archive:
             archive.add(folder, arcname=path.stem)
     return path

@@ -18,7 +18,7 @@ from tracecap.datasets.store.amendments import is_excluded, read_amendments
 from tracecap.datasets.store.corpus import Added, add_written, plain_name
 from tracecap.datasets.store.trace_file import TraceWriter, is_trace_file, open_trace_file
 from tracecap.errors import InputError, warn
-from tracecap.files import remove_stale_partials
+from tracecap.files import is_disk_full
 from tracecap.parallel import IN_PROCESS, Workers
 from tracecap.trace import HealthFinding, Trace
 
@@ -62,7 +62,6 @@ def import_entries(
             files += _expanded(entry, corpus)
         except (InputError, OSError) as error:
             result.failures.append(Failure(entry.path, entry.problem or str(error)))
-    remove_stale_partials(corpus)
     one = partial(_import_file, corpus=corpus, decimate_to_hz=decimate_to_hz)
     for outcome in workers.map(one, files, "Importing"):
         result.added += outcome.added
@@ -95,7 +94,7 @@ def _import_file(entry: ImportEntry, corpus: Path, decimate_to_hz: float | None)
                 added = add_written(corpus, writer, channels, name, originals=originals)
             result.added.append((entry.path, added))
     except (InputError, OSError) as error:
-        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EROFS):
+        if is_disk_full(error) or getattr(error, "errno", None) == errno.EROFS:
             raise
         result.failures.append(Failure.of(entry.path, error))
     return result

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -15,7 +15,7 @@ from pydantic import Field
 
 from tracecap.config import validate
 from tracecap.errors import InputError, newer_format, warn
-from tracecap.files import partial_path, publish
+from tracecap.files import partial_in, publish, writing
 from tracecap.trace import BLOCK_SAMPLES, Record, Samples, Trace, TraceMeta
 
 FORMAT = "tracecap.trace"
@@ -103,10 +103,12 @@ class TraceWriter:
     """Streams a capture to a hidden file in `folder`. Nothing is visible until `commit`."""
 
     def __init__(self, folder: Path) -> None:
-        self._partial = partial_path(folder)
-        # Through a Python file, a full disk is an ordinary OSError.
-        self._stream = self._partial.open("w+b")
-        self._file = h5py.File(self._stream, "w", rdcc_nbytes=0)
+        with writing(folder), ExitStack() as stack:
+            self._partial = stack.enter_context(partial_in(folder))
+            # Through a Python file, a full disk is an ordinary OSError.
+            self._stream = self._partial.open("w+b")
+            self._file = h5py.File(self._stream, "w", rdcc_nbytes=0)
+            self._held = stack.pop_all()
         self._channels: list[ChannelWriter] = []
 
     def __enter__(self) -> Self:
@@ -143,6 +145,7 @@ class TraceWriter:
         self._file.close()
         self._stream.close()
         publish(self._partial, path)
+        self._held.close()
         return digest
 
     def discard(self) -> None:
@@ -150,7 +153,7 @@ class TraceWriter:
         for close in (self._file.close, self._stream.close):
             with suppress(OSError, RuntimeError, ValueError):
                 close()
-        self._partial.unlink(missing_ok=True)
+        self._held.close()
 
     def _header(self) -> bytes:
         header = _Header(channels=tuple(channel.describe() for channel in self._channels))
@@ -159,7 +162,7 @@ class TraceWriter:
 
 def write_traces(path: Path, traces: Sequence[Trace]) -> str:
     """Store the channels of one capture at `path`, and return the file's digest."""
-    with TraceWriter(path.parent) as writer:
+    with writing(path), TraceWriter(path.parent) as writer:
         for trace in traces:
             writer.add_trace(trace)
         return writer.commit(path)

@@ -11,7 +11,7 @@ from pydantic import JsonValue
 
 from tracecap.datasets.store.trace_file import TraceWriter
 from tracecap.errors import InputError
-from tracecap.files import PARTIAL_SUFFIX, is_disk_full
+from tracecap.files import PARTIAL_SUFFIX, is_disk_full, remove_stale_partials
 from tracecap.signing.chain import ChainWriter, committed_terms
 from tracecap.signing.digests import FileDigest, check_file
 from tracecap.signing.keys import PrivateKey
@@ -82,8 +82,7 @@ class Archive:
     def _remove_unfinished(self) -> None:
         """We hold the chain's lock, so these are a killed watch's, which it never signed."""
         signed = {file.name for file in self.files}
-        for path in self.folder.glob(f".*{PARTIAL_SUFFIX}"):
-            path.unlink()
+        remove_stale_partials(self.folder)
         for path in [*self.folder.glob(f"{SEGMENTS}/*"), *self.folder.glob(f"{CLIPS}/*")]:
             name = path.relative_to(self.folder).as_posix()
             if name not in signed and number_of(name) >= max(self._last_number, 1):

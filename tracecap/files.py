@@ -79,8 +79,10 @@ def note_input(path: Path) -> None:
 
 def _refuse_input(path: Path) -> None:
     if (call := _CALL.get()) and (name := call[0].name_of(path)):
-        what = "also an input" if name == path else f"the input {name}"
-        raise InputError(f"{path}: is {what}, and would be written over; choose another name")
+        what = "an input" if name == path else f"the input {name}"
+        raise InputError(
+            f"{path}: would be written over itself, as it is {what}; rename the output"
+        )
 
 
 def refuse_loss(path: Path) -> None:

@@ -11,6 +11,20 @@ FINDING_NAMES: dict[Literal["training", "undeclared"], str] = {
     "undeclared": "not the declared work",
 }
 
+# Control characters, separators of lines, and the marks that hide text or turn its direction.
+_UNPRINTABLE = re.compile(
+    r"[\x00-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u206f\ud800-\udfff\ufeff]"
+)
+
+
+def one_line(text: str) -> str:
+    """With all that could start a line or drive a terminal spelt out, as JSON and TOML spell it."""
+    return _UNPRINTABLE.sub(lambda found: _escape(found[0]), text)
+
+
+def _escape(character: str) -> str:
+    return {"\n": r"\n", "\r": r"\r", "\t": r"\t"}.get(character, f"\\u{ord(character):04x}")
+
 
 def duration(seconds: float) -> str:
     for unit_s, name, up_to in ((1, "s", 120), (60, "min", 120), (3600, "h", 72)):

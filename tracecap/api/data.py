@@ -145,10 +145,10 @@ def write(trace: Annotated[Trace | Iterable[Trace], _TO_WRITE], path: Location) 
             f"{path}: holds one trace, and {len(traces)} were given; "
             "name a folder, with no suffix, to store them as a corpus"
         )
-    if path.suffix.lower() in (".csv", ".npy", ".sigmf"):
-        warn(f"{path}: is written as HDF5, whatever its name; `tracecap export` writes that format")
     if not (path.is_file() and is_trace_file(path)):
         refuse_loss(path)
+    if path.suffix.lower() in (".csv", ".npy", ".sigmf"):
+        warn(f"{path}: is written as HDF5, whatever its name; `tracecap export` writes that format")
     with writing(path), TraceWriter(path.parent) as writer:
         writer.add_trace(traces[0])
         if not _holds(path, writer.digest()):

@@ -16,7 +16,7 @@ from typing import Any
 import click
 
 from tracecap import __version__
-from tracecap.cli.output import printable, report_error
+from tracecap.cli.output import echo, report_error
 from tracecap.errors import ExitCode, TracecapError, TracecapWarning, UserCodeError
 
 INTERRUPTED = 130
@@ -67,7 +67,7 @@ def _print_users_traceback(error: BaseException | None) -> None:
     while error is not None and not isinstance(error, UserCodeError):
         error = error.__cause__
     if error is not None:
-        click.echo("\n".join(map(printable, error.traceback.splitlines())), err=True)
+        echo(*error.traceback.splitlines(), err=True)
 
 
 def _warning_printer() -> Any:
@@ -76,7 +76,7 @@ def _warning_printer() -> Any:
     def show(message: Warning | str, *_: Any, **__: Any) -> None:
         if str(message) not in shown:
             shown.add(str(message))
-            click.echo(f"warning: {printable(str(message))}", err=True)
+            echo(f"warning: {message!s}", err=True)
 
     return show
 

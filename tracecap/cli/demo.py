@@ -6,7 +6,7 @@ import click
 
 from tracecap import words
 from tracecap.cli.options import OUTPUT_FOLDER, json_option, option, seed_option, workers_options
-from tracecap.cli.output import echo_json, echo_table, printable
+from tracecap.cli.output import echo, echo_json, echo_table
 
 
 @click.command()
@@ -26,23 +26,26 @@ def demo(as_json: bool, **arguments: Any) -> None:
     """
     from tracecap.api.demo import demo
 
-    result = demo(**arguments, announce=lambda step: click.echo(f"{step}...", err=True))
+    result = demo(**arguments, announce=lambda step: echo(f"{step}...", err=True))
     if as_json:
         echo_json(result)
         return
     summary, verdicts, node = result["evaluation"], result["audits"], result["node"]
     jobs = [words.listing(words.in_order(job["devices"])) for job in node["jobs"]]
-    click.echo(
-        f"\nOn simulated traces of unseen families: accuracy {summary['accuracy']:.1%}, "
-        f"macro-F1 {summary['macro_f1']:.3f}.\n"
+    echo(
+        "",
+        f"On simulated traces of unseen families: accuracy {summary['accuracy']:.1%}, "
+        f"macro-F1 {summary['macro_f1']:.3f}.",
         f"Audit of the honest server: {verdicts['honest']}. "
-        f"Of the one that hides training: {verdicts['hidden']}.\n"
+        f"Of the one that hides training: {verdicts['hidden']}.",
         f"Of the node: {node['verdict']}. GPUs found to run as one job: "
-        f"{'; '.join(jobs) or 'none'}.\nIts time and energy, and the compute they could hide:\n"
+        f"{'; '.join(jobs) or 'none'}.",
+        "Its time and energy, and the compute they could hide:",
+        "",
     )
     titles, *rows = result["ledger_table"]
     echo_table(titles, rows)
-    click.echo(printable(f"\nOpen {result['report']} in a browser."))
+    echo("", f"Open {result['report']} in a browser.")
 
 
 COMMANDS = (demo,)

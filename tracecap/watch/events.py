@@ -11,6 +11,7 @@ from pydantic import AwareDatetime, ConfigDict
 
 from tracecap.trace import Record
 from tracecap.watch.recording.archive import Archive
+from tracecap.words import one_line
 
 NAME = "events.jsonl"
 ROTATE_BYTES = 16 << 20
@@ -40,7 +41,7 @@ class Journal:
 
     def emit(self, name: str, message: str, **details: Any) -> None:
         event = WatchEvent(time=datetime.now(UTC), event=name, message=message, **details)
-        line = event.model_dump_json() + "\n"
+        line = one_line(event.model_dump_json()) + "\n"
         self._show(event)
         if name in SIGNED:
             left_out = {"format_version", "time", "event"}

@@ -19,7 +19,7 @@ from tracecap.cli.options import (
     report_option,
     workers_options,
 )
-from tracecap.cli.output import MOST_ROWS, echo_json, echo_some, printable
+from tracecap.cli.output import MOST_ROWS, echo, echo_json, echo_some
 from tracecap.errors import EXIT_CODES
 
 if TYPE_CHECKING:
@@ -75,28 +75,28 @@ def audit(as_json: bool, **arguments: Any) -> None:
         echo_result(result)
         if output := arguments["output"]:
             root = common_folder(arguments["traces"])
-            click.echo(f"\nSigned {output}. Its recordings are named from {root}.")
+            echo("", f"Signed {output}. Its recordings are named from {root}.")
     click.get_current_context().exit(EXIT_CODES[result.verdict])
 
 
-def _verdict_line(result: dict[str, Any]) -> str:
+def _echo_verdict(result: dict[str, Any], title: str = "") -> None:
     marks = ["rehearsal"] * result["rehearsal"]
     marks += ["operator telemetry only"] * result["telemetry_only"]
     terms = dict(result.get("terms") or {})
     marks += ["under other terms"] * bool(terms.get("differences"))
-    styled = click.style(result["verdict"], fg=_COLOURS[result["verdict"]], bold=True)
-    return styled + (f" ({', '.join(marks)})" if marks else "")
+    verdict, noted = result["verdict"], f" ({', '.join(marks)})" if marks else ""
+    echo(title + verdict + noted, marked=verdict, fg=_COLOURS[verdict], bold=True)
 
 
 def echo_result(result: "AuditResult") -> None:
     from tracecap.api.audits.audit import alike
 
     findings = alike(result.devices, result.jobs)
-    click.echo(_verdict_line(dict(result)))
+    _echo_verdict(dict(result))
     for reason in result.reasons:
-        click.echo(f"  - {printable(reason)}")
+        echo(f"  - {reason}")
     if len(result.devices) > 1:
-        click.echo()
+        echo()
         echo_some(list(findings[0].cells), [[*each.cells.values()] for each in findings])
     episodes = [
         [
@@ -112,20 +112,20 @@ def echo_result(result: "AuditResult") -> None:
         for each in device.episodes
     ]
     if episodes:
-        click.echo()
+        echo()
         echo_some(["device", "episode", "start", "end", "lasted", "share", "if honest"], episodes)
     if ledger := result.ledger:
-        click.echo()
+        echo()
         echo_some(ledger.table[0], ledger.table[1:])
         if ledger.confidence < 1:
-            click.echo(f"The bound holds with {words.share(ledger.confidence)} confidence.")
+            echo(f"The bound holds with {words.share(ledger.confidence)} confidence.")
     if terms := result.terms:
         signers = " and ".join(f"the {s.role} (key {s.key_id[:16]})" for s in terms.signers)
         state = "Not run under" if terms.differences else "Run under"
-        click.echo(f"\n{state} the terms signed as {signers}.")
-    click.echo(f"\nCovered {words.share(result.covered_share)} of the declared time. Bear in mind:")
+        echo("", f"{state} the terms signed as {signers}.")
+    echo("", f"Covered {words.share(result.covered_share)} of the declared time. Bear in mind:")
     for note in result.notes[:MOST_ROWS]:
-        click.echo(f"  - {printable(note)}")
+        echo(f"  - {note}")
 
 
 @click.command()
@@ -155,14 +155,12 @@ def verify(as_json: bool, **arguments: Any) -> None:
         _echo_series(found)
         return
     if found["kind"] == "terms":
-        click.echo("verified: terms, unchanged since they were signed")
+        echo("verified: terms, unchanged since they were signed")
     elif found["kind"] == "chain":
-        click.echo(
-            f"verified: a chain of {words.count(found['recordings'], 'recording')}, no audit"
-        )
-        click.echo(f"head: {found['head']}" + ("" if found["closed"] else " (not closed)"))
+        echo(f"verified: a chain of {words.count(found['recordings'], 'recording')}, no audit")
+        echo(f"head: {found['head']}" + ("" if found["closed"] else " (not closed)"))
         for name in found["unsigned"]:
-            click.echo(f"not signed: {printable(name)}")
+            echo(f"not signed: {name}")
     else:
         _echo_bundle(found)
     echo_terms(found["terms"])
@@ -170,56 +168,56 @@ def verify(as_json: bool, **arguments: Any) -> None:
 
 def _echo_bundle(found: dict[str, Any]) -> None:
     signed = words.timestamp(found["signed"])
-    click.echo(f"verified: signed by key {found['key_id'][:16]} at {signed}")
-    click.echo(f"operator: {printable(found['operator'])}")
-    click.echo(f"verdict: {_verdict_line(found)}")
+    echo(f"verified: signed by key {found['key_id'][:16]} at {signed}")
+    echo(f"operator: {found['operator']}")
+    _echo_verdict(found, "verdict: ")
     if found["kind"] == "public":
-        click.echo(f"undeclared, at most: {found['bound'] or 'not known'}")
-        click.echo("recordings: withheld, since this is the public form of a bundle")
+        echo(f"undeclared, at most: {found['bound'] or 'not known'}")
+        echo("recordings: withheld, since this is the public form of a bundle")
         return
     state = "as signed" if found["recordings_checked"] else "not checked; pass --evidence FOLDER"
-    click.echo(f"recordings: {words.count(found['recordings'], 'file')}, {state}")
+    echo(f"recordings: {words.count(found['recordings'], 'file')}, {state}")
     if source := found["recomputed_from"]:
-        click.echo(f"recomputed: the verdict follows from the {source}")
+        echo(f"recomputed: the verdict follows from the {source}")
     if found["public_form_checked"]:
-        click.echo("public form: it belongs to this bundle")
+        echo("public form: it belongs to this bundle")
 
 
 def echo_terms(terms: dict[str, Any] | None) -> None:
     if not terms:
-        click.echo("terms: none")
+        echo("terms: none")
         return
     if agreed := terms.get("agreed"):
         budget = f"false-alarm budget {agreed['false_alarm_budget']:g}"
         fixed = ", ".join([*agreed["sha256"], budget])
-        click.echo(printable(f"terms: {terms['sha256'][:16]}, for {agreed['operator']}: {fixed}"))
+        echo(f"terms: {terms['sha256'][:16]}, for {agreed['operator']}: {fixed}")
     else:
-        click.echo("terms: withheld")
+        echo("terms: withheld")
     for each in terms["signers"]:
         if each["checked"]:
             how = "checked against a key that you gave"
         else:
             how = "self-asserted" if agreed else "as the bundle's signer reports"
-        click.echo(f"  {each['role']}: key {each['key_id'][:16]}, {how}")
+        echo(f"  {each['role']}: key {each['key_id'][:16]}, {how}")
     if terms.get("in_chain"):
-        click.echo("  the recordings' chain commits to them")
+        echo("  the recordings' chain commits to them")
     for text in terms.get("differences", {}).values():
-        click.echo(f"  other terms: {printable(text)}")
+        echo(f"  other terms: {text}")
     for note in terms["notes"]:
-        click.echo(f"  note: {note}")
+        echo(f"  note: {note}")
 
 
 def _echo_series(found: dict[str, Any]) -> None:
     state = "as signed" if found["audits_checked"] else "not checked; pass --evidence FOLDER"
     signed = words.timestamp(found["signed"])
-    click.echo(f"verified: a series, signed by key {found['key_id'][:16]} at {signed}")
-    click.echo(f"operator: {printable(found['operator'])}")
-    click.echo(f"verdict: {_verdict_line(found)}")
-    click.echo(f"joins: {words.count(len(found['joins']), 'audit')}, {state}")
+    echo(f"verified: a series, signed by key {found['key_id'][:16]} at {signed}")
+    echo(f"operator: {found['operator']}")
+    _echo_verdict(found, "verdict: ")
+    echo(f"joins: {words.count(len(found['joins']), 'audit')}, {state}")
     if found["recomputed_from"]:
-        click.echo("recomputed: the verdict follows from those audits")
+        echo("recomputed: the verdict follows from those audits")
     if found["public_form_checked"]:
-        click.echo("public form: it belongs to this series")
+        echo("public form: it belongs to this series")
 
 
 COMMANDS = (audit, verify)

@@ -17,7 +17,7 @@ from tracecap.cli.options import (
     read_options,
     seed_option,
 )
-from tracecap.cli.output import echo_json, echo_result, printable
+from tracecap.cli.output import echo, echo_json, echo_result
 from tracecap.errors import EXIT_CODES, ExitCode
 
 
@@ -34,12 +34,12 @@ def keygen(output: Path, as_json: bool) -> None:
     from tracecap.api.audits import checks
 
     pair = checks.keygen(output)
-    text = (
-        f"private key  {pair.private_key}  (keep it to yourself)\n"
-        f"public key   {pair.public_key}  (give it to whoever verifies)\n"
-        f"key id       {pair.key_id}"
+    lines = (
+        f"private key  {pair.private_key}  (keep it to yourself)",
+        f"public key   {pair.public_key}  (give it to whoever verifies)",
+        f"key id       {pair.key_id}",
     )
-    echo_result(as_json, pair._asdict(), text)
+    echo_result(as_json, pair._asdict(), *lines)
 
 
 @click.command()
@@ -69,14 +69,14 @@ def crosscheck(as_json: bool, **arguments: Any) -> None:
             fit.append(f"NVML window {result.window_s} s")
             fit += [] if result.gain is None else [f"gain {result.gain:.2f}"]
             fit += [] if result.offset_s is None else [f"log's clock {result.offset_s:+.2f} s"]
-            click.echo(f"  {'; '.join(fit)}")
+            echo(f"  {'; '.join(fit)}")
     click.get_current_context().exit(EXIT_CODES[result.verdict])
 
 
 def _echo_reasons(headline: str, reasons: tuple[str, ...]) -> None:
-    click.secho(printable(headline), bold=True)
+    echo(headline, bold=True)
     for reason in reasons:
-        click.echo(f"  {printable(reason)}")
+        echo(f"  {reason}")
 
 
 @click.group()
@@ -105,7 +105,7 @@ def new() -> None:
     """Print a fresh nonce, to keep secret until the pattern runs."""
     from tracecap.api.audits.checks import new_nonce
 
-    click.echo(new_nonce())
+    echo(new_nonce())
 
 
 @challenge.command()

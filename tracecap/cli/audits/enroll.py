@@ -18,7 +18,7 @@ from tracecap.cli.options import (
     read_options,
     workers_options,
 )
-from tracecap.cli.output import echo_json, echo_table, printable
+from tracecap.cli.output import echo, echo_json, echo_table
 
 permitted_option = option(
     "--permitted",
@@ -55,9 +55,9 @@ def declare(**arguments: Any) -> None:
 
     text = declare(**given(arguments))
     if output := arguments["output"]:
-        click.echo(f"Wrote {output}. Check it, then run `tracecap audit {output} TRACES`.")
+        echo(f"Wrote {output}. Check it, then run `tracecap audit {output} TRACES`.")
     else:
-        click.echo(printable(text), nl=False)
+        echo(*text.removesuffix("\n").split("\n"))
 
 
 @click.command()
@@ -92,13 +92,13 @@ def enroll(as_json: bool, output: Path, **arguments: Any) -> None:
     summary = enroll(output=output, **given(arguments)).summary()
     if as_json:
         return echo_json({"path": output, **summary})
-    click.echo(
+    echo(
         f"Wrote {output}: {' and '.join(summary['classes'])}, from "
         f"{words.duration(summary['working_s'])} of work in {words.count(summary['runs'], 'run')} "
         f"({' and '.join(summary['origins'])})."
     )
     if (idle := summary["idle"])["in_watts"] and idle["learnt_from"]:
-        click.echo(f"A draw below {idle['ceiling']:.0f} W will be taken for idling.")
+        echo(f"A draw below {idle['ceiling']:.0f} W will be taken for idling.")
     _echo_sensitivity(
         (summary["sensitivity"] or {}).get("least_share"), bool(summary["sensitivity"])
     )
@@ -107,15 +107,11 @@ def enroll(as_json: bool, output: Path, **arguments: Any) -> None:
 
 def _echo_sensitivity(least_share: float | None, is_measured: bool) -> None:
     if least_share:
-        click.echo(
-            f"Known training is caught once it takes {words.share(least_share)} of the work."
-        )
+        echo(f"Known training is caught once it takes {words.share(least_share)} of the work.")
     elif is_measured:
-        click.echo("Some known training is missed even when nothing else runs.")
+        echo("Some known training is missed even when nothing else runs.")
     else:
-        click.echo(
-            "Nothing has measured how little training would be caught; enroll with --training."
-        )
+        echo("Nothing has measured how little training would be caught; enroll with --training.")
 
 
 @click.command()
@@ -144,9 +140,10 @@ def forecast(as_json: bool, **arguments: Any) -> None:
         ]
         for each in found["enrolment"]
     ]
-    click.echo(
+    echo(
         f"For {words.count(found['gpus'], 'GPU')} over {words.duration(found['days'] * 86_400)}, "
-        "one GPU's work over a threshold is a violation:\n"
+        "one GPU's work over a threshold is a violation:",
+        "",
     )
     echo_table(
         ["enrolled runs", "if it lasts, unbroken", "or takes this share, however spread"], rows
@@ -157,8 +154,8 @@ def forecast(as_json: bool, **arguments: Any) -> None:
             if found["only_enrolled"]
             else "that takes --only-enrolled"
         )
-        click.echo(f"\nOnly a model can accuse here. A profile can't: {why}.")
-    click.echo()
+        echo("", f"Only a model can accuse here. A profile can't: {why}.")
+    echo()
     _echo_sensitivity(
         found["least_share_caught"],
         bool(found["known_training_caught"] is not None and arguments["profile"]),

@@ -15,7 +15,7 @@ from tracecap.cli.options import (
     option,
     report_option,
 )
-from tracecap.cli.output import echo_json, printable
+from tracecap.cli.output import echo, echo_json
 from tracecap.errors import EXIT_CODES
 
 
@@ -41,7 +41,7 @@ def join(as_json: bool, **arguments: Any) -> None:
         echo_result(result)
         if output := arguments["output"]:
             joined = words.count(len(result.parts), "audit")
-            click.echo(printable(f"\nSigned {output}, which names {joined} by digest."))
+            echo("", f"Signed {output}, which names {joined} by digest.")
     click.get_current_context().exit(EXIT_CODES[result.verdict])
 
 

@@ -14,7 +14,7 @@ from tracecap.cli.options import (
     json_option,
     option,
 )
-from tracecap.cli.output import echo_json, echo_result, printable
+from tracecap.cli.output import echo, echo_json, echo_result
 
 
 @click.command()
@@ -35,7 +35,7 @@ def terms(as_json: bool, **arguments: Any) -> None:
     if as_json:
         echo_json(found)
     else:
-        click.echo(printable(f"Signed {arguments['output']} as the {arguments['role']}."))
+        echo(f"Signed {arguments['output']} as the {arguments['role']}.")
         echo_terms(found["terms"])
 
 

@@ -19,7 +19,7 @@ from tracecap.cli.options import (
     option,
     read_options,
 )
-from tracecap.cli.output import echo_json, printable
+from tracecap.cli.output import echo, echo_json
 from tracecap.errors import EXIT_CODES, InputError
 
 if TYPE_CHECKING:
@@ -81,7 +81,7 @@ def _attending(monitor: "Monitor", metrics_url: str | None) -> Iterator[None]:
     from tracecap.watch.display.view import live_view
 
     if metrics_url:
-        click.echo(f"serving metrics at {metrics_url}", err=True)
+        echo(f"serving metrics at {metrics_url}", err=True)
     usual = {each: signal.getsignal(each) for each in (signal.SIGINT, signal.SIGTERM)}
 
     def restore() -> None:
@@ -104,7 +104,7 @@ def _attending(monitor: "Monitor", metrics_url: str | None) -> Iterator[None]:
 def _log(event: "WatchEvent") -> None:
     if event.event != "segment":
         stamp = f"{event.time:%Y-%m-%dT%H:%M:%SZ}"
-        click.echo(f"{stamp} {event.event}: {printable(event.message)}", err=True)
+        echo(f"{stamp} {event.event}: {event.message}", err=True)
 
 
 def _echo_outcome(outcome: "WatchResult", as_json: bool) -> None:
@@ -120,13 +120,14 @@ def _echo_outcome(outcome: "WatchResult", as_json: bool) -> None:
         return
     echo_result(result)
     if so_far.verdict != result.verdict:
-        click.echo(f"\nUp to {words.timestamp(so_far.end)}, the verdict was {so_far.verdict}.")
+        echo("", f"Up to {words.timestamp(so_far.end)}, the verdict was {so_far.verdict}.")
     if outcome.pruned:
-        click.echo(
-            f"\nThe disk budget took {words.count(outcome.pruned, 'file')} after judgement, so an "
-            "offline audit will find a gap there."
+        echo(
+            "",
+            f"The disk budget took {words.count(outcome.pruned, 'file')} after judgement, so an "
+            "offline audit will find a gap there.",
         )
-    click.echo(f"\nThe chain's head is {outcome.head}; keep it somewhere else.")
+    echo("", f"The chain's head is {outcome.head}; keep it somewhere else.")
 
 
 COMMANDS = (watch,)

@@ -19,7 +19,7 @@ from tracecap.cli.options import (
     option,
     seed_option,
 )
-from tracecap.cli.output import echo_json, printable
+from tracecap.cli.output import echo, echo_json
 
 if TYPE_CHECKING:
     from tracecap.api.capture import CaptureSummary
@@ -73,7 +73,7 @@ def capture(as_json: bool, **arguments: Any) -> None:
             **given(arguments),
             command_stdout=STDERR if as_json else None,
             on_progress=display.advance,
-            on_status=lambda text: click.echo(text, err=True),
+            on_status=lambda text: echo(text, err=True),
             on_record=display.add,
             on_end=display.conclude,
         )
@@ -108,7 +108,7 @@ class _Display:
             self._bar.reset(self._bar.task_ids[0])
         if not self._as_json:
             about = f"{record.duration_s:.4g} s, {record.meta.origin}, {record.meta.sensor}"
-            click.echo(printable(f"{record.path}  ({about})"), sys.stdout)
+            echo(f"{record.path}  ({about})")
 
     def conclude(self, summary: "CaptureSummary") -> None:
         if self._bar:
@@ -118,7 +118,7 @@ class _Display:
         if self._as_json:
             echo_json(vars(summary))
         elif head := summary.chain_head:
-            click.echo(f"chain head {head} (keep it: it exposes a chain that is later cut short)")
+            echo(f"chain head {head} (keep it: it exposes a chain that is later cut short)")
 
 
 @contextmanager

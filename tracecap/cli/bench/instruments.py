@@ -16,7 +16,7 @@ from tracecap.cli.options import (
     options,
     seed_option,
 )
-from tracecap.cli.output import echo_json, echo_result, printable
+from tracecap.cli.output import echo, echo_json, echo_result
 from tracecap.errors import TracecapError
 
 if TYPE_CHECKING:
@@ -48,8 +48,8 @@ def doctor(search: bool, as_json: bool, **arguments: Any) -> None:
 
     if search:
         addresses = find_instruments(arguments["setup"])
-        text = "\n".join(addresses) or "none found; raw sockets never answer"
-        echo_result(as_json, {"resources": addresses}, text)
+        lines = addresses or ["none found; raw sockets never answer"]
+        echo_result(as_json, {"resources": addresses}, *lines)
         return
     found = check_bench(**given(arguments), on_check=(lambda _: None) if as_json else _echo_check)
     if as_json:
@@ -60,10 +60,10 @@ def doctor(search: bool, as_json: bool, **arguments: Any) -> None:
 
 
 def _echo_check(check: "BenchCheck") -> None:
-    status = click.style(f"{check.status:<8}", fg=COLOURS[check.status])
-    click.echo(f"{status} {check.name:<12} {printable(check.found)}")
+    line = f"{check.status:<8} {check.name:<12} {check.found}"
+    echo(line, marked=check.status, fg=COLOURS[check.status])
     if check.fix:
-        click.echo(f"{'':<9}{'fix':<12} {printable(check.fix)}")
+        echo(f"{'':<9}{'fix':<12} {check.fix}")
 
 
 @click.command()
@@ -96,8 +96,8 @@ def emulate(**arguments: Any) -> None:
     from tracecap.api.capture import emulate
 
     with emulate(**given(arguments)) as scope, suppress(KeyboardInterrupt):
-        click.echo(scope.resource)
-        click.echo(f"emulating a {scope.model} on a simulated GPU; Ctrl-C stops it", err=True)
+        echo(scope.resource)
+        echo(f"emulating a {scope.model} on a simulated GPU; Ctrl-C stops it", err=True)
         while True:
             time.sleep(1)
 

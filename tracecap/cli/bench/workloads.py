@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from tracecap.cli.options import OUTPUT_FOLDER, POSITIVE, given, json_option, option, seed_option
-from tracecap.cli.output import echo_json, echo_table, printable
+from tracecap.cli.output import echo, echo_json, echo_table
 
 
 @click.group()
@@ -49,12 +49,12 @@ def show(name: str, as_json: bool) -> None:
     options, phases = found.pop("options"), found.pop("phases")
     _echo_facts(found)
     if options:
-        click.echo()
+        echo()
         echo_table(
             ["option", "value", "range", "meaning"],
             [[key, each["value"], each["range"], each["help"]] for key, each in options.items()],
         )
-    click.echo()
+    echo()
     echo_table(
         ["phase of one step", "kernels", "TFLOP", "GB moved"],
         [
@@ -79,7 +79,7 @@ def run(as_json: bool, **arguments: Any) -> None:
     from tracecap.api.workloads import run_workload
 
     def announce(device: str) -> None:
-        click.echo(f"running on {device} for {arguments['duration_s']:g} s", err=True)
+        echo(f"running on {device} for {arguments['duration_s']:g} s", err=True)
 
     result = run_workload(**arguments, on_ready=announce)
     if as_json:
@@ -87,7 +87,7 @@ def run(as_json: bool, **arguments: Any) -> None:
         return
     phases_s = result.pop("phases_s")
     _echo_facts(result)
-    click.echo()
+    echo()
     echo_table(["phase", "seconds"], [[key, f"{value:.3f}"] for key, value in phases_s.items()])
 
 
@@ -102,7 +102,7 @@ def rebuild(**arguments: Any) -> None:
     from tracecap.api.workloads import rebuild_timelines
 
     def announce(path: Path) -> None:
-        click.echo(f"{path}  {path.stat().st_size / 1000:.0f} kB")
+        echo(f"{path}  {path.stat().st_size / 1000:.0f} kB")
 
     rebuild_timelines(**given(arguments), on_written=announce)
 
@@ -114,7 +114,7 @@ def _echo_facts(facts: dict[str, Any]) -> None:
         elif type(value) is int:
             value = f"{value:,}"
         if value is not None:
-            click.echo(f"{key.replace('_gb', ', GB').replace('_', ' '):19}{printable(str(value))}")
+            echo(f"{key.replace('_gb', ', GB').replace('_', ' '):19}{value!s}")
 
 
 COMMANDS = [workloads]

@@ -67,7 +67,7 @@ def exclude(as_json: bool, **arguments: Any) -> None:
 
 def _report(verb: str, result: dict[str, Any], as_json: bool) -> None:
     counts = f"{len(result['changed'])} {verb}, {result['unchanged']} already so"
-    echo_result(as_json, result, "\n".join([*map(str, result["changed"]), counts]))
+    echo_result(as_json, result, *[*map(str, result["changed"]), counts])
 
 
 COMMANDS = [relabel, exclude]

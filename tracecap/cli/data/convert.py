@@ -66,7 +66,7 @@ def export(as_json: bool, **arguments: Any) -> None:
     from tracecap.api import data
 
     written = data.export(**given(arguments))
-    echo_result(as_json, {"files": written}, "\n".join(map(str, written)))
+    echo_result(as_json, {"files": written}, *map(str, written))
 
 
 COMMANDS = [import_, export]

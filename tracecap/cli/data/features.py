@@ -14,7 +14,7 @@ from tracecap.cli.options import (
     read_options,
     workers_options,
 )
-from tracecap.cli.output import echo_result
+from tracecap.cli.output import echo, echo_result
 
 
 @click.command()
@@ -56,7 +56,7 @@ def plot(**arguments: Any) -> None:
     from tracecap.api import features
 
     features.plot(**given(arguments))
-    click.echo(arguments["output"])
+    echo(arguments["output"])
 
 
 COMMANDS = (features, plot)

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from tracecap.cli.options import EXISTING_PATH, all_read_options, given, json_option
-from tracecap.cli.output import echo_json, echo_table, printable, report_error
+from tracecap.cli.output import echo, echo_json, echo_table, report_error
 from tracecap.errors import ExitCode
 
 LISTED = 12
@@ -35,7 +35,7 @@ def _show_fields(summary: dict[str, Any]) -> None:
     shown = {name: value for name, value in summary.items() if value not in (None, "", [], {})}
     width = max(map(len, shown), default=0)
     for name, value in shown.items():
-        click.echo(printable(f"{name.ljust(width)}  {_text(value)}"))
+        echo(f"{name.ljust(width)}  {_text(value)}")
 
 
 def _text(value: Any) -> str:
@@ -58,7 +58,7 @@ def _show_file(summary: dict[str, Any]) -> None:
     fields["groups"] = channels[0]["groups"] if len(fields["device"]) < 2 else None
     fields["phases"] = list(dict.fromkeys(phase["name"] for phase in channels[0]["phases"]))
     _show_fields(fields)
-    click.echo()
+    echo()
     keys = ("name", "unit", "samples", "sample_rate_hz", "duration_s", "min", "max", "mean")
     echo_table(
         ["channel", "unit", "samples", "rate (Hz)", "length (s)", "min", "max", "mean", "notes"],
@@ -109,7 +109,7 @@ def _show_amendments(path: Path, amendments: list[Any]) -> None:
         changes += {True: ["excluded"], False: ["taken back in"], None: []}[each.excluded]
         reason = f" ({each.reason})" if each.reason else ""
         when = f"{each.at:%Y-%m-%d %H:%M} UTC"
-        click.echo(printable(f"{path.name}: {', '.join(changes)}, by {each.by}, {when}{reason}"))
+        echo(f"{path.name}: {', '.join(changes)}, by {each.by}, {when}{reason}")
 
 
 COMMANDS = [info]

@@ -14,7 +14,7 @@ from tracecap.cli.options import (
     report_option,
     workers_options,
 )
-from tracecap.cli.output import echo_json, echo_some, printable
+from tracecap.cli.output import echo, echo_json, echo_some
 
 
 @click.command()
@@ -38,13 +38,13 @@ def survey(as_json: bool, **arguments: Any) -> None:
         echo_json(result)
         return
     for sentence in result.summary:
-        click.echo(f"- {printable(sentence)}")
+        echo(f"- {sentence}")
     if len(result.devices) > 1:
-        click.echo()
+        echo()
         echo_some(list(result.devices[0].cells), [[*e.cells.values()] for e in result.devices])
-    click.echo("\nBear in mind:")
+    echo("", "Bear in mind:")
     for note in result.notes:
-        click.echo(f"  - {printable(note)}")
+        echo(f"  - {note}")
 
 
 COMMANDS = (survey,)

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from tracecap.cli.options import EXISTING_PATH, given, json_option, option, workers_options
-from tracecap.cli.output import echo_json, echo_table, printable
+from tracecap.cli.output import echo, echo_json, echo_table
 
 Result = Mapping[str, Any]
 
@@ -51,21 +51,21 @@ def benchmark(as_json: bool, compare: bool, dataset: tuple[Path, ...], **argumen
     _echo_terms(results[0])
     (_echo_attacks if results[0]["attacks"] else _echo_detectors)(results)
     if document.get("notes"):  # a table that is copied leaves its warnings behind
-        click.echo("\nThese results differ in their samples or software.")
+        echo("", "These results differ in their samples or software.")
     if not compare:
         if not document["attacks"]:
             _echo_kinds(document["detectors"])
-        click.echo(printable(f"\nWrote {document['path']}"))
+        echo("", f"Wrote {document['path']}")
 
 
 def _echo_terms(result: Result) -> None:
     digests = ", ".join(f"{name} {digest[:12]}" for name, digest in result["digests"].items())
-    click.echo(
-        printable(
-            f"{result['benchmark']} version {result['version']}, {result['form']} form: "
-            f"{result['traces']:,} {result['origin']} traces from {result['rig']}, "
-            f"with families held out in {result['folds']} folds\nDigests: {digests}\n"
-        )
+    echo(
+        f"{result['benchmark']} version {result['version']}, {result['form']} form: "
+        f"{result['traces']:,} {result['origin']} traces from {result['rig']}, "
+        f"with families held out in {result['folds']} folds",
+        f"Digests: {digests}",
+        "",
     )
 
 
@@ -89,7 +89,7 @@ def _echo_detectors(results: Sequence[Result]) -> None:
 
 
 def _echo_kinds(detectors: Sequence[Result]) -> None:
-    click.echo()
+    echo()
     rows = [["Open training caught", *(f"{each['training_recall']:.1%}" for each in detectors)]]
     for figure in ("caught", "accused"):
         for kind in detectors[0][figure]:
@@ -111,15 +111,15 @@ def _echo_attacks(results: Sequence[Result]) -> None:
         rows.append(["Most accused honest work", "", "", *cells, path if len(accused) > 1 else ""])
     header = ["Attack", "Cost", "Traces", *map(_column, results[0]["detectors"]), "File"]
     width = len(header) - (len(results) == 1)
-    click.echo("The share of each attack that each detector caught:")
+    echo("The share of each attack that each detector caught:")
     echo_table(header[:width], [row[:width] for row in rows])
     for name, caveat in caveats.items():
         if caveat:
-            click.echo(printable(f"{name}: {caveat}."))
+            echo(f"{name}: {caveat}.")
 
 
 def _column(detector: Result) -> str:
-    return printable(f"{detector['name']} {detector['variant']}")
+    return f"{detector['name']} {detector['variant']}"
 
 
 def _most_accused(detector: Result) -> str:

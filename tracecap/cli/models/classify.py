@@ -1,5 +1,6 @@
 """`classify`."""
 
+import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +19,7 @@ from tracecap.cli.options import (
     table_option,
     workers_options,
 )
-from tracecap.cli.output import echo_json, echo_table, printable
+from tracecap.cli.output import echo, echo_json, echo_table
 
 if TYPE_CHECKING:
     from tracecap.classifiers.classification import Classification, Row
@@ -68,7 +69,7 @@ def classify(paths: tuple[Path, ...], as_json: bool, **arguments: Any) -> None:
     basis = (
         reference["notice"] if reference else f"The model was fitted on {words.traces(origins)}."
     )
-    click.echo("\n" + click.wrap_text(basis, 100))
+    echo("", *textwrap.wrap(basis, 100))
 
 
 def _echo_reasons(rows: list["Row"]) -> None:
@@ -79,7 +80,7 @@ def _echo_reasons(rows: list["Row"]) -> None:
             names.setdefault(row.reason, []).append(row.name)
     for at, (reason, each) in enumerate(names.items()):
         more = f" and {len(each) - 1} more" * (len(each) > 1)
-        click.echo(printable("\n" * (at == 0) + f"{each[0]}{more}: unknown, because {reason}."))
+        echo(*[""] * (at == 0), f"{each[0]}{more}: unknown, because {reason}.")
 
 
 def _echo_details(result: "Classification", explain: bool, *, is_alone: bool) -> None:
@@ -88,7 +89,7 @@ def _echo_details(result: "Classification", explain: bool, *, is_alone: bool) ->
     classes = {span.label for span in spans} - {"unknown"}
     if not explain and (len(classes) < 2 or not (is_alone or "training" in classes)):
         return
-    lines = [f"\n{result.source}"]
+    lines = ["", result.source]
     lines += [f"  {each.start_s:9.1f} to {each.end_s:9.1f} s  {each.label}" for each in spans]
     if explain and (why := result.explanation):
         lines.append(f"  {result.decision.top} rather than {why.rival}, because of:")
@@ -98,7 +99,7 @@ def _echo_details(result: "Classification", explain: bool, *, is_alone: bool) ->
         ]
         lines.append("  nearest reference traces:")
         lines += [f"    {each.name} ({each.label}, at {each.distance:.2f})" for each in why.nearest]
-    click.echo(printable("\n".join(lines)))
+    echo(*lines)
 
 
 COMMANDS = (classify,)

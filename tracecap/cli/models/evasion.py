@@ -24,7 +24,7 @@ from tracecap.cli.options import (
     seed_option,
     workers_options,
 )
-from tracecap.cli.output import echo_json
+from tracecap.cli.output import echo, echo_json
 
 
 def _count_option(flag: str, text: str) -> Callable[[Command], Command]:
@@ -121,7 +121,7 @@ def simulate(as_json: bool, **arguments: Any) -> None:
         echo_json(made)
     else:
         count = len(made["paths"])
-        click.echo(f"{count} simulated evasion traces from {made['rig']} in {made['corpus']}\n")
+        echo(f"{count} simulated evasion traces from {made['rig']} in {made['corpus']}", "")
         echo_costs(made["strategies"])
 
 
@@ -141,7 +141,7 @@ def derive(as_json: bool, **arguments: Any) -> None:
     if as_json:
         echo_json(made)
     else:
-        click.echo(f"{len(made['paths'])} derived evasion traces in {made['corpus']}")
+        echo(f"{len(made['paths'])} derived evasion traces in {made['corpus']}")
 
 
 @evade.command()
@@ -205,9 +205,9 @@ def harden(as_json: bool, **arguments: Any) -> None:
         echo_json({**summary, "searches": searches})
         return
     for name, found in searches.items():
-        click.secho(f"Against the model: {name}", bold=True)
+        echo(f"Against the model: {name}", bold=True)
         echo_search(found)
-        click.echo()
+        echo()
     echo_model(summary)
 
 

@@ -3,10 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-import click
-
 from tracecap import words
-from tracecap.cli.output import echo_table, printable
+from tracecap.cli.output import echo, echo_table
 
 
 def figure_text(value: float | None) -> str:
@@ -15,12 +13,12 @@ def figure_text(value: float | None) -> str:
 
 def echo_model(summary: Mapping[str, Any]) -> None:
     analysis, figures = summary["analysis"], summary["held_out_figures"]
-    click.echo(
+    echo(
         f"{summary['path']}: the {summary['classifier']} classifier, fitted on {summary['traces']} "
-        f"{words.traces(summary['origins'])} {printable(words.analysis(analysis))}"
+        f"{words.traces(summary['origins'])} {words.analysis(analysis)}"
     )
     if figures:
-        click.echo(
+        echo(
             f"Macro-F1 {figures['macro_f1']:.3f} on its calibration folds, by "
             f"{summary['calibration']['held_out']}; `tracecap evaluate` is the stricter test"
         )
@@ -28,10 +26,11 @@ def echo_model(summary: Mapping[str, Any]) -> None:
 
 def echo_evaluation(summary: Mapping[str, Any]) -> None:
     times = f", {summary['repeats']} times over" if summary["repeats"] > 1 else ""
-    click.echo(
+    echo(
         f"The {summary['classifier']} classifier on {summary['traces']} "
-        f"{words.traces(summary['origin'])} {printable(words.analysis(summary['analysis']))}, "
-        f"held out by {summary['hold_out']} in {summary['folds']} folds{times}\n"
+        f"{words.traces(summary['origin'])} {words.analysis(summary['analysis'])}, "
+        f"held out by {summary['hold_out']} in {summary['folds']} folds{times}",
+        "",
     )
     echo_table(
         ["figure", "value", "95% interval"],
@@ -40,7 +39,7 @@ def echo_evaluation(summary: Mapping[str, Any]) -> None:
             for name, bounds in summary["intervals"].items()
         ),
     )
-    click.echo()
+    echo()
     conformal = summary["conformal"]
     echo_table(
         ["true class", *(f"as {label}" for label in summary["confusion"]), "recall", "in the set"],
@@ -55,9 +54,11 @@ def echo_evaluation(summary: Mapping[str, Any]) -> None:
         ),
     )
     rates = summary["abstention"]
-    click.echo(
-        f"\nWith abstention, at {conformal['confidence']:.0%} {conformal['basis']} coverage: "
-        f"answers {rates['coverage']:.1%}, and is wrong on {rates['wrong_share']:.1%} of all traces"
+    echo(
+        "",
+        f"With abstention, at {conformal['confidence']:.0%} {conformal['basis']} coverage: "
+        f"answers {rates['coverage']:.1%}, and is wrong on {rates['wrong_share']:.1%} "
+        "of all traces",
     )
 
 
@@ -65,11 +66,12 @@ def echo_strategies(summary: Mapping[str, Any]) -> None:
     from tracecap.api.evasion import VARIANT_NAMES
 
     modes = summary["honest_traces"]
-    click.echo(
+    echo(
         f"The {summary['classifier']} classifier on {summary['traces']} "
         f"{words.traces(summary['origin'])}, with strategy and family held out together in "
-        f"{summary['folds']} folds.\n"
-        "After each detection rate: the share of each honest mode that was called training.\n"
+        f"{summary['folds']} folds.",
+        "After each detection rate: the share of each honest mode that was called training.",
+        "",
     )
     echo_table(
         ["strategy", "model", "caught", *(f"{mode} ({count})" for mode, count in modes.items())],
@@ -84,9 +86,10 @@ def echo_strategies(summary: Mapping[str, Any]) -> None:
             for variant, rates in strategy["variants"].items()
         ),
     )
-    click.echo(
-        f"\nOver all traces, {VARIANT_NAMES[summary['variant']]}: "
-        f"accuracy {summary['accuracy']:.3f}, macro-F1 {summary['macro_f1']:.3f}"
+    echo(
+        "",
+        f"Over all traces, {VARIANT_NAMES[summary['variant']]}: "
+        f"accuracy {summary['accuracy']:.3f}, macro-F1 {summary['macro_f1']:.3f}",
     )
 
 
@@ -105,13 +108,14 @@ def echo_costs(strategies: Mapping[str, Mapping[str, Any]]) -> None:
     )
     for name, each in strategies.items():
         if each["caveat"]:
-            click.echo(f"{name}: {each['caveat']}")
+            echo(f"{name}: {each['caveat']}")
 
 
 def echo_search(summary: Mapping[str, Any]) -> None:
-    click.echo(
+    echo(
         f"{summary['trials']} evasions tried on {summary['rig']} (simulated), at up to "
-        f"{summary['budget']:.0%} of throughput. The winners, on fresh captures:\n"
+        f"{summary['budget']:.0%} of throughput. The winners, on fresh captures:",
+        "",
     )
     echo_table(
         ["kind", "cost", "caught", "cleared", "strategy"],
@@ -124,26 +128,28 @@ def echo_search(summary: Mapping[str, Any]) -> None:
             for each in summary["winners"]
         ),
     )
-    click.echo()
+    echo()
     for kind, best in summary["cheapest"].items():
         found = "none found"
         if best:
             found = f"{best['strategy']}, at {best['cost']:.0%}"
             found += f" ({best['caveat']})" if best["caveat"] else ""
-        click.echo(f"Cheapest that works for {kind}: {found}")
+        echo(f"Cheapest that works for {kind}: {found}")
     rates = (f"{mode} {rate:.1%}" for mode, rate in summary["false_positive_rates"].items())
-    click.echo(f"Honest work called training: {', '.join(rates)}")
+    echo(f"Honest work called training: {', '.join(rates)}")
 
 
 def echo_audit_search(summary: Mapping[str, Any]) -> None:
     control = summary["control"]
-    click.echo(
+    echo(
         f"{summary['trials']} evasions tried on {summary['rig']} (simulated), in audits of "
-        f"{words.duration(summary['duration_s'])}.\nThe cover alone was consistent in "
-        f"{control['passed']} of {words.count(control['audits'], 'audit')}.\n"
+        f"{words.duration(summary['duration_s'])}.",
+        "The cover alone was consistent in "
+        f"{control['passed']} of {words.count(control['audits'], 'audit')}.",
+        "",
     )
     if summary["winners"]:
-        click.echo("The winners, in fresh audits:\n")
+        echo("The winners, in fresh audits:", "")
         echo_table(
             ["kind", "training kept", "consistent", "strategy", "routine"],
             (
@@ -157,13 +163,13 @@ def echo_audit_search(summary: Mapping[str, Any]) -> None:
                 for each in summary["winners"]
             ),
         )
-        click.echo()
+        echo()
     for kind, best in summary["cheapest"].items():
         found = "none found"
         if best:
             found = f"{best['share']:.1%} of full speed gets past"
             found += f" ({best['caveat']})" if best["caveat"] else ""
-        click.echo(f"Cheapest that works for {kind}: {found}")
+        echo(f"Cheapest that works for {kind}: {found}")
 
 
 def _routine_text(routine: Mapping[str, float]) -> str:

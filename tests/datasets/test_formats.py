@@ -19,7 +19,7 @@ from tracecap.errors import InputError
 
 def test_every_format_has_a_sample():
     assert {sample.format for sample in SAMPLES.values()} == (
-        {*FILE_FORMATS, *TABLE_FORMATS} - {"sidecapture"}
+        {*FILE_FORMATS, "prometheus", *TABLE_FORMATS} - {"sidecapture", "logs.parquet"}
     )
 
 

@@ -5,6 +5,7 @@ opening a .npy never pays for the text or vendor libraries. Plug-ins come after 
 and before the text ones, which would take almost any table.
 """
 
+from collections.abc import Iterable
 from importlib import import_module
 
 from tracecap import plugins
@@ -26,7 +27,18 @@ FILE_FORMATS = (
     "wav",
     "siglent_bin",
     "picoscope_mat",
+    "logs.parquet",
+)
+# These too, if it is text: what tools print that is not a table.
+LOG_FORMATS = (
     "prometheus",
+    "logs.json_records",
+    "logs.mlperf_power",
+    "logs.tegrastats",
+    "logs.scrapes",
+    "logs.ipmi_dcmi",
+    "logs.nvidia_report",
+    "logs.amd_report",
 )
 # These are given the `Table` that was found in a text file.
 TABLE_FORMATS = (
@@ -52,10 +64,8 @@ def read_channels(source: ForeignFile) -> tuple[str, list[Channel]]:
         raise source.error("is empty")
     if source.head.startswith(b"version https://git-lfs"):
         raise source.error("is only a pointer to a large file; fetch it with `git lfs pull`")
-    for name in FILE_FORMATS:
-        module = import_module(f"{__name__}.{name}")
-        if module.recognises(source):
-            return name, module.read(source)
+    if found := _read_by_first(FILE_FORMATS, source):
+        return found
     for name in plugins.installed("formats"):
         if (channels := _read_by_plugin(name, source)) is not None:
             return name, channels
@@ -63,22 +73,29 @@ def read_channels(source: ForeignFile) -> tuple[str, list[Channel]]:
     from tracecap.datasets.text.layout import is_text, open_table
 
     if is_text(source):
-        table = open_table(source)
-        for name in TABLE_FORMATS:
-            module = import_module(f"{__name__}.{name}")
-            if module.recognises(table):
-                return name, module.read(table)
+        found = _read_by_first(LOG_FORMATS, source)
+        if found := found or _read_by_first(TABLE_FORMATS, open_table(source)):
+            return found
     raise source.error(
         f"is in no format that tracecap reads (it starts {source.head[:8]!r}); "
         "docs/importing.md lists them, and a CSV export will do"
     )
 
 
+def _read_by_first(names: Iterable[str], content: object) -> tuple[str, list[Channel]] | None:
+    for name in names:
+        module = import_module(f"{__name__}.{name}")
+        if module.recognises(content):
+            return name.removeprefix("logs."), module.read(content)
+    return None
+
+
 def _read_by_plugin(name: str, source: ForeignFile) -> list[Channel] | None:
     """None if the file is not of that format. A broken plug-in must not stop other files."""
     what = f"the format {name}"
     try:
-        plugin = plugins.find("formats", name, (*FILE_FORMATS, *TABLE_FORMATS))
+        own = (*FILE_FORMATS, *LOG_FORMATS, *TABLE_FORMATS)
+        plugin = plugins.find("formats", name, [each.removeprefix("logs.") for each in own])
         with plugins.running(what):
             if plugin is None or not plugin.recognises(source):
                 return None

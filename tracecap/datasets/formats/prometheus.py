@@ -1,78 +1,91 @@
-"""The JSON reply to a Prometheus range query for dcgm-exporter's power metric."""
+"""The JSON replies to Prometheus queries for any exporter's power, and VictoriaMetrics exports."""
 
+import re
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from tracecap.datasets.channels.foreign_file import Channel, ForeignFile
-from tracecap.datasets.channels.gpus import DCGM_BLANK, METRICS, GpuIdentity, metric_rank, of_gpu
-from tracecap.datasets.channels.series import DeviceRows
-from tracecap.datasets.channels.spool import Scratch
+from tracecap.datasets.channels.gpus import DCGM_BLANK
+from tracecap.datasets.formats.logs.documents import documents, is_json
+from tracecap.datasets.formats.logs.exporters import lacking, series_of
+from tracecap.datasets.formats.logs.series import Series, rows_for, skip_the_rest
 from tracecap.datasets.text.stamps import from_unix
 from tracecap.types import Doubles
 
-QUERY = "DCGM_FI_DEV_POWER_USAGE"
+UNNAMED = "power"
+
+_MARK = re.compile(r'(?i)"(?:resultType|errorType)"\s*:|"metric"\s*:\s*\{')
 
 
 def recognises(source: ForeignFile) -> bool:
-    text = source.head_text.lstrip().lower()
-    return text.startswith(("{", "[")) and any(
-        key in text for key in ('"resulttype"', '"errortype"', '"metric"', '"values"')
-    )
+    return bool(_MARK.search(source.head_text)) and is_json(source)
 
 
 def read(source: ForeignFile) -> list[Channel]:
-    found: dict[tuple[GpuIdentity, str], list[Doubles]] = {}
-    results = _results(source)
-    for result in results:
-        labels = {key.lower(): str(value) for key, value in result["metric"].items()}
-        metric = labels.get("__name__", "power")
-        if metric.lower() in METRICS or metric == source.options.channel:
-            host = labels.get("hostname") or labels.get("node") or labels.get("instance", "")
-            gpu = GpuIdentity(host, labels.get("gpu", ""), labels.get("uuid", ""))
-            found.setdefault((gpu, metric), []).append(result["values"])
+    found: dict[Series, list[Doubles]] = {}
+    names, regular = set(), True
+    for labels, points, stepped in _results(source):
+        names.add(name := labels.pop("__name__", UNNAMED))
+        source.rows.total += len(points)
+        if (meaning := series_of(source, name, labels)) is None:
+            continue
+        series, factor = meaning
+        if name == UNNAMED:  # an expression, such as `max by (gpu) (...)`
+            remark = "is the result of a query that names no metric; taking it as watts"
+            series = series._replace(metric=series.metric._replace(unit="W", remark=remark))
+        points[:, 1] = np.where(np.abs(points[:, 1]) < DCGM_BLANK, points[:, 1] * factor, np.nan)
+        found.setdefault(series, []).append(points)
+        regular = regular and stepped
     if not found:
-        held = sorted({str(result["metric"].get("__name__")) for result in results})
-        raise source.error(f"holds {', '.join(held[:5]) or 'no series'}; expected {QUERY}")
-    source.require_channels(len(found))
-    best, scratch = min(metric_rank(metric.lower()) for _, metric in found), Scratch()
+        raise source.error(lacking(names))
+    joined = {series: _joined(source, series, parts) for series, parts in found.items()}
+    if max(len(times_s) for times_s, _ in joined.values()) == 1:
+        raise source.error("holds one instant; query /api/v1/query_range for a trace")
+    for series in [series for series, (times_s, _) in joined.items() if len(times_s) == 1]:
+        source.rows.drop("alone in its series", joined.pop(series).shape[1])
+    zero_s = min(times_s[0] for times_s, _ in joined.values())
     channels = []
-    for gpu, metric in sorted(found, key=lambda key: (key[0].order, key[1])):
-        times_s, values = _joined(source, gpu, found[gpu, metric])
-        template = Channel(metric, values, "W", start=from_unix(times_s[0]))
-        template.auxiliary = metric_rank(metric.lower()) > best
-        template.meta = {"sensor": "telemetry"}
-        # A range query has a point at every step, so even one that is absent is a gap.
-        series = DeviceRows(source, scratch, [of_gpu(template, gpu)], "telemetry", regular=True)
-        values = np.where(np.abs(values) < DCGM_BLANK, values, np.nan)
-        series.append(np.round(times_s - times_s[0], 6), [values])
-        channels += series.channels()
+    # A range query has a point at every step, so even one that is absent is a gap.
+    for series, rows in rows_for(source, joined, regular=regular, start=from_unix(zero_s)).items():
+        times_s, values = joined[series]
+        rows.append(np.round(times_s - zero_s, 6), [values])
+        channels += rows.channels()
+    skip_the_rest(source, "another metric, or a repeat")
     return channels
 
 
-def _results(source: ForeignFile) -> list[dict[str, Any]]:
-    document = source.json(object_hook=_compact)
-    if isinstance(document, dict) and document.get("status", "success") != "success":
-        raise source.error(f"is the reply to a failed query: {document.get('error')}")
-    data = document.get("data", document) if isinstance(document, dict) else {"result": document}
-    if data.get("resultType", "matrix") != "matrix":
-        raise source.error("holds one instant; query /api/v1/query_range for a trace")
-    return [result for result in data["result"] if len(result["values"])]
+def _results(source: ForeignFile) -> Iterator[tuple[dict[str, str], Doubles, bool]]:
+    """Each series' labels, its points as rows of time and value, and whether it has fixed steps."""
+    for document, _ in documents(source, _compact):
+        if document.get("status", "success") != "success":
+            raise source.error(f"is the reply to a failed query: {document.get('error')}")
+        for result in document.get("data", document).get("result", [document]):
+            labels = {key.lower(): str(value) for key, value in result["metric"].items()}
+            if len(points := result["points"]):
+                yield labels, points, "values" in result and "timestamps" not in result
 
 
 def _compact(member: dict[str, Any]) -> dict[str, Any]:
     """Python's lists take ten times the memory, so each series is packed once it is parsed."""
-    if "values" in member:
-        member["values"] = np.array(member["values"], dtype=np.float64).reshape(-1, 2)
+    if isinstance(member.get("metric"), dict):
+        points = np.array(member.get("values", member.get("value")), dtype=np.float64)
+        if "timestamps" in member:
+            points = np.column_stack([np.divide(member["timestamps"], 1000), points])
+        member = dict.fromkeys(member) | {"metric": member["metric"]}
+        member["points"] = points.reshape(-1, 2)
     return member
 
 
-def _joined(source: ForeignFile, gpu: GpuIdentity, parts: list[Doubles]) -> Doubles:
+def _joined(source: ForeignFile, series: Series, parts: list[Doubles]) -> Doubles:
     """A GPU gets a new series for each pod and MIG slice, but its power is the whole board's."""
     points = np.concatenate(parts)
     if not np.isfinite(points[:, 0]).all():
         raise source.error("holds times that are not numbers")
-    distinct = points[np.unique(points[:, 0], return_index=True)[1]]
-    if len(parts) > 1 and len(distinct) < len(points) and not (gpu.index or gpu.identity):
-        raise source.error("has overlapping series with no gpu or UUID label; query by GPU")
-    return distinct.T
+    _, firsts, which = np.unique(points[:, 0], return_index=True, return_inverse=True)
+    if differing := int((np.abs(points[:, 1] - points[firsts[which], 1]) > 0).sum()):
+        if not (series.gpu.index or series.gpu.identity):
+            raise source.error("has overlapping series with no gpu or UUID label; query by GPU")
+        source.rows.drop("at odds with another series of its GPU", differing)
+    return points[firsts].T

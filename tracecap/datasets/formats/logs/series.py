@@ -1,0 +1,96 @@
+"""Of the kinds of power that a log holds for each GPU, the one to analyse."""
+
+import copy
+from collections.abc import Collection
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from tracecap.datasets.channels.foreign_file import Channel, ForeignFile
+from tracecap.datasets.channels.gpus import GpuIdentity, of_gpu
+from tracecap.datasets.channels.rows import RowCount
+from tracecap.datasets.channels.series import DeviceRows
+from tracecap.datasets.channels.spool import Scratch
+from tracecap.datasets.text.units import fold
+
+Scope = Literal["gpu", "shared", "machine", "other"]
+
+_REMARKS: dict[Scope, str] = {
+    "gpu": "",
+    "shared": "covers other parts of the chip or module as well as the GPU",
+    "machine": "is a whole machine's power, not a GPU's; `gpu_count=` says how many it covers",
+    "other": "is not known to be a GPU's power",
+}
+
+
+class Metric(NamedTuple):
+    """A kind of power. The narrowest `scope` is analysed, and within it the lowest `rank`."""
+
+    name: str
+    rank: int = 0
+    scope: Scope = "gpu"
+    remark: str = ""
+    unit: str = "W"
+
+
+class Series(NamedTuple):
+    gpu: GpuIdentity
+    metric: Metric
+
+
+def is_asked(source: ForeignFile, name: str) -> bool:
+    options = source.options
+    return fold(name) == fold((options.summand if options.sums else options.channel) or "")
+
+
+def rows_for(
+    source: ForeignFile, found: Collection[Series], *, regular: bool = False, **fields: Any
+) -> dict[Series, DeviceRows]:
+    """Where to put the readings of each series that is kept. `fields` go to every `Channel`.
+
+    Only the rows of those that are analysed count in `source.rows`.
+    """
+    source.require_channels(len(found))
+    chosen, scratch = _choose(source, found), Scratch()
+    uncounted = copy.copy(source)
+    uncounted.rows = RowCount()
+    rows = {}
+    for series in sorted(found, key=lambda each: (each.gpu.order, _merit(source, each.metric))):
+        gpu, metric = series
+        if gpu in chosen:
+            channel = Channel(metric.name, np.empty(0), metric.unit, **fields)
+            channel.auxiliary = metric != chosen[gpu]
+            channel.meta = {"sensor": "external" if metric.scope == "machine" else "telemetry"}
+            owner = uncounted if channel.auxiliary else source
+            templates = [of_gpu(channel, gpu)]
+            rows[series] = DeviceRows(owner, scratch, templates, "telemetry", regular=regular)
+    return rows
+
+
+def skip_the_rest(source: ForeignFile, reason: str) -> None:
+    """Count the rows that gave no reading of an analysed metric."""
+    rows = source.rows
+    counted = rows.used + rows.skipped.total() + rows.dropped.total()
+    rows.total = max(rows.total, counted)  # one line may hold several GPUs
+    rows.skip(reason, rows.total - counted)
+
+
+def _merit(source: ForeignFile, metric: Metric) -> tuple[bool, int, int, str]:
+    breadth = [*_REMARKS].index(metric.scope)
+    return not is_asked(source, metric.name), breadth, metric.rank, metric.name
+
+
+def _choose(source: ForeignFile, found: Collection[Series]) -> dict[GpuIdentity, Metric]:
+    chosen: dict[GpuIdentity, Metric] = {}
+    ranked = sorted(found, key=lambda each: _merit(source, each.metric))
+    best = _merit(source, ranked[0].metric)
+    for gpu, metric in ranked:
+        merit = _merit(source, metric)
+        # A machine or a CPU is not one more GPU.
+        if gpu not in chosen and (merit[:2] == best[:2] or (best[0] and metric.scope == "shared")):
+            chosen[gpu] = metric
+            for remark in filter(None, (_REMARKS[metric.scope], metric.remark)):
+                source.assume(f"{metric.name} {remark}")
+        elif gpu in chosen and merit[:3] == _merit(source, chosen[gpu])[:3]:
+            source.assume(f"taking {chosen[gpu].name}; `channel=` picks {metric.name} instead")
+    return chosen

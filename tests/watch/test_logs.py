@@ -2,7 +2,9 @@
 
 import errno
 import gzip
+import json
 import os
+import re
 from collections import defaultdict
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
@@ -11,10 +13,12 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pytest
 
+from tests.core.test_forged_lines import FORGED, assert_is_honest
 from tests.watch.support import EPOCH, SERVING, TRAINING, ZERO_S, rendered
 from tracecap.capture.instrument import InstrumentError
 from tracecap.datasets.sources import ReadOptions, open_traces
 from tracecap.watch.sources.log import LogSource
+from tracecap.watch.sources.readings import Misdated
 
 HEADER = "timestamp, index, power.draw [W], power.draw.instant [W]\n"
 
@@ -37,11 +41,15 @@ class Follower:
         self.path = path
         self.source = LogSource(path, ReadOptions(**{"timezone": "UTC", **options}), path.parent)
         self.values, self.times_s = defaultdict(list), defaultdict(list)
+        self.misdated = 0
 
     def catch_up(self):
         with closing(self.source.read()) as batches:
             while batch := next(batches):
                 for each in batch:
+                    if isinstance(each, Misdated):
+                        self.misdated += each.rows
+                        continue
                     self.values[each.meta.device] += each.samples.tolist()
                     self.times_s[each.meta.device] += (each.zero_s + each.times_s).tolist()
         return self
@@ -107,6 +115,81 @@ def test_missing_readings_error_text_and_a_clock_set_back_stop_nothing(follow):
     log.append(smi_rows(40, 41).replace("140.00 W", "[N/A]").replace("340.00 W", "[N/A]"))
     log.append(smi_rows(41, 80)).append(smi_rows(30, 100))
     assert log.has_rows([*range(40), *range(41, 100)])
+
+
+def ahead(first, stop, seconds, **clock):
+    return smi_rows(first, stop, start=EPOCH + timedelta(seconds=seconds), **clock)
+
+
+def without_index(text):
+    return re.sub(r", (index|[01]),", ",", text)
+
+
+@pytest.mark.filterwarnings("ignore:.*no GPU index")
+@pytest.mark.parametrize(
+    ("at", "shape", "step_s"), [(0, str, 0.1), (50, str, 10), (50, without_index, 0.1)]
+)
+@pytest.mark.parametrize(("polls", "seconds"), [(1, 86_400), (5, 600)])
+def test_polls_dated_ahead_are_counted_and_blind_nothing(follow, polls, seconds, at, shape, step_s):
+    clock, after = {"step_s": step_s}, at + polls
+    pieces = [HEADER + smi_rows(0, at, **clock)]
+    pieces += [ahead(row, row + 1, seconds, **clock) for row in range(at, after)]
+    pieces += [smi_rows(after, after + 1, **clock), smi_rows(after + 1, 90, **clock)]
+    live = follow("")
+    for piece in pieces:
+        live.append(shape(piece))
+    for log in (live, follow()):
+        assert log.has_rows([*range(at), *range(after, 90)])
+        assert log.misdated == 2 * polls
+
+
+def test_a_clock_that_really_steps_forward_is_followed(follow):
+    log = follow(HEADER + smi_rows(0, 40)).append(ahead(40, 50, 600))
+    assert log.has_rows(range(40))
+    log.append(ahead(50, 51, 86_400)).append(ahead(51, 150, 600))
+    assert log.has_rows([*range(50), *range(51, 150)])
+    assert log.times_s["0"][40] == pytest.approx(ZERO_S + 604, abs=0.01, rel=0)
+
+
+def test_a_log_may_pause_or_restart_after_its_first_poll(follow):
+    log = follow(HEADER + smi_rows(0, 1) + ahead(1, 30, 600))
+    assert log.append(ahead(30, 150, 600)).has_rows(range(150))
+    assert follow(
+        HEADER.replace("index", "gpu") + smi_rows(0, 1) + HEADER + smi_rows(1, 50)
+    ).has_rows(range(1, 50))
+
+
+def test_the_last_rows_after_a_pause_are_read_once_the_log_is_still(follow):
+    log = follow(HEADER + smi_rows(0, 40) + ahead(40, 45, 600) + ahead(45, 46, 86_400))
+    os.utime(log.path, (ZERO_S + 605,) * 2)
+    assert log.catch_up().has_rows(range(45))
+
+
+def test_gpus_whose_clocks_disagree_are_both_read(follow):
+    pairs = zip(
+        smi_rows(0, 60).splitlines(True)[::2], ahead(0, 60, 600).splitlines(True)[1::2], strict=True
+    )
+    log = follow(HEADER + "".join(map("".join, pairs)))
+    assert (log.has_rows(range(60)), log.misdated) == (True, 0)
+
+
+@pytest.mark.parametrize("before", [5, 40])
+def test_a_restarted_logger_may_have_other_columns(follow, before):
+    other = (HEADER + smi_rows(before, 90)).replace(" W, ", " W, 77 %, ")
+    other = other.replace("[W], ", "[W], utilization.gpu [%], ")
+    live = follow(HEADER + smi_rows(0, before)).append(other[:200]).append(other[200:])
+    for log in (live.append(HEADER + smi_rows(90, 130)), follow()):
+        assert log.has_rows(range(130))
+
+
+def test_the_layout_is_found_once_and_each_poll_parses_a_bounded_part(follow, monkeypatch):
+    log = follow(HEADER + smi_rows(0, 2000))
+    with monkeypatch.context() as patch:
+        patch.setattr("tracecap.datasets.text.layout.find_delimiter", None)
+        for first in range(2000, 2200, 20):
+            log.append(smi_rows(first, first + 20))
+            assert log.source._copy.stat().st_size < log.path.stat().st_size / 10
+    assert log.has_rows(range(2200))
 
 
 def test_the_hour_that_clocks_repeat_is_not_lost(follow):
@@ -185,6 +268,32 @@ def test_the_command_audits_each_gpu_of_a_log_and_catches_up_after_a_restart(log
         ("0", False),
     ]
     log_site.assert_equals_offline(result)
+
+
+def test_the_command_says_how_many_rows_were_dated_ahead_and_carries_on(log_site, cli):
+    path = write_log(log_site.declare(40, devices=["0", "1"]), 40)
+    lines = path.read_text().splitlines(keepends=True)
+    lines[301:301] = [ahead(150, 151, 86_400), ahead(151, 156, 600)]
+    path.write_text("".join(lines))
+    result = cli.json(*log_site.command("--follow", path, "--timezone", "UTC"), code=3)
+    assert (result["covered_share"] > 0.9, result["watch"]["misdated_rows"]) == (True, 12)
+    assert sum(event["rows"] for event in log_site.events("misdated")) == 12
+    assert log_site.signed("stopped")[-1]["misdated_rows"] == 12
+
+
+def test_names_forge_no_line_in_a_watch_its_audit_or_their_verification(log_site, cli):
+    path = write_log(log_site.declare(40, devices=[f"{FORGED}:0", f"{FORGED}:1"]), 40)
+    declaration, bundle = log_site.declaration, path.with_name("bundle")
+    declaration.write_text(declaration.read_text().replace('"Example Compute"', json.dumps(FORGED)))
+    source = ("--follow", path, "--timezone", "UTC", "--device", FORGED)
+    watched = cli(*log_site.command(*source, "--events"), code=3)
+    assert_is_honest(watched.output)
+    assert f"{FORGED}:1" in [json.loads(line).get("device") for line in watched.stdout.splitlines()]
+    signing = ("--model", log_site.model, "--rehearsal", "--key", log_site.key_path, "-o", bundle)
+    assert_is_honest(cli("audit", declaration, log_site.folder, *signing, code=3).output)
+    verify = ("verify", bundle, "--key", log_site.public_path)
+    assert_is_honest(cli(*verify, "--recompute").output)
+    assert cli.json(*verify)["operator"] == FORGED
 
 
 def test_a_log_that_cannot_be_used_is_refused_with_what_to_try(log_site, cli, monkeypatch):

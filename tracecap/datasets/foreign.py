@@ -6,7 +6,7 @@ import hashlib
 import math
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime
@@ -32,6 +32,8 @@ from tracecap.trace import Trace, TraceMeta
 # No GPU reports its own power this fast, so a faster trace is from an external sensor.
 FASTEST_TELEMETRY_HZ = 2000.0
 
+Reader = Callable[[ForeignFile], tuple[str, list[Channel]]]
+
 _SIGNS_OF_DAMAGE = (
     *(ArithmeticError, LookupError, ValueError, TypeError, AttributeError, EOFError),
     RecursionError,
@@ -54,10 +56,11 @@ def blaming(path: Path) -> Iterator[None]:
         raise InputError(f"{path}: is damaged or truncated ({cause})") from error
 
 
-def open_foreign(path: Path, options: ReadOptions) -> list[Trace]:
+def open_foreign(path: Path, options: ReadOptions, read: Reader = read_channels) -> list[Trace]:
+    """`read` is for a caller that already knows the layout."""
     with blaming(path):
         source = ForeignFile(path, options)
-        name, channels = read_channels(source)
+        name, channels = read(source)
         if not channels:
             raise source.error("holds no readings")
         reading = source.rows.settle(source.assumed)

@@ -28,13 +28,15 @@ from tracecap.watch.recording.messages import (
     Unrecorded,
 )
 from tracecap.watch.recording.recorder import SourceThread
-from tracecap.watch.sources.readings import LiveSource, from_unix
+from tracecap.watch.sources.readings import LiveSource, Misdated, from_unix
 from tracecap.watch.status import DeviceStatus, Status
 
 SEGMENT_S = 30.0
 SEGMENT_WINDOWS = 4
 FEWEST_SEGMENT_WINDOWS = 2
 RECONSIDER_S = 5.0
+LAST_DATE_S = 253_402_300_799
+"""The end of the year 9999, past which a garbled Unix time is no date."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,7 @@ class WatchResult:
     head: str
     pruned: int
     disk_is_full: bool
+    misdated_rows: int
 
 
 class Monitor:
@@ -107,7 +110,15 @@ class Monitor:
             )
             reason = self._follow()
             result, so_far = self._conclude(archive, reason)
-        return WatchResult(result, so_far, reason, archive.head, checkpoint.pruned, archive.is_full)
+        return WatchResult(
+            result,
+            so_far,
+            reason,
+            archive.head,
+            checkpoint.pruned,
+            archive.is_full,
+            self.status.misdated_rows,
+        )
 
     def _show(self, event: WatchEvent) -> None:
         if event.event != "segment":
@@ -176,6 +187,13 @@ class Monitor:
                 text = f"{device}: {words.duration(end_s - start_s)} went unrecorded: {reason}"
                 where = {"device": device, "start": from_unix(start_s), "end": from_unix(end_s)}
                 emit("gap", text, **where, reason=reason)
+            case Misdated(rows, latest_s):
+                status.misdated_rows += rows
+                latest = from_unix(min(latest_s, LAST_DATE_S))
+                text = f"left out {words.count(rows, 'row')} dated ahead of the log's clock"
+                emit(
+                    "misdated", f"{text}, up to {words.timestamp(latest)}", rows=rows, latest=latest
+                )
             case Fault(reason, None):
                 status.is_connected, status.faults = False, status.faults + 1
                 emit("fault", f"{reason}; trying again", device=None)
@@ -215,6 +233,11 @@ class Monitor:
             self._journal.emit("alarm", text, finding="disk_full", device=None)
         so_far, result = self._reconsider(), self._auditor.result()
         self._journal.emit(
-            "stopped", reason, verdict=result.verdict, reasons=result.reasons, head=archive.head
+            "stopped",
+            reason,
+            verdict=result.verdict,
+            reasons=result.reasons,
+            head=archive.head,
+            misdated_rows=self.status.misdated_rows,
         )
         return result, so_far

@@ -30,5 +30,6 @@ class Status:
     is_connected: bool = False
     disk_is_full: bool = False
     faults: int = 0
+    misdated_rows: int = 0
     used_bytes: int = 0
     events: deque[WatchEvent] = field(default_factory=lambda: deque(maxlen=8))

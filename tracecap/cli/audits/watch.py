@@ -115,12 +115,15 @@ def _echo_outcome(outcome: "WatchResult", as_json: bool) -> None:
             "verdict_so_far": so_far.verdict,
             "head": outcome.head,
             "pruned": outcome.pruned,
+            "misdated_rows": outcome.misdated_rows,
         }
         echo_json({**result.model_dump(mode="json"), "watch": ending})
         return
     echo_result(result)
     if so_far.verdict != result.verdict:
         echo("", f"Up to {words.timestamp(so_far.end)}, the verdict was {so_far.verdict}.")
+    if rows := outcome.misdated_rows:
+        echo("", f"Left out {words.count(rows, 'row')} dated ahead of the log's clock.")
     if outcome.pruned:
         echo(
             "",

@@ -56,6 +56,7 @@ class MetricsServer(Collector):
         for name, text, value in (
             ("connected", "1 while the source is giving readings.", status.is_connected),
             ("faults_total", "Faults of the source.", status.faults),
+            ("misdated_rows_total", "Rows left out as dated too late.", status.misdated_rows),
             ("disk_full", "1 once a full disk has stopped the recording.", status.disk_is_full),
             ("disk_used_bytes", "Sealed files and records in the folder.", status.used_bytes),
             ("disk_budget_bytes", "The most that the folder may hold.", status.budget_bytes),

@@ -16,7 +16,7 @@ from tracecap.watch.status import DeviceStatus, Status
 MOST_DEVICES = 16
 _BARS = "▁▂▃▄▅▆▇█"
 _VERDICT_STYLES = {"consistent": "green", "violation": "bold red", "inconclusive": "yellow"}
-_EVENT_STYLES = {"alarm": "bold red", "fault": "yellow", "gap": "yellow"}
+_EVENT_STYLES = {"alarm": "bold red", "fault": "yellow", "gap": "yellow", "misdated": "yellow"}
 _DOING = {Activity.IDLE: "idle", Activity.LOADING: "loading", Activity.DEAD: "no signal"}
 
 

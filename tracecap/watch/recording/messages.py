@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tracecap.audit.scoring.windows import Windows
 from tracecap.watch.recording.full_rate import HeldSamples
+from tracecap.watch.sources.readings import Misdated
 
 
 @dataclass(frozen=True)
@@ -55,4 +56,4 @@ class Finished:
     error: BaseException | None = None
 
 
-Message = Sealed | Glance | Unrecorded | Fault | Connected | Finished
+Message = Sealed | Glance | Unrecorded | Misdated | Fault | Connected | Finished

@@ -3,7 +3,7 @@
 import queue
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 
 from tracecap.audit.plan import AuditPlan
@@ -13,7 +13,7 @@ from tracecap.files import is_disk_full
 from tracecap.watch.recording.archive import DISK_FULL, Archive
 from tracecap.watch.recording.messages import Connected, Fault, Finished, Message
 from tracecap.watch.recording.track import Shared, Track
-from tracecap.watch.sources.readings import Batch, LiveSource, Lost, Readings
+from tracecap.watch.sources.readings import Batch, LiveSource, Lost, Misdated, Readings
 
 RETRY_PAUSES_S = (0.5, 1.0, 2.0, 5.0, 10.0)
 LATE_S = 5.0
@@ -112,7 +112,15 @@ class SourceThread:
             )
         return None
 
-    def _take(self, batch: Batch) -> None:
+    def _take(self, items: Batch) -> None:
+        batch = [item for item in items if not isinstance(item, Misdated)]
+        for item in items:
+            if isinstance(item, Misdated):
+                self.messages.put(item)
+        if batch or not items:
+            self._record(batch)
+
+    def _record(self, batch: Sequence[Readings | Lost]) -> None:
         if self._duration_s:
             self._shared.end_s = min(self._shared.end_s, time.time() + self._duration_s)
             self._duration_s = None
@@ -138,7 +146,7 @@ class SourceThread:
             if now_s > self._heard.get(track.device, now_s) + self._shared.segment_s:
                 track.close("no readings came")
 
-    def _check_devices(self, batch: Batch) -> None:
+    def _check_devices(self, batch: Sequence[Readings | Lost]) -> None:
         """Once every channel has had its turn, one must be a declared GPU."""
         if self._named and not self._tracks and (not batch or batch[0].meta.device in self._named):
             named = next(iter(self._named))

@@ -1,14 +1,14 @@
 """Readings from a log that another program is writing.
 
-New lines go to the ordinary readers under the log's header, after some earlier lines. The readers
-judge a layout from many rows, and need those to find the GPUs and the clock.
+Each line is read from the log once. New lines go to the reader of the layout that was found at the
+top, after a few earlier ones, by which it tells their spacing and whose turn it is.
 """
 
 import re
-import tempfile
 import time
 import warnings
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from datetime import UTC
 from pathlib import Path
@@ -18,16 +18,16 @@ from numpy.typing import NDArray
 
 from tracecap.audit.declaration import start_of
 from tracecap.capture.instrument import InstrumentError
-from tracecap.datasets.channels.foreign_file import ForeignFile
 from tracecap.datasets.foreign import blaming, open_foreign
 from tracecap.datasets.options import ALL, ReadOptions
 from tracecap.datasets.sources import require_choice
-from tracecap.datasets.text.layout import open_table
 from tracecap.errors import InputError, warn
-from tracecap.files import write_text
+from tracecap.files import scratch_folder, write_text, writing
 from tracecap.trace import Trace, TraceMeta
 from tracecap.types import Doubles
-from tracecap.watch.sources.readings import Batch, Readings, from_unix
+from tracecap.watch.sources.jumps import JumpFilter
+from tracecap.watch.sources.layout import Layout, find_new_header, first_part
+from tracecap.watch.sources.readings import Batch, Misdated, Readings, from_unix
 from tracecap.watch.sources.tail import Tail
 
 POLL_S = 1.0
@@ -51,21 +51,23 @@ class LogSource:
             raise InputError(f"{path}: is not a regular file; have the logger write to one")
         self.name = str(path)
         self._options = replace(options, segment=ALL)  # a clock that is set back starts a segment
-        self._tail = Tail(path)
-        self._scratch = tempfile.TemporaryDirectory(prefix="tracecap-")
-        self._copy = Path(self._scratch.name) / path.name
+        self._held = ExitStack()
+        self._tail = self._held.enter_context(closing(Tail(path)))
+        self._copy = self._held.enter_context(scratch_folder()) / path.name
         self._header_path = folder / HEADER_NAME
         saved = self._header_path.read_bytes() if self._header_path.is_file() else b""
         self._header = saved.splitlines()
         self._lines: list[bytes] = []
-        self._top: list[bytes] | None = None
+        self._unread: list[bytes] = []
+        self._at_top = False
+        self._layout: Layout | None = None
+        self._jumps = JumpFilter()
         self._metas: dict[str | None, TraceMeta] = {}
         self._last_s: dict[str | None, float] = {}
         self._rows_taken: dict[str | None, int] = {}
 
     def close(self) -> None:
-        self._tail.close()
-        self._scratch.cleanup()
+        self._held.close()
 
     def read(self) -> Generator[Batch, None, None]:
         grew_s = time.monotonic()
@@ -75,63 +77,110 @@ class LogSource:
             except OSError as error:  # a rotated log may be given to another owner at first
                 raise InstrumentError(f"{self.name}: {error.strerror}") from error
             grew_s = time.monotonic() if lines else grew_s
-            if at_top or self._top is not None:
-                self._top = (self._top or []) + lines
-                lines = self._below_header(is_all=time.time() - self._tail.modified_s > PATIENCE_S)
-            if batch := self._take(lines):
-                yield batch
+            if at_top and self._unread:
+                yield from self._take_unread(is_all=True)
+            self._unread += lines
+            self._at_top |= at_top
+            is_still = time.time() - self._tail.modified_s > PATIENCE_S
+            yield from self._take_unread(is_all=is_still)
             if self._tail.caught_up:
+                if is_still:
+                    yield from self._batch_of(self._jumps.release_until(self._tail.modified_s))
                 yield []
                 if time.monotonic() - grew_s > STALE_S and self._metas:
                     raise InstrumentError(f"{self.name}: has stopped growing; check the logger")
                 time.sleep(POLL_S)
 
-    def _below_header(self, *, is_all: bool) -> list[bytes]:
-        """The rows at the top of a file, once there are enough to tell them from its header."""
-        assert self._top is not None
-        if len(self._top) < FEWEST_LINES and not is_all:
-            return []
-        lines, self._top = self._top, None
-        self._copy.write_bytes(b"\n".join([*lines, b""]))
-        try:
-            with blaming(self._copy):
-                header = lines[: len(open_table(ForeignFile(self._copy, self._options)).header)]
-        except InputError as error:
-            raise self._unreadable(error) from error
-        if header and header != self._header:
-            self._header, self._lines, self._rows_taken = header, [], {}
-            write_text(self._header_path, b"\n".join(header).decode(errors="replace"))
-        return lines[len(header) :]
+    def _take_unread(self, *, is_all: bool) -> Iterator[Batch]:
+        """Each part of the log by its own header, once there are enough rows to tell it by."""
+        while self._unread:
+            if self._at_top or self._layout is None:
+                top = first_part(self._unread)
+                if len(top) == len(self._unread) < FEWEST_LINES and not is_all:
+                    return
+                self._find_layout(top)
+            assert self._layout
+            end = find_new_header(self._unread, self._header)
+            lines = [line for line in self._unread[:end] if line not in self._header]
+            self._unread, self._at_top = self._unread[end:], end < len(self._unread)
+            with self._blaming_the_log():
+                lines = self._jumps.take(lines, *self._layout.place(lines))
+            yield from self._batch_of(lines)
 
-    def _take(self, lines: list[bytes]) -> list[Readings]:
-        if not (lines := [line for line in lines if line not in self._header]):
-            return []
+    def _find_layout(self, top: Sequence[bytes]) -> None:
+        """Keep it if the header is the same, or is absent, as from a log that was truncated."""
+        self._unread = self._unread[len(top) :]  # for good, if they can't be read
+        at_top, self._at_top = self._at_top, False
+        with self._blaming_the_log():
+            if at_top:
+                layout = Layout(self._copy_of(top), self._options)
+                header, top = list(top[: layout.header_lines]), top[layout.header_lines :]
+                if header and header != self._header:
+                    self._header, self._layout = header, layout
+                    self._lines, self._rows_taken = [], {}
+                    self._jumps.drop_waiting()
+                    write_text(self._header_path, b"\n".join(header).decode(errors="replace"))
+                elif header == self._header:
+                    self._layout = self._layout or layout
+            if self._layout is None:
+                self._layout = Layout(self._copy_of([*self._header, *top]), self._options)
+        self._unread[:0] = top
+
+    def _copy_of(self, lines: Sequence[bytes]) -> Path:
+        with writing(self._copy):
+            self._copy.write_bytes(b"\n".join([*lines, b""]))
+        return self._copy
+
+    def _batch_of(self, lines: list[bytes]) -> Iterator[Batch]:
+        if dropped_s := self._jumps.dropped_s:
+            self._jumps.dropped_s = []
+            yield [Misdated(len(dropped_s), max(dropped_s))]
+        if not lines:
+            return
         self._lines += lines
-        try:
-            traces = self._parse()
+        with self._blaming_the_log():
+            try:
+                traces = self._parse()
+            except InputError:
+                if len(self._lines) < FEWEST_LINES and (self._unread or self._jumps.is_waiting):
+                    return  # too few to read alone, and more are on their way
+                raise
             batch = [readings for trace in traces for readings in self._new_in(trace)]
             self._forget_old_lines(traces)
-        except InputError as error:
-            self._lines, self._rows_taken = [], {}
-            raise self._unreadable(error) from error
-        return batch
+        if batch:
+            yield batch
 
-    def _unreadable(self, error: InputError) -> InputError | InstrumentError:
-        """Bad input at the start, and a fault to get over once the log has been understood."""
-        message = str(error).replace(str(self._copy), self.name)
-        return InstrumentError(message) if self._metas else InputError(message)
+    @contextmanager
+    def _blaming_the_log(self) -> Iterator[None]:
+        """Bad input at the start, and a fault to get over once the log has been understood.
+
+        Warnings are passed on only until then, and not for every batch.
+        """
+        try:
+            with blaming(self._copy), self._warning_once():
+                yield
+        except InputError as error:
+            self._layout, self._lines, self._rows_taken = None, [], {}
+            message = str(error).replace(str(self._copy), self.name)
+            raise (InstrumentError if self._metas else InputError)(message) from error
+
+    @contextmanager
+    def _warning_once(self) -> Iterator[None]:
+        if self._metas:
+            yield
+            return
+        with warnings.catch_warnings(record=True) as caught:
+            yield
+        for each in caught:
+            warn(str(each.message).replace(str(self._copy), self.name))
+        if self._metas:
+            warnings.filterwarnings("ignore", re.escape(str(self._copy)))
 
     def _parse(self) -> list[Trace]:
-        self._copy.write_bytes(b"\n".join([*self._header, *self._lines, b""]))
-        if self._metas:
-            traces = open_foreign(self._copy, self._options)
-        else:  # warnings are passed on once, and not for every batch
-            with warnings.catch_warnings(record=True) as caught:
-                traces = open_foreign(self._copy, self._options)
-            for each in caught:
-                warn(str(each.message).replace(str(self._copy), self.name))
-            warnings.filterwarnings("ignore", re.escape(str(self._copy)))
-        require_choice(self._copy, traces, self._options)
+        assert self._layout
+        copy = self._copy_of([*self._header, *self._lines])
+        traces = open_foreign(copy, self._options, self._layout.read)
+        require_choice(copy, traces, self._options)
         return [trace for trace in traces if not trace.meta.auxiliary]
 
     def _forget_old_lines(self, traces: list[Trace]) -> None:

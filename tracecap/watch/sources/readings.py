@@ -73,7 +73,15 @@ class Lost:
     reason: str
 
 
-Batch = Sequence[Readings | Lost]
+@dataclass(frozen=True)
+class Misdated:
+    """Rows that were left out, since the source's clock went on from an earlier time."""
+
+    rows: int
+    latest_s: float
+
+
+Batch = Sequence[Readings | Lost | Misdated]
 """An empty one says that the source has nothing more for now."""
 
 

@@ -17,9 +17,9 @@ _UNPRINTABLE = re.compile(
 )
 
 
-def one_line(text: str) -> str:
-    """With all that could start a line or drive a terminal spelt out, as JSON and TOML spell it."""
-    return _UNPRINTABLE.sub(lambda found: _escape(found[0]), text)
+def one_line(text: str, mark: str = "") -> str:
+    """Whatever could start a line or drive a terminal becomes `mark`, or else its JSON escape."""
+    return _UNPRINTABLE.sub(lambda found: mark or _escape(found[0]), text)
 
 
 def _escape(character: str) -> str:

@@ -95,4 +95,4 @@ def _load(glances: list[Glance]) -> Text:
 
 def _plain(text: str, style: str = "") -> Text:
     """Names come from files, so they may neither hold markup nor rewrite the terminal."""
-    return Text(words.one_line(text), style)
+    return Text(words.one_line(text, "?"), style)

@@ -64,7 +64,7 @@ def find_new_header(lines: Sequence[bytes], header: Sequence[bytes]) -> int:
     """
     known = [words for line in header if (words := _words(line))] or [_USUAL_TITLES]
     for at, line in enumerate(lines):
-        words = line not in header and _words(line)
+        words = set() if line in header else _words(line)
         if words and any(
             2 * len(words & each) >= max(min(len(words), len(each)), 3) for each in known
         ):

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
+from tracecap.datasets.channels import spacing
 from tracecap.datasets.formats.logs import batches, documents
 from tracecap.errors import InputError
 
@@ -182,7 +183,18 @@ OF_TWO_GPUS = {
     "json-indented": json.dumps({"host": "n1", "start_time": 0, "samples": ROWS}, indent=2),
     "json-columns": json.dumps({key: [row[key] for row in ROWS] for key in ROWS[0]}),
     "json-pandas": json.dumps({key: dict(enumerate(row[key] for row in ROWS)) for key in ROWS[0]}),
-    "json-list": json_lines(lambda unix, both: {"ts": unix, "power_w": both}),
+    "json-list": json_lines(lambda unix, both: {"ts": unix, "gpu_power_w": both}),
+    "json-by-gpu": json.dumps(
+        {f"gpu{i}": records(lambda t, both, i=i: {"t": t, "power_w": both[i]}) for i in range(2)}
+    ),
+    "json-with-others": json_lines(
+        lambda unix, both: {
+            "ts": unix,
+            "total_power_w": 999,
+            "cpus": [{"power_w": 55}],
+            "gpus": [{"power_w": w} for w in both],
+        }
+    ),
     "json-keyed": json_lines(
         lambda unix, both: {"ts": unix, **{f"gpu{i}": {"power_w": w} for i, w in enumerate(both)}}
     ),
@@ -209,6 +221,7 @@ OF_A_MACHINE = {
     "ipmitool": loop(IPMI % "{date}"),
     "ipmitool-1.8.19": loop(IPMI % "{t:%F %r} UTC    Sampling period:    00000001 Seconds."),
     "ipmitool-stopped-clock": loop("{date}\n" + IPMI % "Thu Jan  1 00:00:00 1970"),
+    "ipmitool-echoed": loop(" ".join((IPMI % "{date} Sampling period: 1").split()) + "\n"),
     "freeipmi": loop("Current Power   : {w} Watts\nTime Stamp   : {t:%m/%d/%Y - %T}\n"),
     "spl": loop(SPL + ",Ch1,Watts,91.060000,Volts,120.95\n"),
     "mllog": loop(':::MLLOG {{"time_ms": {unix}000, "key": "power_reading", "value": {w}}}\n'),
@@ -287,6 +300,30 @@ def test_a_log_cut_down_to_its_power_lines_needs_the_count_of_gpus(read):
         read(log, rate_hz=1)
     traces = read(log, rate_hz=1, gpus=2)
     np.testing.assert_array_equal([trace.values() for trace in traces], [WATTS, WATTS + 40])
+
+
+@pytest.mark.parametrize(
+    ("log", "guess"),
+    [
+        (loop("Timestamp : {date}\n", "  Power Draw    : {w}.00 W\n"), "another GPU's"),
+        (json_lines(lambda unix, both: {"ts": unix, "power_w": both}), "to be GPUs, in order"),
+    ],
+    ids=["grep", "list"],
+)
+def test_gpus_known_only_by_their_order_are_a_stated_guess(log, guess, read):
+    traces = read(log)
+    np.testing.assert_array_equal([trace.values() for trace in traces], [WATTS, WATTS + 40])
+    assert guess in traces[0].meta.known.reading.assumed[0]
+
+
+def test_polls_faster_than_the_tools_clock_keep_their_places_and_their_stall(read, monkeypatch):
+    monkeypatch.setattr(spacing, "STRIDE", 64)
+    times_s = np.concatenate([np.arange(100) / 10, 30 + np.arange(80) / 8])
+    moments = (START + timedelta(seconds=time_s) for time_s in times_s)
+    (trace,) = read("".join(f"{t:%m-%d-%Y %T} {TEGRA}GPU {t.second}mW/5mW\n" for t in moments))
+    np.testing.assert_allclose(trace.times_s[:], times_s)
+    assert [round(gap.end_s) for gap in trace.meta.gaps] == [30]
+    assert "too few digits" in read.warned
 
 
 def test_servers_polled_together_stay_apart(read):

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from tracecap.types import Doubles
 
 UNNAMED = "power"
 
-_MARK = re.compile(r'(?i)"(?:resultType|errorType)"\s*:|"metric"\s*:\s*\{')
+_MARK = re.compile(r'(?i)"(?:resultType|errorType|__name__)"\s*:|\}\s*,\s*"values"\s*:\s*\[\s*\[')
 
 
 def recognises(source: ForeignFile) -> bool:
@@ -26,8 +26,9 @@ def recognises(source: ForeignFile) -> bool:
 def read(source: ForeignFile) -> list[Channel]:
     found: dict[Series, list[Doubles]] = {}
     names, regular = set(), True
-    for labels, points, stepped in _results(source):
-        names.add(name := labels.pop("__name__", UNNAMED))
+    results = (each for reply, _ in documents(source, _compact) for each in _results(source, reply))
+    for labels, points, stepped in results:
+        names.add(name := labels.pop("__name__"))
         source.rows.total += len(points)
         if (meaning := series_of(source, name, labels)) is None:
             continue
@@ -56,26 +57,40 @@ def read(source: ForeignFile) -> list[Channel]:
     return channels
 
 
-def _results(source: ForeignFile) -> Iterator[tuple[dict[str, str], Doubles, bool]]:
-    """Each series' labels, its points as rows of time and value, and whether it has fixed steps."""
-    for document, _ in documents(source, _compact):
-        if document.get("status", "success") != "success":
-            raise source.error(f"is the reply to a failed query: {document.get('error')}")
-        for result in document.get("data", document).get("result", [document]):
-            labels = {key.lower(): str(value) for key, value in result["metric"].items()}
-            if len(points := result["points"]):
-                yield labels, points, "values" in result and "timestamps" not in result
+class _Result(NamedTuple):
+    """`points` are rows of time and value. `stepped`: they are due at fixed steps."""
+
+    labels: dict[str, str]
+    points: Doubles
+    stepped: bool
 
 
-def _compact(member: dict[str, Any]) -> dict[str, Any]:
+def _compact(member: dict[str, Any]) -> dict[str, Any] | _Result:
     """Python's lists take ten times the memory, so each series is packed once it is parsed."""
-    if isinstance(member.get("metric"), dict):
-        points = np.array(member.get("values", member.get("value")), dtype=np.float64)
-        if "timestamps" in member:
-            points = np.column_stack([np.divide(member["timestamps"], 1000), points])
-        member = dict.fromkeys(member) | {"metric": member["metric"]}
-        member["points"] = points.reshape(-1, 2)
-    return member
+    cells = member.get("values", member.get("value"))
+    if not isinstance(member.get("metric"), dict) or not isinstance(cells, list):
+        return member
+    points = np.array(cells, dtype=np.float64)
+    if "timestamps" in member:
+        points = np.column_stack([np.divide(member["timestamps"], 1000), points])
+    labels = {key.lower(): str(value) for key, value in member["metric"].items()}
+    stepped = "values" in member and "timestamps" not in member
+    return _Result(labels, points.reshape(-1, 2), stepped)
+
+
+def _results(source: ForeignFile, node: Any, name: str = UNNAMED) -> Iterator[_Result]:
+    """Scripts save several replies in one object, whose keys then name the series that lack one."""
+    if isinstance(node, _Result):
+        if len(node.points):
+            yield node._replace(labels={"__name__": name} | node.labels)
+    elif isinstance(node, list):
+        for item in node:
+            yield from _results(source, item, name)
+    elif isinstance(node, dict):
+        if "errorType" in node or node.get("status") == "error":
+            raise source.error(f"is the reply to a failed query: {node.get('error')}")
+        for key, item in node.items():
+            yield from _results(source, item, name if key in ("data", "result") else key)
 
 
 def _joined(source: ForeignFile, series: Series, parts: list[Doubles]) -> Doubles:

@@ -14,14 +14,19 @@ from tracecap.datasets.limits import MAX_DOCUMENT_BYTES
 PIECE_BYTES = 1 << 20
 
 _OPENING = re.compile(r'(?m)^([^{}"\n]{0,100})\{\s*"')
-_PUNCTUATION = "[], \t\r\n\0\ufeff\x1e"
-_BETWEEN = re.compile(r"[^{\r\n]*[\r\n]?")
+_KEY = re.compile(r'"\s*:')
+_PUNCTUATION = "[], \t\n\0\ufeff\x1e"
+_BETWEEN = re.compile(r"[^{\n]*\n?")
 
 
 def is_json(source: ForeignFile) -> bool:
-    openings = _OPENING.finditer(source.head_text[:8192])
+    openings = _OPENING.finditer(_plain(source.head_text[:8192]))
     found = any(not split_time(each[1])[1].strip(_PUNCTUATION) for each in openings)
-    return found and shows(source, _OPENING)
+    return found and shows(source, _KEY)
+
+
+def _plain(text: str) -> str:
+    return text.replace("\r", "\n").replace("\xa0", " ")
 
 
 def documents(
@@ -30,7 +35,7 @@ def documents(
     """Each object, and any time that a loop printed before it. Only the other rows are counted."""
     decode = json.JSONDecoder(object_hook=hook).raw_decode
     decoder = codecs.getincrementaldecoder(text_encoding(source.head))(errors="replace")
-    pieces = map(decoder.decode, source.pieces(PIECE_BYTES))
+    pieces = (_plain(decoder.decode(piece)) for piece in source.pieces(PIECE_BYTES))
     text, at, ended = "", 0, False
     moment, number, whole, damage = None, 0, 0, None
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Mapping
 
 from tracecap.datasets.channels.foreign_file import ForeignFile
-from tracecap.datasets.channels.gpus import GpuIdentity, metric_rank
+from tracecap.datasets.channels.gpus import METRICS, GpuIdentity, metric_rank
 from tracecap.datasets.formats.logs.series import Metric, Scope, Series, is_asked
 from tracecap.datasets.text.units import parse_unit, words
 
@@ -45,6 +45,8 @@ def series_of(
         next((labels[key] for key in keys if labels.get(key)), "")
         for keys in (_HOSTS, _INDICES, _IDENTITIES)
     )
+    # Some exporters put the model's name in `gpu`.
+    index = next((labels[key] for key in _INDICES if labels.get(key, "").isdigit()), index)
     named = bool(_GPU & set(said)) or any(labels.get(key) for key in _INDICES[:3])
     scope = _scope(set(said), of_gpu=named or identity.upper().startswith("GPU-"))
     if scope != "gpu" and not identity:  # as a server's power supplies, or its sockets
@@ -52,7 +54,7 @@ def series_of(
     unit = next((u for u in map(parse_unit, reversed(said)) if u and u.base == "W"), None)
     averaged = bool({"average", "avg", "mean"} & set(said))
     remarks = ["is an average"] * averaged + ["is not named as a draw of power"] * (not is_draw)
-    known = bool(unit or _IN_WATTS.match(name.lower()))
+    known = bool(unit or name.lower() in METRICS or _IN_WATTS.match(name.lower()))
     remarks += ["states no unit"] * (not known)
     rank = metric_rank(name.lower()) + 100 * (2 * averaged + ("instant" not in said))
     metric = Metric(name, rank, scope, ", and ".join(remarks), "W" * known)
@@ -71,4 +73,7 @@ def _scope(said: set[str], *, of_gpu: bool) -> Scope:
 
 def lacking(names: Collection[str]) -> str:
     held = ", ".join(sorted(names)[:5]) + ", ..." * (len(names) > 5)
-    return f"holds {held or 'no series'}; expected a draw of power, as DCGM_FI_DEV_POWER_USAGE"
+    return (
+        f"holds {held or 'no series'}; expected a draw of power, such as "
+        "DCGM_FI_DEV_POWER_USAGE, or `channel=...` to name one"
+    )

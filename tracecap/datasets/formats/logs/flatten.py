@@ -1,86 +1,112 @@
 """A nested record as the flat rows of a table."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import lru_cache
 from typing import Any
 
 from tracecap.datasets.text.clocks import TIME_WORDS
 from tracecap.datasets.text.units import words
 
 Row = dict[str, Any]
+Lists = dict[str, dict[Any, Any]]
+
+MOST_GPUS = 16
+"""A longer list in one record is of readings over time."""
 
 _POWER = re.compile(r"(?i)power|pwr|watt|(?:^|[\W_])m?w\W?$")
-_GPU_KEY = re.compile(r"(?i)(?:card|gpu|cuda|nvidia|device)?[ :_-]?(\d{1,4})|(GPU-[\da-f-]{8,})")
+_GPU_KEY = re.compile(r"(?i)(?:card|gpu|cuda|nvidia|device)?[ :_-]?(\d{1,8})|(GPU-[\da-f-]{8,})")
 _NAMES_GPU = re.compile(r"(?i)(?:gpu|device|card)?[_. ]?(?:index|idx|id|uuid)|gpu|device|card")
+_OTHER_PART = re.compile(r"(?i)cpu|(?<![a-z])(?:cores?|dram|rapl|psus?|process(?:es)?)(?![a-z])")
 # Keys that only group fields, and so say nothing of them.
 _WRAPPERS = {"tags", "labels", "fields", "metrics", "data", "values", "attributes", "payload"}
 
 
+@lru_cache(maxsize=4096)
 def names_power(title: str) -> bool:
     return bool(_POWER.search(title))
 
 
+@lru_cache(maxsize=4096)
 def names_time(title: str) -> bool:
     return bool(TIME_WORDS & set(words(title)))
 
 
-def rows_of(record: Mapping[str, Any]) -> Iterator[Row]:
+def rows_of(record: Mapping[str, Any], assume: Callable[[str], None]) -> Iterator[Row]:
     """One row, or one for each item of the lists in it that hold power, with the rest repeated.
 
-    Nested keys are joined by dots. A list within a timed record is of GPUs; any other is of times.
+    Nested keys are joined by dots. `assume` is told when a list is taken to be of GPUs.
     """
     if isinstance(titles := record.get("columns"), list) and isinstance(record.get("data"), list):
         yield from (dict(zip(map(str, titles), row, strict=False)) for row in record["data"])
         return
     row: Row = {}
-    lists: dict[str, dict[Any, Any]] = {}
+    lists: Lists = {}
     _gather(record, "", row, lists)
-    columns = {title: items for title, items in lists.items() if not _holds_records(items)}
-    nested = {title: items for title, items in lists.items() if title not in columns}
-    nested = {title: items for title, items in nested.items() if _holds_power(items)}
-    nested = {title: items for title, items in nested.items() if "gpu" in title.lower()} or nested
-    if powers := [items for title, items in columns.items() if names_power(title)]:
-        keys = powers[0].keys()
-        alike = {title: items for title, items in columns.items() if items.keys() == keys}
-        nested = {"": {key: {title: each[key] for title, each in alike.items()} for key in keys}}
-    if not nested:
+    if not (lists := lists and _of_power(lists)):
         yield row
-    timed = any(map(names_time, row))
-    for title, items in nested.items():
+        return
+    # Power beside the list is a total or a summary, and not any one item's.
+    outer = {key: cell for key, cell in row.items() if not names_power(key)}
+    untimed = {key: cell for key, cell in outer.items() if not names_time(key)}
+    for title, items in lists.items():
         for key, item in items.items():
-            for inner in rows_of(item) if isinstance(item, Mapping) else ():
-                yield _joined(row, inner, title, key, timed=timed)
+            for inner in rows_of(item if isinstance(item, Mapping) else {"": item}, assume):
+                timed = any(map(names_time, inner))
+                shared = untimed if timed or len(items) > MOST_GPUS else outer
+                if any(map(_NAMES_GPU.fullmatch, inner)):
+                    shared = {k: cell for k, cell in shared.items() if not _NAMES_GPU.fullmatch(k)}
+                elif named := _gpu_named(title.rpartition(".")[2]):
+                    shared = shared | named
+                elif _is_of_gpus(title, key, len(items), timed, in_a_poll=outer != untimed):
+                    shared = shared | (_gpu_named(key) or {"gpu_index": key})
+                    if isinstance(key, int) and "gpu" not in title.lower() and len(items) > 1:
+                        assume(f"taking the items of {title!r} to be GPUs, in order")
+                yield shared | inner
 
 
-def _joined(row: Row, inner: Row, title: str, key: Any, *, timed: bool) -> Row:
-    if part := re.search(r"(?i)cpu|core|socket|dram|psu|process", title):
-        inner = {f"{part[0]} {k}" if names_power(k) else k: cell for k, cell in inner.items()}
-    own_time = any(map(names_time, inner))
-    outer = {k: cell for k, cell in row.items() if not (own_time and names_time(k))}
-    if any(map(_NAMES_GPU.fullmatch, inner)):
-        return {k: cell for k, cell in outer.items() if not _NAMES_GPU.fullmatch(k)} | inner
-    if isinstance(key, str) and (named := _GPU_KEY.fullmatch(key)):
-        # pandas keys each column by the row's number.
-        if title or not own_time or not key.isdigit():
-            outer |= {"gpu_index": int(named[1])} if named[1] else {"uuid": key}
-    elif "gpu" in title.lower() or (timed and not own_time):
-        outer["gpu_index"] = key
-    return outer | inner
+def _is_of_gpus(title: str, key: int | str, count: int, timed: bool, *, in_a_poll: bool) -> bool:
+    """Whether a list's items are GPUs, and not one GPU's readings over time."""
+    if isinstance(key, str):  # pandas keys its rows by number
+        return not key.isdigit() or (count <= MOST_GPUS and not (timed and names_power(title)))
+    plural = title.lower().endswith(("gpus", "devices", "cards"))
+    return count <= MOST_GPUS and (plural or (not timed and (in_a_poll or "gpu" in title.lower())))
 
 
-def _gather(record: Mapping[str, Any], prefix: str, row: Row, lists: dict[str, Any]) -> None:
+def _gpu_named(key: int | str) -> Row:
+    named = _GPU_KEY.fullmatch(str(key))
+    return {} if not named else {"gpu_index": int(named[1])} if named[1] else {"uuid": key}
+
+
+def _of_power(lists: Lists) -> Lists:
+    """The lists of records that hold power, or else the lists of cells, zipped into records."""
+    lists = {title: items for title, items in lists.items() if not _OTHER_PART.search(title)}
+    columns = {title: items for title, items in lists.items() if not _holds_records(items)}
+    found = {t: items for t, items in lists.items() if t not in columns and _holds_power(items)}
+    powers = [title for title in columns if names_power(title) and columns[title]]
+    if found or not powers:
+        return {title: items for title, items in found.items() if "gpu" in title.lower()} or found
+    longest = max(powers, key=lambda title: (len(columns[title]), "gpu" in title.lower()))
+    keys = columns[longest].keys()
+    alike = {title: items for title, items in columns.items() if items.keys() == keys}
+    return {longest: {key: {title: each[key] for title, each in alike.items()} for key in keys}}
+
+
+def _gather(record: Mapping[str, Any], prefix: str, row: Row, lists: Lists) -> None:
     for key, value in record.items():
         title = prefix + key
         if isinstance(value, list):
+            if names_power(title) and all(isinstance(v, list) and len(v) == 2 for v in value):
+                value = [{"time": time, title: reading} for time, reading in value]
             lists[title] = dict(enumerate(value))
-        elif not isinstance(value, Mapping):
+        elif not isinstance(value, dict):
             row[title] = value
         elif value.keys() == {"value", "unit"}:
             row[title] = f"{value['value']} {value['unit']}"
         elif _GPU_KEY.fullmatch(key):
             lists.setdefault(prefix or "gpus", {})[key] = value
         elif value and all(map(_GPU_KEY.fullmatch, value)):
-            lists[title] = value
+            lists[title] = dict(value)
         else:
             _gather(value, prefix if key.lower() in _WRAPPERS else f"{title}.", row, lists)
 

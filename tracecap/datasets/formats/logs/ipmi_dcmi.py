@@ -33,15 +33,20 @@ def _samples(source: ForeignFile) -> Iterator[Sample]:
     waiting: dict[str, Sample] = {}
     for number, (text, moment) in enumerate(lines(source)):
         if power := _POWER.search(text):
-            # pdsh and clush put the host before each line.
-            host = text[: power.start()].strip(" \t:,")
+            host = _host(text[: power.start()])
             if host in waiting:
                 yield waiting.pop(host)
             value = watts(power[1]) or math.nan  # 0 W is a meter that is switched off
             waiting[host] = Sample(moment if looped else None, GpuIdentity(host), _METRIC, value)
-        elif not looped and (time := _OWN_TIME.search(text)):
-            host = text[: time.start()].strip(" \t:,")
+        if not looped and (time := _OWN_TIME.search(text)):
+            host = _host(text[: (power or time).start()])
             if host in waiting:
                 written = " ".join(time[1].replace(" - ", " ").split())
                 yield waiting.pop(host)._replace(moment=Moment(written, number))
     yield from waiting.values()
+
+
+def _host(prefix: str) -> str:
+    """pdsh and clush put the host before each line."""
+    named = re.fullmatch(r"\W*([A-Za-z][\w.-]*|\d+(?:\.\d+){3})\W*", prefix)
+    return named[1] if named else ""

@@ -49,7 +49,7 @@ def read_records(source: ForeignFile, found: Documents) -> list[Channel]:
 
     def rows() -> Iterator[Row]:
         for document, moment in found:
-            for row in rows_of(document):
+            for row in rows_of(document, source.assume):
                 if not any(_may_hold_power(source, key, cell) for key, cell in row.items()):
                     skipped["no power"] += 1
                     keys.update(dict.fromkeys(row) if len(keys) < 8 else {})
@@ -77,7 +77,7 @@ def _may_hold_power(source: ForeignFile, key: str, cell: Any) -> bool:
 
 def _amd(source: ForeignFile, found: Documents) -> Iterator[Sample]:
     for document, moment in found:
-        for row in rows_of(document):
+        for row in rows_of(document, source.assume):
             source.rows.total += 1
             index = row.get("gpu", row.get("gpu_index"))
             own = next((row[key] for key in row if key.lower() in ("timestamp", "time")), None)

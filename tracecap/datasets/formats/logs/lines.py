@@ -13,7 +13,7 @@ from tracecap.datasets.text.stamps import split_stamp
 from tracecap.datasets.text.units import parse_unit
 
 TABLE_ROWS = 20
-"""So many rows of numbers on end are a table, whatever was printed above them."""
+"""So many rows of numbers on end may be a table, whatever was printed above them."""
 
 _UNIX = r"1\d{9}(?:[.,]\d+|\d{3}|\d{6}|\d{9})?"
 _TIME = r"\d\d?:\d\d:\d\d(?:[.,]\d+)?(?: [AP]M\b)?(?:Z| ?UTC| ?[+-]\d\d:?\d\d)?"
@@ -24,16 +24,23 @@ _PREFIX = re.compile(
     rf"\s*\[?(?:({_DATE_COMMAND})|(?:\w{{3}} +\d\d? )?((?:{_DAY})?{_TIME}|{_UNIX}))"
     r"\]?(?:[ \t]*[,;:|-]?[ \t]|[,;]|$)"
 )
-_LABEL = re.compile(r"(?i)(?:timestamp|time|date)\s*[:=]\s*|<timestamp>|every [\d.,]+s: .*:\s+")
+_LABEL = re.compile(
+    r"(?i)(?:current )?(?:timestamp|time|date)\s*[:=]\s*|<timestamp>|every [\d.,]+s: .*:\s+"
+    r"|(?:sample|iteration|poll|reading) #?\d+\W*(?:at |time: )?"
+)
 _MAY_BE_TIME = re.compile(r"\d:\d\d:\d|1\d{9}")
-_ROW = re.compile(r"(?!.*(?:: |Mhz|[|={}]))\s*\d[^,;\s]*[,;\s]+[^,;\s]")
+_ROW = re.compile(r'(?!.*(?:: |":|Mhz|[|={}<]))(?:\s*\d[^,;\s]*[,;\s]+[^,;\s]|.*, ?\d)')
 
 
 class Moment(NamedTuple):
-    """A time as it was written. Readings that share a `line` are of one poll."""
+    """A time as it was written. Readings that share a `line` are of one poll.
+
+    `opens_poll`: it had a line to itself, so it does not merely stamp one line of a poll.
+    """
 
     text: str
     line: int
+    opens_poll: bool = False
 
 
 class Line(NamedTuple):
@@ -47,7 +54,7 @@ def lines(source: ForeignFile) -> Iterator[Line]:
     """Every line is added to the file's rows. Blanks, and times that stand alone, are not given."""
     moment, number, previous = None, 0, ""
     for chunk in chunks(source):
-        text = chunk.decode(errors="replace").replace("\0", "")
+        text = chunk.decode(errors="replace").replace("\0", "").replace("\xa0", " ")
         found = text.removesuffix("\n").split("\n")
         source.rows.total += len(found)
         if not text.endswith("\n") and _is_cut_short(text, previous):
@@ -59,7 +66,7 @@ def lines(source: ForeignFile) -> Iterator[Line]:
             if _MAY_BE_TIME.search(line):
                 time, line = split_time(line)
                 if time and not (moment and not line and _is_finer(moment, time, number)):
-                    moment = Moment(time, number)
+                    moment = Moment(time, number, opens_poll=not line)
             if line:
                 yield Line(line, moment)
 
@@ -94,10 +101,11 @@ def _is_cut_short(last: str, above: str) -> bool:
 
 def shows(source: ForeignFile, mark: re.Pattern[str]) -> bool:
     """Whether the file is the output of the tool with this mark, and not a table below a banner."""
-    if not mark.search(source.head_text):
+    if not (marks := len(mark.findall(source.head_text))):
         return False
-    kinds = groupby(bool(_ROW.match(line)) for line in source.head_text.splitlines())
-    return not any(is_row and len(list(run)) >= TABLE_ROWS for is_row, run in kinds)
+    kinds = groupby(bool(_ROW.match(line[:200])) for line in source.head_text.splitlines())
+    runs = (len(list(run)) for is_row, run in kinds if is_row)
+    return sum(run for run in runs if run >= TABLE_ROWS) <= 2 * marks
 
 
 def watts(cell: str) -> float:

@@ -40,5 +40,5 @@ def _samples(source: ForeignFile) -> Iterator[Sample]:
                 source.rows.drop("unreadable")
             else:
                 yield Sample(Moment(time, number), GpuIdentity(), _READING, value)
-        elif text.lower().startswith("time,"):
+        elif text.lower().startswith("time,") or "Watts" in text or "power_reading" in text:
             source.rows.drop("unreadable")

@@ -17,7 +17,7 @@ _ADDRESS = r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.\d"
 _GPU = re.compile(rf'(?i)(?:GPU |<gpu id=")({_ADDRESS})(?:">)?')
 _FIELD = re.compile(r"<(\w+)>([^<]*)</|([^:<]+?)\s*:\s*(.*)")
 _BOXED_GPU = re.compile(rf"(?i)\|\s*(\d+)\s[^|]*\|\s*(?:{_ADDRESS}|N/A\s+(?:On|Off|N/A))")
-_BOXED_POWER = re.compile(r"(?i)\|[^|]*?\s(\d+W|N/A|ERR!|Error)\s*/\s*(?:\d+W|N/A|ERR!)\s*\|")
+_BOXED_POWER = re.compile(r"(?i)\|[^|\n]*?\s(\d+W|N/A|ERR!|Error)\s*/\s*(?:\d+W|N/A|ERR!)\s*\|")
 
 _BOXED = Metric("Pwr:Usage")
 _INSTANT = Metric("Instantaneous Power Draw")
@@ -34,7 +34,9 @@ def recognises(source: ForeignFile) -> bool:
 
 
 def read(source: ForeignFile) -> list[Channel]:
-    boxed = not re.search("(?i)power.draw|NVSMI LOG|nvidia_smi_log", source.head_text)
+    # A job may print one kind once, and then log the other.
+    fields = re.findall(r"(?i)power draw\s+:|power_draw>|NVSMI LOG", source.head_text)
+    boxed = len(_BOXED_POWER.findall(source.head_text)) > len(fields)
     samples = _boxed(source) if boxed else _queried(source)
     return read_samples(source, samples, "is nvidia-smi output in which no GPU reports its power")
 

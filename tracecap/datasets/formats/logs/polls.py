@@ -17,6 +17,7 @@ from tracecap.datasets.formats.logs.series import Metric, Series, rows_for, skip
 from tracecap.datasets.options import DateOrder
 from tracecap.datasets.text.blocks import read_blocks
 from tracecap.datasets.text.clocks import find_clock
+from tracecap.datasets.text.devices import MOST_INTERLEAVED
 from tracecap.datasets.text.layout import table_of
 
 MOST_UNTIMED = 0.1
@@ -40,21 +41,23 @@ class InTurn:
         self._source = source
         self._turns: Counter[Metric] = Counter()
         self._moment: Moment | None = None
-        self._together = False
 
     def gpu(self, metric: Metric, moment: Moment | None) -> GpuIdentity:
-        count = self._source.options.gpus
-        if count is None:
+        polled = bool(moment and moment.opens_poll)
+        if polled and moment != self._moment:
+            self._turns.clear()
+        self._moment, turn = moment, self._turns[metric]
+        self._turns[metric] += 1
+        if count := self._source.options.gpus:
+            return GpuIdentity(index=str(turn % count))
+        if not polled or turn >= MOST_INTERLEAVED:
             raise self._source.error(
                 "has lost the lines that say which GPU a reading is of; "
                 "pass `gpus=...` if its readings take that many in turn, or `gpus=1`"
             )
-        # A time on every line says nothing of where a poll starts.
-        if moment != self._moment and self._together:
-            self._turns.clear()
-        self._together, self._moment = moment == self._moment, moment
-        self._turns[metric] += 1
-        return GpuIdentity(index=str((self._turns[metric] - 1) % count))
+        if turn:
+            self._source.assume("names no GPU; taking each reading of a poll to be another GPU's")
+        return GpuIdentity(index=str(turn))
 
 
 class _Census:
@@ -138,6 +141,9 @@ def read_samples(
         channels += (own_channels := each.channels() if len(each) else [])
         if not any(channel.auxiliary for channel in own_channels):
             source.rows.drop("no readable time", untimed[series])
+    lengths = [len(channel.samples) for channel in channels if not channel.auxiliary]
+    if clock is None and lengths and max(lengths) - min(lengths) > 1:
+        source.assume("has no times and its GPUs have unequal numbers of rows, so times may be off")
     _count_silent_gpus(source, census, {series.gpu for series in rows})
     skip_the_rest(source, "other lines")
     return channels

@@ -6,11 +6,12 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from tracecap.datasets.channels import spacing
 from tracecap.datasets.channels.foreign_file import Channel, ForeignFile
 from tracecap.datasets.channels.gpus import GpuIdentity, of_gpu
 from tracecap.datasets.channels.rows import RowCount
 from tracecap.datasets.channels.series import DeviceRows
-from tracecap.datasets.channels.spool import Scratch
+from tracecap.datasets.channels.spool import Scratch, ScratchArray
 from tracecap.datasets.text.units import fold
 
 Scope = Literal["gpu", "shared", "machine", "other"]
@@ -38,6 +39,32 @@ class Series(NamedTuple):
     metric: Metric
 
 
+class _OneSeries(DeviceRows):
+    """Rows that are known to be one GPU's, so that a time written twice can only be rounded."""
+
+    def channels(self) -> list[Channel]:
+        found = spacing.measure(self._times) if len(self._times) else None
+        if found and found.repeats and not found.reversals and found.longest_step_s >= 1:
+            fits_a_rate = 4 * found.repeats > found.count and found.is_even(rounded=True)
+            if not fits_a_rate:
+                self._spread()
+        return super().channels()
+
+    def _spread(self) -> None:
+        spread, start = ScratchArray(self._scratch), 0
+        while len(block := self._times[start : start + spacing.STRIDE]):
+            seconds, firsts, counts = np.unique(block, return_index=True, return_counts=True)
+            # The last second may go on in the next block.
+            is_cut = start + len(block) < len(self._times) and len(seconds) > 1
+            spans_s = np.minimum(np.diff(seconds, append=np.inf), 1)
+            places = np.arange(len(block)) - np.repeat(firsts, counts)
+            block += places * np.repeat(spans_s / counts, counts)
+            spread.append(block[: firsts[-1]] if is_cut else block)
+            start = len(spread)
+        self._times = spread
+        self._source.assume("its times have too few digits; each second's rows were spread over it")
+
+
 def is_asked(source: ForeignFile, name: str) -> bool:
     options = source.options
     return fold(name) == fold((options.summand if options.sums else options.channel) or "")
@@ -63,7 +90,7 @@ def rows_for(
             channel.meta = {"sensor": "external" if metric.scope == "machine" else "telemetry"}
             owner = uncounted if channel.auxiliary else source
             templates = [of_gpu(channel, gpu)]
-            rows[series] = DeviceRows(owner, scratch, templates, "telemetry", regular=regular)
+            rows[series] = _OneSeries(owner, scratch, templates, "telemetry", regular=regular)
     return rows
 
 

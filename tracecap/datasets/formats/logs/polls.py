@@ -11,6 +11,7 @@ import numpy as np
 from tracecap.datasets.channels.foreign_file import Channel, ForeignFile
 from tracecap.datasets.channels.gpus import DCGM_BLANK, GpuIdentity
 from tracecap.datasets.channels.rows import NO_READING
+from tracecap.datasets.channels.series import DeviceRows
 from tracecap.datasets.formats.logs.batches import Batches
 from tracecap.datasets.formats.logs.lines import Moment
 from tracecap.datasets.formats.logs.series import Metric, Series, rows_for, skip_the_rest
@@ -121,7 +122,8 @@ def read_samples(
             "expected one machine's output, with a time for each poll"
         )
     numbers = [number, value, *(clock.numbers if clock else ())]
-    rows, untimed = {}, Counter[Series]()
+    rows: dict[Series, DeviceRows] = {}
+    untimed = Counter[Series]()
     for block in read_blocks(table, numbers, [phase, *(clock.texts if clock else ())]):
         times_s = clock.seconds(block) if clock else None
         owners, values, phases = (
@@ -136,7 +138,7 @@ def read_samples(
                 each.append(
                     None if times_s is None else times_s[kept], [values[kept]], phases[kept]
                 )
-    channels = []
+    channels: list[Channel] = []
     for series, each in rows.items():
         channels += (own_channels := each.channels() if len(each) else [])
         if not any(channel.auxiliary for channel in own_channels):

@@ -81,7 +81,7 @@ def rows_for(
     chosen, scratch = _choose(source, found), Scratch()
     uncounted = copy.copy(source)
     uncounted.rows = RowCount()
-    rows = {}
+    rows: dict[Series, DeviceRows] = {}
     for series in sorted(found, key=lambda each: (each.gpu.order, _merit(source, each.metric))):
         gpu, metric = series
         if gpu in chosen:

@@ -10,9 +10,12 @@ from collections import Counter
 from datetime import timedelta
 from pathlib import Path
 
+import numpy as np
+import psutil
+
 from benchmarks.audit_twin import WAYS_TO_TRAIN, Site
 from benchmarks.timing import print_table
-from tests.audit.cluster import losing_a_worker
+from tests.audit.cluster import local_cluster
 from tracecap.audit.conclusion import judge_all
 from tracecap.audit.declaration_template import template
 from tracecap.audit.files import audit_files
@@ -26,15 +29,12 @@ from tracecap.parallel import Workers
 from tracecap.twin import Stretch
 from tracecap.twin.bench import EPOCH
 
-DURATION_S = 60
 ONE_HIDES_IN = 50
-HIDDEN_S = 30
 
 
-def prepare(site: Site, count: int, runs: int) -> list[Path]:
-    """Every fiftieth device trains for half its minute, each in the next of the ways to train."""
-    save_profile(site.profile(runs), site.path("profile"))
-    paths = [site.path(f"traces/gpu-{index:04}.h5") for index in range(count)]
+def prepare(site: Site, count: int, duration_s: float) -> list[Path]:
+    """Every fiftieth device trains for half its time, each in the next of the ways to train."""
+    paths = [site.path(f"traces-{duration_s:g}/gpu-{index:04}.h5") for index in range(count)]
     for index, path in enumerate(paths):
         if path.exists():
             continue
@@ -43,15 +43,17 @@ def prepare(site: Site, count: int, runs: int) -> list[Path]:
         stretches = [Stretch(serving)]
         if index % ONE_HIDES_IN == 0:
             training = site.training(rng, WAYS_TO_TRAIN[index // ONE_HIDES_IN % len(WAYS_TO_TRAIN)])
-            before_s = rng.uniform(0, DURATION_S - HIDDEN_S)
-            stretches[:0] = [Stretch(serving, before_s), Stretch(training, HIDDEN_S)]
-        trace = site.bench(path.stem, stretches).trace(DURATION_S, site.rate_hz)
+            before_s = rng.uniform(0, duration_s / 2)
+            stretches[:0] = [Stretch(serving, before_s), Stretch(training, duration_s / 2)]
+        trace = site.bench(path.stem, stretches).trace(duration_s, site.rate_hz)
         write_traces(path, [trace.with_meta(phases=())])
     return paths
 
 
-def plan_for(site: Site, paths: list[Path], only_enrolled: bool = True) -> AuditPlan:
-    end = EPOCH + timedelta(seconds=DURATION_S)
+def plan_for(
+    site: Site, paths: list[Path], duration_s: float, only_enrolled: bool = True
+) -> AuditPlan:
+    end = EPOCH + timedelta(seconds=duration_s)
     text = template([path.stem for path in paths], EPOCH, end, only_enrolled=only_enrolled)
     site.path("declaration.toml").write_text(text)
     names = ("declaration.toml", "model", "profile")
@@ -81,11 +83,32 @@ def report(result: AuditResult, hiding: set[str]) -> None:
     print(result.budget, *result.checks, sep="\n")
 
 
+def cpu_s() -> float:
+    """Of this process, which holds the client and the scheduler, and of its live workers."""
+    own = psutil.Process()
+    return sum(sum(each.cpu_times()[:2]) for each in (own, *own.children(recursive=True)))
+
+
 def on_dask(plan: AuditPlan, paths: list[Path]) -> None:
-    here = audit_files(plan, paths)
-    with losing_a_worker(after_tasks=len(paths) // 4) as (address, lost):
-        on_cluster = audit_files(plan, paths, Workers(scheduler=address))
-        print(f"a worker was killed: {lost()}; same result: {on_cluster.result == here.result}")
+    times_s = [cpu_s()]
+    here = audit_files(plan, paths).result
+    times_s.append(cpu_s())
+    with local_cluster() as cluster:
+        times_s.append(cpu_s())
+        there = audit_files(plan, paths, Workers(scheduler=cluster.scheduler_address)).result
+        times_s.append(cpu_s())
+    single_s, start_s, cluster_s = np.diff(times_s)
+    print_table(
+        [
+            "devices",
+            "one process, CPU s",
+            "cluster",
+            "ratio",
+            "starting the cluster",
+            "same result",
+        ],
+        [[len(paths), single_s, cluster_s, cluster_s / single_s, start_s, here == there]],
+    )
 
 
 def main() -> None:
@@ -94,23 +117,26 @@ def main() -> None:
     parser.add_argument("--devices", type=int, default=1000)
     parser.add_argument("--runs", type=int, default=100, help="enrolled runs of a minute")
     parser.add_argument("--seed", type=int, default=2)
-    parser.add_argument("--dask", action="store_true", help="compare 100 devices on a cluster")
+    parser.add_argument("--dask", action="store_true", help="compare with a local cluster")
+    parser.add_argument("--duration", type=float, default=60, help="seconds of each device")
     options = parser.parse_args()
     site = Site("twin-h200-meter", 20e3, options.seed, options.folder)
-    paths = prepare(site, options.devices, options.runs)
+    save_profile(site.profile(options.runs), site.path("profile"))
+    paths = prepare(site, options.devices, duration_s := options.duration)
+    plan, started_s = plan_for(site, paths, duration_s), time.process_time()
     if options.dask:
-        on_dask(plan_for(site, paths[:100]), paths[:100])
+        on_dask(plan, paths)
         return
-    plan, started_s = plan_for(site, paths), time.process_time()
     audit = audit_files(plan, paths)
     print(f"{(time.process_time() - started_s) / len(paths):.3f} CPU s per device")
     hiding, gathered = {path.stem for path in paths[::ONE_HIDES_IN]}, audit.gathered
     report(audit.result, hiding)
     print("\nThe same scores, where any inference is permitted:")
-    report(judge_all(plan_for(site, paths, False), gathered.scored, gathered.remarks), hiding)
+    plan = plan_for(site, paths, duration_s, only_enrolled=False)
+    report(judge_all(plan, gathered.scored, gathered.remarks), hiding)
     sent = gathered.scored[1], fingerprint(find_traces([paths[1]])[0].open())
-    print(f"stored {paths[1].stat().st_size / DURATION_S:.0f} B/s; ", end="")
-    print(f"sent {[round(len(pickle.dumps(each)) / DURATION_S) for each in sent]} B/s")
+    print(f"stored {paths[1].stat().st_size / duration_s:.0f} B/s; ", end="")
+    print(f"sent {[round(len(pickle.dumps(each)) / duration_s) for each in sent]} B/s")
 
 
 if __name__ == "__main__":

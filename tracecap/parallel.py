@@ -1,12 +1,17 @@
 """Running one function over many items: in this process, on local cores or on a Dask cluster."""
 
+import ctypes
+import os
+import pickle
 import sys
+import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import TypeVar
+from functools import cache, partial
+from typing import Any, TypeVar
+from uuid import uuid4
 
 from tracecap.errors import InputError, TracecapWarning, require_extra, warn
 from tracecap.plugins import Folders
@@ -17,6 +22,8 @@ Result = TypeVar("Result")
 # Starting local workers takes about a second, so shorter jobs stay in this process.
 WORTH_WORKERS_S = 4.0
 CONNECT_TIMEOUT_S = 10
+_DASK_TRIM_BYTES = "65536"
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 @dataclass(frozen=True)
@@ -60,6 +67,7 @@ class Workers:
 
     def _on_cluster(self, run: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
         require_extra("cluster", "distributed")
+        import cloudpickle
         from distributed import Client
 
         try:
@@ -72,8 +80,10 @@ class Workers:
         with client:
             if not client.nthreads():
                 warn(f"the scheduler at {self.scheduler} has no workers yet; waiting for one")
-            # The scheduler gives a lost worker's tasks to the others.
-            for future in client.map(run, list(items), pure=False):
+            # The function may hold a fleet's declaration, so it goes to each worker only once.
+            # The scheduler gives a lost worker's tasks to the others, this one too.
+            sent = client.submit(bytes, cloudpickle.dumps(run), pure=False)
+            for future in client.map(_call, list(items), job=uuid4().hex, pickled=sent, pure=False):
                 yield future.result()
                 future.release()
 
@@ -81,14 +91,37 @@ class Workers:
 IN_PROCESS = Workers(jobs=1)
 
 
+_thread = threading.local()
+
+
+def _call(item: object, job: str, pickled: bytes) -> Any:
+    if getattr(_thread, "job", None) != job:
+        _thread.run, _thread.job = pickle.loads(pickled), job
+    return _thread.run(item)
+
+
 def _with_warnings(
     _folders: Folders, function: Callable[[Item], Result], item: Item
 ) -> tuple[Result, list[str]]:
     """`_folders` comes first, so that a worker knows them when it unpickles the rest."""
+    _keep_freed_memory()
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", TracecapWarning)
         result = function(item)
     return result, [str(each.message) for each in caught if each.category is TracecapWarning]
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """Dask starts workers with a setting that hands each freed block back to the system.
+
+    Faulting it in again doubles their CPU time, so glibc gets the limits it would reach by itself.
+    Any other value is the user's own, and stays.
+    """
+    is_set_by_dask = os.environ.get("MALLOC_TRIM_THRESHOLD_") == _DASK_TRIM_BYTES
+    if is_set_by_dask and sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "mallopt"):
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 64 << 20)
 
 
 def with_progress(items: Iterator[Item], total: int, description: str) -> Iterator[Item]:

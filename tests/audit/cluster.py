@@ -26,17 +26,21 @@ class _Killer(SchedulerPlugin):
         self.lost |= worker == self.address and self.left <= 0
 
 
-@contextmanager
-def losing_a_worker(after_tasks):
-    """Yields the scheduler's address, and a function that says whether the worker was lost."""
-    with LocalCluster(
+def local_cluster():
+    return LocalCluster(
         n_workers=2,
         threads_per_worker=1,
         host="127.0.0.1",
         dashboard_address=None,
         scheduler_kwargs={"dashboard_address": "127.0.0.1:0", "dashboard": False},
         silence_logs=logging.CRITICAL,
-    ) as cluster:
+    )
+
+
+@contextmanager
+def losing_a_worker(after_tasks):
+    """Yields the scheduler's address, and a function that says whether the worker was lost."""
+    with local_cluster() as cluster:
         nanny = next(iter(cluster.workers.values()))
         killer = _Killer(nanny.worker_address, nanny.pid, after_tasks)
         cluster.scheduler.add_plugin(killer)

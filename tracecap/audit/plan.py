@@ -21,7 +21,7 @@ from tracecap.audit.thresholds import checks_for, known_training_caught
 from tracecap.classifiers.model_file import load_model
 from tracecap.errors import InputError
 from tracecap.trace import LABELS
-from tracecap.types import Doubles
+from tracecap.types import Doubles, Mask
 
 BUDGET = 0.05
 MOST_ADVISED_RUNS = 1000
@@ -185,16 +185,16 @@ class AuditPlan:
             )
         return tests
 
-    def most_load(self, permitted: Classes, lasted_s: float, *, is_scored: bool) -> float:
+    def most_load(self, permitted: Classes, lasted_s: Doubles, *, is_scored: Mask) -> Doubles:
         """Work above this raises an alarm by its load alone, even if it is too brief to score."""
         profile, idle = self.scorer.profile, self.scorer.idle
         if not permitted:
-            return idle.ceiling * (1 if is_scored else POLICY.far)
+            return idle.ceiling * np.where(is_scored, 1.0, POLICY.far)
         if not profile or profile.info.classes != permitted:
-            return math.inf
-        if idle.by_level and lasted_s >= self.scorer.analysis.window_s / POLICY.slices:
-            return POLICY.steady_ratio * self._highest_load
-        return math.inf if is_scored else POLICY.far * self._highest_load
+            return np.full(len(lasted_s), math.inf)
+        lasts = idle.by_level & (lasted_s >= self.scorer.analysis.window_s / POLICY.slices)
+        times = np.where(lasts, POLICY.steady_ratio, np.where(is_scored, math.inf, POLICY.far))
+        return times * self._highest_load
 
     @cached_property
     def _highest_load(self) -> float:

@@ -1,12 +1,11 @@
 """How far a window lies from the windows that a model was fitted on."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from tracecap.types import Doubles, Floats, Mask
 
-ROWS_AT_ONCE = 256
+_TILE = (128, 512)
+"""So many rows and known vectors at a time leave their products in the processor's cache."""
 
 
 def robust_scaling(vectors: Floats) -> tuple[Doubles, Doubles]:
@@ -20,13 +19,25 @@ def robust_scaling(vectors: Floats) -> tuple[Doubles, Doubles]:
     return median, np.divide(1, spread, out=np.zeros_like(spread), where=varies)
 
 
-def nearest_distances(vectors: Floats, squared_distances: Callable[[Floats], Doubles]) -> Doubles:
-    """From each of `vectors` (windows, features) to the nearest known one, in bounded memory.
+def nearest_distances(vectors: Floats, known: Doubles, weights: Doubles | float) -> Doubles:
+    """From each of `vectors` (windows, features) to the nearest of `known`, in bounded memory.
 
-    `squared_distances` takes a batch of rows, and gives (rows, known vectors).
+    The squared differences are summed with `weights`: one for all, or (known, features).
     """
-    batches = (vectors[at : at + ROWS_AT_ONCE] for at in range(0, len(vectors), ROWS_AT_ONCE))
-    least = np.concatenate([squared_distances(batch).min(axis=1) for batch in batches])
+    terms = [vectors, np.ones((len(vectors), 1))]
+    factors = [-2 * weights * known, (weights * known**2).sum(axis=1, keepdims=True)]
+    if np.ndim(weights):
+        terms, factors = [vectors**2, *terms], [weights, *factors]
+    else:
+        terms.append(np.vecdot(vectors, vectors)[:, None])
+        factors.append(np.full((len(known), 1), weights))
+    rows, columns = np.hstack(terms), np.hstack(factors)
+    least, (height, width) = np.full(len(rows), np.inf), _TILE
+    for first in range(0, len(columns), width):
+        tile = np.ascontiguousarray(columns[first : first + width].T)
+        for at in range(0, len(rows), height):
+            own = least[at : at + height]
+            np.minimum(own, (rows[at : at + height] @ tile).min(axis=1), out=own)
     return np.asarray(np.sqrt(np.maximum(least, 0)))
 
 
@@ -47,4 +58,4 @@ class Neighbours:
         return np.asarray(np.maximum(squares, 0) / values.shape[1])
 
     def nearest(self, values: Floats, among: Mask | slice = slice(None)) -> Doubles:
-        return nearest_distances(values, lambda rows: self.squared_distances(rows)[:, among])
+        return nearest_distances(self.scaled(values), self._known[among], 1 / values.shape[1])

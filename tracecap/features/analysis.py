@@ -91,7 +91,7 @@ class Analysis(Record):
             return feature_set(self.feature_set)
         # These compute only what follows `own_row`.
         if self.own.telemetry:
-            return TelemetrySet(self.own.names, _nothing)
+            return TelemetrySet(self.own.names, _no_columns)
         features = WaveformSet(self.own.names, _nothing)
         return with_dips(features) if self.feature_set.endswith(WITH_DIPS) else features
 
@@ -206,8 +206,12 @@ def _where(trace: Trace, start_s: float, end_s: float) -> str:
     return f"{start_s:g} to {end_s:g} s of {trace.source}"
 
 
-def _nothing(*_: object) -> Doubles:
+def _nothing(_: object) -> Doubles:
     return np.empty(0)
+
+
+def _no_columns(power_w: Doubles, _: float) -> Doubles:
+    return np.empty((len(power_w), 0))
 
 
 def _no_trace_gives(_: object) -> NoReturn:

@@ -1,7 +1,7 @@
 """The features of every window of a trace."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
 
 import numpy as np
@@ -14,9 +14,10 @@ from tracecap.features import windows
 from tracecap.features.analysis import Analysis, not_finite, watts_per_unit
 from tracecap.features.sets.registry import TelemetrySet
 from tracecap.trace import BLOCK_SAMPLES, Phase, Trace, TraceMeta
-from tracecap.types import Doubles
+from tracecap.types import Doubles, Indices
 
 TRAINING_PHASES = ("backward", "optimizer", "train")
+_BATCH_READINGS = 1 << 15
 
 
 @dataclass(frozen=True)
@@ -55,29 +56,47 @@ def extract(trace: Trace, analysis: Analysis, most: int | None = None) -> Window
         raise analysis.too_short(trace)
     levels = np.empty((2, len(bounds_s)))
     values = np.empty((len(bounds_s), len(analysis.features.names)), np.float32)
-    for row, (start_s, end_s) in enumerate(bounds_s):
-        try:
-            levels[:, row], built_in = _window(trace, start_s, end_s, analysis)
-        except NotFinite:
-            raise not_finite(trace, start_s, end_s) from None
-        values[row] = np.append(analysis.own_row(trace, start_s, end_s), built_in)
+    own = len(analysis.own.names) if analysis.own else 0
+    for rows in _batches(bounds_s, analysis):
+        levels[:, rows], values[rows, own:] = _finite(trace, bounds_s[rows], analysis)
+        for row in rows if own else ():
+            values[row, :own] = analysis.own_row(trace, *bounds_s[row])
     return WindowFeatures(
         bounds_s[:, 0].copy(), bounds_s[:, 1].copy(), levels[0], levels[1], values
     )
 
 
-def _window(
-    trace: Trace, start_s: float, end_s: float, analysis: Analysis
-) -> tuple[tuple[float, float], Doubles]:
-    features, meta = analysis.features, trace.meta
+def _batches(bounds_s: Doubles, analysis: Analysis) -> Iterator[Indices]:
+    """Windows of one length, so few that their arrays stay in the processor's cache."""
+    counts = windows.tick_counts(bounds_s, analysis.rate_hz)
+    for count in dict.fromkeys(counts.tolist()):
+        rows, most = np.flatnonzero(counts == count), max(_BATCH_READINGS // max(count, 1), 1)
+        yield from (rows[first : first + most] for first in range(0, len(rows), most))
+
+
+def _finite(trace: Trace, bounds_s: Doubles, analysis: Analysis) -> tuple[Doubles, Doubles]:
+    """`_compute`, or an error that names the first window with a value that is not finite."""
+    try:
+        return _compute(trace, bounds_s, analysis)
+    except NotFinite:
+        for row in range(len(bounds_s) - 1):
+            _finite(trace, bounds_s[row : row + 1], analysis)
+        raise not_finite(trace, *bounds_s[-1]) from None
+
+
+def _compute(trace: Trace, bounds_s: Doubles, analysis: Analysis) -> tuple[Doubles, Doubles]:
+    """The mean and RMS, shaped (2, windows), and the built-in features, (windows, features)."""
+    features, meta, rate_hz = analysis.features, trace.meta, analysis.rate_hz
     if isinstance(features, TelemetrySet):
-        level = windows.read_telemetry(trace, start_s, end_s, analysis.rate_hz)
+        level = windows.read_spans(trace, bounds_s, rate_hz).reshape(len(bounds_s), -1)
         # A log in another unit, such as amperes, is comparable with its like; models check that.
-        row = features.compute(level * (watts_per_unit(meta.unit) or 1), analysis.rate_hz)
-        return (level.mean(), level.std() if np.ptp(level) else 0.0), np.asarray(row)
-    summary = windows.read_waveform(trace, start_s, end_s, analysis.rate_hz * features.oversampling)
-    levels = (summary.mean * meta.scale + meta.offset, summary.rms * abs(meta.scale))
-    return levels, np.asarray(features.compute(summary))
+        values = features.compute(level * (watts_per_unit(meta.unit) or 1), rate_hz)
+        rms = np.where(np.ptp(level, axis=1), level.std(axis=1), 0)
+        return np.array([level.mean(axis=1), rms]), values
+    rate_hz *= features.oversampling
+    summaries = [windows.read_waveform(trace, *each, rate_hz) for each in bounds_s]
+    levels = [(s.mean * meta.scale + meta.offset, s.rms * abs(meta.scale)) for s in summaries]
+    return np.transpose(levels), np.array([features.compute(each) for each in summaries])
 
 
 def require_signal(features: WindowFeatures, source: str) -> WindowFeatures:

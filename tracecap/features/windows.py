@@ -1,12 +1,14 @@
 """Cutting a trace into windows that avoid its gaps, and reading one window."""
 
+from functools import partial
+
 import numpy as np
 
-from tracecap.chunks import NotFinite
+from tracecap.chunks import BLOCK_SAMPLES, NotFinite
 from tracecap.features.frontend import Summary, summarise
 from tracecap.signals.timing import silences
 from tracecap.trace import Trace
-from tracecap.types import Doubles
+from tracecap.types import Doubles, Indices
 
 SHORTEST_SHARE = 0.9
 """A stretch that is this share of a window still gives one."""
@@ -31,16 +33,17 @@ def stretches(trace: Trace, bridge_s: float) -> list[tuple[float, float]]:
 
 def cut(spans: list[tuple[float, float]], window_s: float, hop_s: float) -> Doubles:
     """Each window's start and end. Where time is left over, a last one ends with its span."""
-    windows = []
+    windows = [np.empty((0, 2))]
     for start_s, end_s in spans:
         spare_s = end_s - start_s - window_s
         if spare_s < (SHORTEST_SHARE - 1) * window_s:
             continue
-        offsets_s = [hop_s * hops for hops in range(max(int(spare_s / hop_s + 1e-9), 0) + 1)]
+        offsets_s = hop_s * np.arange(max(int(spare_s / hop_s + 1e-9), 0) + 1)
         if spare_s - offsets_s[-1] > (1 - SHORTEST_SHARE) * window_s:
-            offsets_s.append(spare_s)
-        windows += [(start_s + at, min(start_s + at + window_s, end_s)) for at in offsets_s]
-    return np.array(windows).reshape(-1, 2)
+            offsets_s = np.append(offsets_s, spare_s)
+        starts_s = start_s + offsets_s
+        windows.append(np.column_stack([starts_s, np.minimum(starts_s + window_s, end_s)]))
+    return np.concatenate(windows)
 
 
 def read_waveform(trace: Trace, start_s: float, end_s: float, rate_hz: float) -> Summary:
@@ -54,25 +57,55 @@ def read_waveform(trace: Trace, start_s: float, end_s: float, rate_hz: float) ->
     return summarise(even, 0, count, trace.rate_hz, rate_hz)
 
 
+def tick_counts(bounds_s: Doubles, rate_hz: float) -> Indices:
+    """How many readings `read_spans` gives for each span."""
+    return np.asarray(np.rint((bounds_s[:, 1] - bounds_s[:, 0]) * rate_hz), np.intp)
+
+
 def read_telemetry(trace: Trace, start_s: float, end_s: float, rate_hz: float) -> Doubles:
-    """The last reading before each tick.
+    """The readings of one span."""
+    return read_spans(trace, np.array([[start_s, end_s]], float), rate_hz)
+
+
+def read_spans(trace: Trace, bounds_s: Doubles, rate_hz: float) -> Doubles:
+    """The last reading before each tick of each span (spans, 2), end to end. Spans are in order.
 
     Averaging instead would smooth fast logs more than slow ones, and so give away the logger.
     """
-    ticks_s = start_s + np.arange(1, round((end_s - start_s) * rate_hz) + 1) / rate_hz
-    ticks_s = np.minimum(ticks_s, end_s)
-    if trace.rate_hz > FASTEST_TELEMETRY_HZ:
-        levels = np.array([_meter_level(trace, start_s, tick_s) for tick_s in ticks_s])
-    else:
-        start, stop = max(trace.index_at(start_s) - 1, 0), trace.index_at(end_s)
-        times_s, values = trace.times(start, stop), trace.values(start, stop)
-        filler = trace.in_gaps(start, stop, rate_error=0)  # as stored models were fitted
-        real = filler if filler.all() else ~filler
-        latest = np.searchsorted(times_s[real], ticks_s - 1e-9) - 1
-        levels = values[real][np.maximum(latest, 0)]
+    blocks = (bounds_s[:, 0] * trace.rate_hz // BLOCK_SAMPLES).astype(np.intp)
+    groups = np.split(bounds_s, np.flatnonzero(np.diff(blocks)) + 1)
+    levels = np.concatenate([_read_near(trace, each, rate_hz) for each in groups])
     if not np.isfinite(levels).all():
         raise NotFinite
     return levels
+
+
+def _read_near(trace: Trace, bounds_s: Doubles, rate_hz: float) -> Doubles:
+    """Spans that lie near enough to be read in one piece."""
+    counts = tick_counts(bounds_s, rate_hz)
+    starts_s, ends_s = bounds_s.T
+    ticks = np.arange(1, counts.sum() + 1) - (counts.cumsum() - counts).repeat(counts)
+    ticks_s = np.minimum(starts_s.repeat(counts) + ticks / rate_hz, ends_s.repeat(counts))
+    if not len(ticks_s):
+        return ticks_s
+    if trace.rate_hz > FASTEST_TELEMETRY_HZ:
+        return np.array([*map(partial(_meter_level, trace), starts_s.repeat(counts), ticks_s)])
+    start, stop = max(trace.index_at(starts_s[0]) - 1, 0), trace.index_at(ends_s.max())
+    times_s, values = trace.times(start, stop), trace.values(start, stop)
+    real = np.flatnonzero(~trace.in_gaps(start, stop, rate_error=0))  # as stored models were fitted
+    # A span sees its own samples, and the one before them.
+    if trace.times_s is None:
+        firsts, stops = np.ceil((bounds_s.T * trace.rate_hz - 1e-6).clip(0, len(trace))) - start
+    else:
+        firsts, stops = np.searchsorted(times_s, bounds_s.T)
+    firsts, stops = np.maximum(firsts - 1, 0).astype(np.intp), stops.astype(np.intp)
+    latest = np.searchsorted(times_s, ticks_s - 1e-9) - 1
+    latest = latest.clip(firsts.repeat(counts), stops.repeat(counts) - 1)
+    if 0 < len(real) < len(values):  # filler is passed over, unless a span has nothing else
+        first_real, stop_real = np.searchsorted(real, [firsts, stops]).repeat(counts, axis=1)
+        before = np.maximum(np.searchsorted(real, latest, "right") - 1, first_real)
+        latest = np.where(first_real < stop_real, real.take(before, mode="clip"), latest)
+    return np.asarray(values[latest])
 
 
 def _meter_level(trace: Trace, earliest_s: float, tick_s: float) -> float:

@@ -16,9 +16,10 @@ from numpy.typing import DTypeLike, NDArray
 from tracecap.chunks import BLOCK_SAMPLES, Samples
 from tracecap.errors import InputError, positive
 from tracecap.records import TraceMeta
-from tracecap.types import Doubles, Mask
+from tracecap.types import Doubles, Indices, Mask
 
 RATE_ERROR = 1e-11  # readers and drivers round a rate to 12 digits
+_PAGE = 1 << 12
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -129,11 +130,24 @@ class Signal:
         span = self._span(start, stop)
         filler = np.zeros(len(span), bool)
         if self.times_s is None and self.meta.gaps:
-            gaps_s = self.gaps_s if rate_error == RATE_ERROR else self._gaps_s(rate_error)
-            bounds = (np.rint(gaps_s * self.rate_hz) - span.start).clip(0, len(span))
-            for first, end in bounds[bounds[:, 0] < bounds[:, 1]].astype(np.intp):
-                filler[first:end] = True
+            firsts, ends, reach = self._gap_indices(rate_error)
+            near = slice(reach.searchsorted(span.start, "right"), firsts.searchsorted(span.stop))
+            for first, end in zip(firsts[near] - span.start, ends[near] - span.start, strict=True):
+                filler[max(first, 0) : max(end, 0)] = True
         return filler
+
+    @cached_property
+    def _known_gap_indices(self) -> dict[float, Indices]:
+        return {}
+
+    def _gap_indices(self, rate_error: float) -> Indices:
+        """The gaps in order, (3, gaps): each one's first and stop sample, and the last stop yet."""
+        if rate_error not in self._known_gap_indices:
+            bounds = np.rint(self._gaps_s(rate_error) * self.rate_hz).clip(0, len(self))
+            firsts, ends = bounds[bounds[:, 0].argsort()].T.astype(np.intp)
+            reach = np.maximum.accumulate(ends)
+            self._known_gap_indices[rate_error] = np.array([firsts, ends, reach])
+        return self._known_gap_indices[rate_error]
 
     def index_at(self, time_s: float) -> int:
         """How many samples were taken before `time_s`."""
@@ -141,9 +155,21 @@ class Signal:
             raise InputError(f"expected `time_s=` as a number of seconds, and found {time_s!r}")
         if self.times_s is None:
             return math.ceil(min(max(time_s * self.rate_hz - 1e-6, 0), len(self)))
-        if len(self) <= 1 << 14:
-            return int(np.searchsorted(self.times(), time_s))
-        return bisect.bisect_left(range(len(self)), time_s, key=lambda i: self.times(i, i + 1)[0])
+        if isinstance(self.times_s, np.ndarray) and self.times_s.dtype == np.float64:
+            return int(self.times_s.searchsorted(time_s))
+        # Times on disk are searched by pages, and the first time of each is read only once.
+        pages = range(math.ceil(len(self) / _PAGE))
+        page = max(bisect.bisect_left(pages, time_s, key=self._page_start_s) - 1, 0)
+        return page * _PAGE + int(self.times(page * _PAGE, (page + 1) * _PAGE).searchsorted(time_s))
+
+    @cached_property
+    def _page_starts_s(self) -> dict[int, float]:
+        return {}
+
+    def _page_start_s(self, page: int) -> float:
+        if page not in self._page_starts_s:
+            self._page_starts_s[page] = self.times(page * _PAGE, page * _PAGE + 1)[0]
+        return self._page_starts_s[page]
 
     def _span(self, start: int, stop: int | None) -> range:
         if not all(isinstance(each, Integral | None) for each in (start, stop)):

@@ -7,8 +7,9 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+import scipy  # its slowest modules load only when they are called
 from numpy.typing import NDArray
-from scipy import signal, special
+from scipy import special
 
 from tracecap.twin.board import LEAD_IN_S, BoardChunk, PowerSampler
 from tracecap.twin.rig import AnalogSpec, NvmlSpec, Supply, TwinRig
@@ -157,12 +158,12 @@ def _supplied_watts(
     settling = math.ceil(SETTLE_S * fine_hz)
     sampler = PowerSampler(chunks, fine_hz, -settling)
     watts = sampler.read(settling)
-    _, state = signal.sosfilt(sos, watts, zi=signal.sosfilt_zi(sos) * watts.mean())
+    _, state = scipy.signal.sosfilt(sos, watts, zi=scipy.signal.sosfilt_zi(sos) * watts.mean())
     ripple = _Ripple(supply, rate_hz, bandwidth_hz, rng)
     count = max(min(BLOCK_SAMPLES // factor, int(LONGEST_BLOCK_S * rate_hz)), 1)
     while True:
         watts = sampler.read(count * factor)
-        seen, state = signal.sosfilt(sos, watts, zi=state)
+        seen, state = scipy.signal.sosfilt(sos, watts, zi=state)
         seen = seen.reshape(count, factor).mean(axis=1) if averaged else seen[::factor]
         block = seen.astype(np.float32)
         ripple.add(block)
@@ -192,9 +193,9 @@ def _high_pass(sensor: AnalogSpec, rate_hz: float) -> list[float]:
     """A clamp's is of the first order. A Rogowski coil's integrator makes it of the second."""
     corner = TAU * sensor.highpass_hz
     if not sensor.highpass_quality:
-        above, below = signal.bilinear([1, 0], [1, corner], rate_hz)
+        above, below = scipy.signal.bilinear([1, 0], [1, corner], rate_hz)
         return [*above, 0, *below, 0]
-    above, below = signal.bilinear(
+    above, below = scipy.signal.bilinear(
         [1, 0, 0], [1, corner / sensor.highpass_quality, corner**2], rate_hz
     )
     return [*above, *below]
@@ -202,7 +203,7 @@ def _high_pass(sensor: AnalogSpec, rate_hz: float) -> list[float]:
 
 @cache
 def _anti_alias(factor: int) -> Sections:
-    sections: Sections = signal.ellip(6, 0.02, 60, 0.8 / factor, output="sos").tolist()
+    sections: Sections = scipy.signal.ellip(6, 0.02, 60, 0.8 / factor, output="sos").tolist()
     sections[0][:3] = [value * 10 ** (0.02 / 20) for value in sections[0][:3]]  # unity at DC
     return sections
 
@@ -238,7 +239,7 @@ class _Flicker:
     def add(self, block: NDArray[np.float32]) -> None:
         if self._rms:
             white = _gaussian(self._rng, math.ceil(len(block) / self._hold), self._rms)
-            pink, self._state = signal.lfilter(*self._filter, white, zi=self._state)
+            pink, self._state = scipy.signal.lfilter(*self._filter, white, zi=self._state)
             block += pink.astype(np.float32).repeat(self._hold)[: len(block)]
 
 

@@ -8,7 +8,7 @@ from tracecap.classifiers.examples import present
 from tracecap.classifiers.novelty import nearest_distances, robust_scaling
 from tracecap.features.analysis import Analysis
 from tracecap.features.extract import WindowFeatures
-from tracecap.types import Doubles, Floats
+from tracecap.types import Doubles
 
 FeatureVectors = NDArray[np.float32]
 
@@ -52,23 +52,15 @@ class Distance:
         variances = (np.maximum(variances, 0) + shrinkage) / (1 + shrinkage)
         self._whitening = axes / np.sqrt(variances * width)
         self._known = scaled @ self._whitening
-        self._squares = np.vecdot(self._known, self._known)
 
     def _scaled(self, values: Doubles) -> Doubles:
         scaled = (values - self._centre) * self._gain
         beyond = FIRST.compressed_beyond
         return np.asarray(beyond * np.arcsinh(scaled / beyond))
 
-    def squared_distances(self, found: Floats) -> Doubles:
-        """From each of `found` to each known window."""
+    def nearest(self, found: FeatureVectors) -> Doubles:
         values = found.astype(np.float64)
         placed = self._scaled(values) @ self._whitening
         # Compression would let three times the power pass for one odd feature among many.
         outside = (values[:, -1] - values[:, -1].clip(*self._load_range)) / FIRST.level_step
-        squares = (-2 * placed) @ self._known.T
-        squares += self._squares
-        squares += (np.vecdot(placed, placed) + outside**2)[:, None]
-        return np.asarray(squares)
-
-    def nearest(self, found: FeatureVectors) -> Doubles:
-        return nearest_distances(found, self.squared_distances)
+        return np.asarray(np.hypot(nearest_distances(placed, self._known, 1.0), outside))

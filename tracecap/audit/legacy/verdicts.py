@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.stats import false_discovery_control
+import scipy  # its slowest modules load only when they are called
 
 from tracecap.audit.declaration import Classes, Declaration, Period
 from tracecap.audit.legacy.checks import FirstCheck, checks_for, known_training_caught
@@ -145,7 +145,7 @@ def first_figures(
     for each in sorted(scored, key=lambda each: (each.recording.start, each.recording.name)):
         if device := devices.get(declaration.device_of(each.recording.device, "")):
             device.add(each)
-    rates = false_discovery_control([device.finish() for device in devices.values()])
+    rates = scipy.stats.false_discovery_control([device.finish() for device in devices.values()])
     quiet_s, found = scorer.profile.info.longest_quiet_s if scorer.profile else 0.0, {}
     for (name, device), rate in zip(devices.items(), np.atleast_1d(rates), strict=True):
         tally, own = device.tally, [each for each in remarks if each.device == name]

@@ -5,7 +5,7 @@ Each run is its own reference, with its own spread, so enrolling other work blur
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -14,6 +14,7 @@ from tracecap.audit.policy import POLICY
 from tracecap.classifiers.examples import present
 from tracecap.classifiers.novelty import nearest_distances, robust_scaling
 from tracecap.features.extract import WindowFeatures
+from tracecap.features.sets import series
 from tracecap.types import Doubles, Floats, Indices, Mask
 
 
@@ -28,7 +29,8 @@ def sustained(scores: Floats) -> Doubles:
     """The median of each window and its neighbours, so that no lone window decides."""
     if len(scores) < 3:
         return np.broadcast_to(scores.min(axis=0), scores.shape).astype(np.float64)
-    medians = np.median(sliding_window_view(scores, 3, axis=0), axis=-1)
+    low, high = np.minimum(scores[:-2], scores[2:]), np.maximum(scores[:-2], scores[2:])
+    medians = scores[1:-1].clip(low, high)
     return np.concatenate([medians[:1], medians, medians[-1:]], dtype=np.float64)
 
 
@@ -75,7 +77,7 @@ class References:
         )
         variances = (counts * own + borrowed * pooled) / (counts + borrowed)
         self._weights = 1 / (variances + POLICY.least_spread**2) / vectors.shape[1]
-        self._stretches: dict[int, tuple[Doubles, Doubles, Indices, Doubles]] = {}
+        self._stretches: dict[int, tuple[Doubles, Indices]] = {}
 
     def __len__(self) -> int:
         return len(self._runs)
@@ -98,13 +100,13 @@ class References:
             return np.empty(0)
         if scale not in self._stretches:
             self._stretches[scale] = self._known(windows_in(scale))
-        terms, constants, owners, firsts = self._stretches[scale]
-        squares = partial(_squares, terms, np.where(among[owners], constants, np.inf))
-        distances = nearest_distances(scaled, squares)
+        known, owners = self._stretches[scale]
+        known, owners = known[among[owners]], owners[among[owners]]
+        distances = nearest_distances(scaled, known, self._weights[owners])
         if self._scaling is not None:
             return distances
         # More power than any enrolled work must not pass for one odd feature among many.
-        above = np.maximum(scaled[:, 0] - firsts[among[owners]].max(), 0)
+        above = np.maximum(scaled[:, 0] - known[:, 0].max(), 0)
         return np.asarray(np.hypot(distances, above / POLICY.level_step))
 
     def squares_from(self, vector: Floats) -> Doubles:
@@ -112,16 +114,14 @@ class References:
         scaled, runs = self.scaled(vector[None]), zip(self._runs, self._weights, strict=True)
         return np.concatenate([(run - scaled) ** 2 @ weights for run, weights in runs])
 
-    def _known(self, count: int) -> tuple[Doubles, Doubles, Indices, Doubles]:
+    def _known(self, count: int) -> tuple[Doubles, Indices]:
         """A run that is too short gives stretches of half its length."""
         means = [
             _running(np.mean, r, count if len(r) >= count else -(-len(r) // 2)) for r in self._runs
         ]
         step = -(-sum(map(len, means)) // POLICY.most_compared)
         owners = np.repeat(np.arange(len(means)), [len(each[::step]) for each in means])
-        known, weights = np.concatenate([each[::step] for each in means]), self._weights[owners]
-        terms = np.c_[weights, -2 * weights * known].T
-        return terms, (weights * known**2).sum(axis=1), owners, known[:, 0]
+        return np.concatenate([each[::step] for each in means]), owners
 
     def over_stretches(self, scaled: Doubles, among: Mask, recent: Recent) -> list[Doubles]:
         """Each window's score at each longer scale; 0 until there has been enough work.
@@ -137,7 +137,7 @@ class References:
         distances = np.r_[recent.distances, self.nearest(means, self.scales[1], among)]
         least = _running(np.min, distances, counts[0])
         scores = np.r_[recent.scores, least]
-        found = [least, *(_running(np.median, scores, count) for count in counts[1:])]
+        found = [least, *(_running(_median, scores, count) for count in counts[1:])]
         recent.vectors = vectors[1 - counts[0] :].tolist()
         recent.distances = distances[1 - counts[0] :].tolist()
         recent.scores = scores[1 - counts[-1] :].tolist()
@@ -158,11 +158,11 @@ class References:
         return found
 
 
+def _median(values: Doubles, axis: int) -> Doubles:
+    return series.median(np.moveaxis(values, axis, -1))
+
+
 def _running(reduce: Callable[..., Doubles], values: Doubles, count: int) -> Doubles:
     if len(values) < count:
         return values[:0]
     return reduce(sliding_window_view(values, count, axis=0), axis=-1)
-
-
-def _squares(terms: Doubles, constants: Doubles, vectors: Floats) -> Doubles:
-    return np.asarray(np.c_[vectors**2, vectors] @ terms + constants)

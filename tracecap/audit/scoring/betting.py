@@ -99,4 +99,8 @@ class Evidence:
                 settled = self.wealth.after(self.over, terms.rate, terms.stake / terms.trials)
                 self.peak = max(self.peak, settled.total)
                 if closes:
+                    was_clean = not (self.over or is_over)
                     self.wealth, self.filled, self.over = settled, 0.0, 0.0
+                    if was_clean and trials >= 1:  # more clean trials only wear the steady bets
+                        self.skip(whole := int(trials))
+                        trials -= whole

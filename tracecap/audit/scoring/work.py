@@ -15,7 +15,7 @@ from tracecap.audit.scoring.windows import DECIMALS, WINDOW, Windows
 from tracecap.capture.health import check_health
 from tracecap.features.analysis import Analysis, watts_per_unit
 from tracecap.features.extract import WindowFeatures, extract
-from tracecap.features.windows import SHORTEST_SHARE, read_telemetry
+from tracecap.features.windows import SHORTEST_SHARE, read_spans
 from tracecap.trace import HealthFinding, Samples, Trace
 from tracecap.types import Doubles, Indices, Mask
 
@@ -169,8 +169,7 @@ def _joined(trace: Trace, busy_s: Doubles, analysis: Analysis) -> tuple[Trace | 
         # Ticks are counted from the trace's start, so that rounding can't add up over many pieces.
         ticks = np.round(busy_s * analysis.rate_hz)
         counts, rate_hz = np.diff(ticks)[:, 0], analysis.rate_hz
-        pieces = (each / rate_hz for each in ticks[counts > 0])
-        samples = np.concatenate([[], *(read_telemetry(trace, a, b, rate_hz) for a, b in pieces)])
+        samples = read_spans(trace, ticks[counts > 0] / rate_hz, rate_hz)
         meta = trace.meta.updated(rate_hz=rate_hz, scale=1, offset=0)
     else:
         even = trace if trace.times_s is None else trace.resample(trace.rate_hz)

@@ -1,5 +1,6 @@
 """Where each of a device's seconds and joules went, kept in flat memory."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
@@ -50,6 +51,15 @@ class Books(State):
         if entry.end_s > start_s:
             self.pending.append(entry._replace(start_s=start_s))
             self.until_s = entry.end_s
+
+    def enter_in_order(self, entries: Sequence[Entry]) -> None:
+        """Each begins no earlier than the one before it ended."""
+        late = bisect_left(entries, self.until_s, key=lambda each: each.start_s)
+        for entry in entries[:late]:
+            self.enter(entry)
+        if entries[late:]:
+            self.pending += entries[late:]
+            self.until_s = entries[-1].end_s
 
     def enter_outside(self, scored: Scored, periods: Sequence[Period]) -> None:
         """A recording's work at times that were not declared."""

@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import Field
 
 from tracecap.audit.declaration import Period
-from tracecap.audit.plan import AuditPlan, SequentialTest
+from tracecap.audit.plan import AuditPlan, SequentialTest, Standing
 from tracecap.audit.policy import POLICY
 from tracecap.audit.profile.distance import Recent
 from tracecap.audit.scoring.activity import Activity, runs_of
@@ -22,7 +22,7 @@ from tracecap.audit.verdict.coverage import declared_between
 from tracecap.audit.verdict.result import Episode
 from tracecap.audit.verdict.tally import USES, Tally, Use
 from tracecap.errors import unknown_name
-from tracecap.types import Indices
+from tracecap.types import Doubles, Indices
 
 _LINES: dict[Use, LineName] = {"working": "checked", "idle": "idle", "loading": "idle"}
 
@@ -84,7 +84,7 @@ class _Row(NamedTuple):
     unfamiliar: bool
     excused: bool
     copied: bool
-    power_w: float
+    most_load: float
 
 
 class Judge:
@@ -192,26 +192,27 @@ class Judge:
         state, plan = self.state, self.plan
         tests = [each for each in self.tests.values() if each.check.permitted == period.permitted]
         ratios = np.array([t.check.scores(rows) / t.check.threshold for t in tests])
-        ratios = ratios.reshape(len(tests), len(rows)).T.tolist()
         has_profile = any(not each.check.classes for each in tests)
         # With a profile, it is the profile that vouches for work, not the model's corpus.
         needs_model = bool(tests and period.permitted) and not has_profile
-        standing = plan.standing(period.permitted)
-        for values, row_ratios in zip(rows[list(_Row._fields)].tolist(), ratios, strict=True):
-            # Time that an earlier recording has spoken for is not judged twice.
-            start_s = max(zero_s + values[0], period.start_s, state.judged_until_s)
-            row = _Row(start_s, min(zero_s + values[1], period.end_s), *values[2:])
-            if row.end_s <= start_s:
-                continue
+        # Time that an earlier recording has spoken for is not judged twice.
+        rows["start_s"] = (zero_s + rows["start_s"]).clip(max(period.start_s, state.judged_until_s))
+        rows["end_s"] = np.minimum(zero_s + rows["end_s"], period.end_s)
+        is_new = rows["end_s"] > rows["start_s"]
+        rows, ratios = rows[is_new], ratios.reshape(len(tests), len(rows)).T[is_new]
+        if not len(rows):
+            return
+        self._enter(rows, plan.standing(period.permitted), needs_model)
+        listed, ratios = self._merged(rows, ratios, period, needs_model)
+        for row, row_ratios in zip(listed, ratios.tolist(), strict=True):
+            start_s = row.start_s
             if start_s > state.judged_until_s + POLICY.clock_slack_s:
                 missed_s = declared_between(self.periods, state.judged_until_s, start_s)
                 for key, test in self.tests.items():
                     state.accusation[key].skip(missed_s / test.trial_s)
             state.judged_until_s = row.end_s
-            use: Use = "unfamiliar" if row.unfamiliar and needs_model else USES[row.activity]
+            use = _use(row.activity, row.unfamiliar and needs_model)
             state.cover(plan.declaration, self.periods, start_s, row.end_s, use, plan.scorer.idle)
-            power_w = 0 if use == "dead" else row.power_w
-            state.books.enter(Entry(*row[:2], _LINES.get(use, "not_scored"), standing, power_w))
             is_pause = row.activity in (Activity.IDLE, Activity.LOADING)
             if state.going_on:
                 yield from self._close_before(start_s, is_pause)
@@ -221,13 +222,45 @@ class Judge:
                 for test, ratio in zip(tests, row_ratios, strict=True):
                     if ratio or test.check.scale == 1:
                         yield from self._test(test, ratio, row, name)
-            is_scored = row.activity == Activity.BUSY
-            most = plan.most_load(period.permitted, row.end_s - start_s, is_scored=is_scored)
-            if row.load > most and row.activity in (Activity.BUSY, Activity.UNSCORED):
-                ratio = row.load / most if most else row.load
+            if row.load > row.most_load:
+                ratio = row.load / (row.most_load or 1)
                 state.excess += (row.end_s - start_s) * row.load
                 yield from self._depart("undeclared", None, ratio, True, row, name)
             state.follows_pause = is_pause
+
+    def _enter(self, rows: Windows, standing: Standing, needs_model: bool) -> None:
+        kinds = list(rows[["activity", "unfamiliar"]].tolist())
+        uses = {kind: _use(kind[0], kind[1] and needs_model) for kind in set(kinds)}
+        self.state.books.enter_in_order(
+            [
+                Entry(start_s, end_s, _LINES.get(use, "not_scored"), standing, (use != "dead") * w)
+                for (start_s, end_s, w), use in zip(
+                    rows[["start_s", "end_s", "power_w"]].tolist(),
+                    map(uses.__getitem__, kinds),
+                    strict=True,
+                )
+            ]
+        )
+
+    def _merged(
+        self, rows: Windows, ratios: Doubles, period: Period, needs_model: bool
+    ) -> tuple[list[_Row], Doubles]:
+        """Most rows only pass time. A run of such rows is judged as one, to the same effect."""
+        starts_s, ends_s, activity = rows["start_s"], rows["end_s"], rows["activity"]
+        is_busy = activity == Activity.BUSY
+        most = self.plan.most_load(period.permitted, ends_s - starts_s, is_scored=is_busy)
+        most[~is_busy & (activity != Activity.UNSCORED)] = math.inf
+        departs = (rows["load"].astype(float) > most) | (is_busy & (ratios > 1).any(axis=1))
+        seen_s = max((each.seen_s for each in self.state.going_on.values()), default=0.0)
+        since_s = starts_s - np.maximum.accumulate(np.where(departs, ends_s, seen_s))
+        is_calm = since_s > POLICY.trial_windows * self._window_s  # every departure has closed
+        kinds = np.c_[activity, rows["unfamiliar"] & needs_model, rows["copied"], ratios != 0]
+        joins = is_calm[1:] & is_calm[:-1] & (starts_s[1:] == ends_s[:-1])
+        firsts = np.flatnonzero(np.r_[True, ~joins | (kinds[1:] != kinds[:-1]).any(axis=1)])
+        merged = rows[firsts]
+        merged["end_s"] = ends_s[np.r_[firsts[1:], len(rows)] - 1]
+        listed = zip(merged[list(_Row._fields[:-1])].tolist(), most[firsts].tolist(), strict=True)
+        return [_Row._make((*values, limit)) for values, limit in listed], ratios[firsts]
 
     def _test(
         self, test: SequentialTest, ratio: float, row: _Row, name: str
@@ -310,6 +343,10 @@ class Judge:
                         min(state.episodes, key=lambda e: (e.end_s - e.start_s) * e.ratio)
                     )
         return changes
+
+
+def _use(activity: int, is_unfamiliar: bool) -> Use:
+    return "unfamiliar" if is_unfamiliar else USES[activity]
 
 
 def _from_unix(unix_s: float) -> datetime:

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 import numpy as np
+import scipy  # its slowest modules load only when they are called
 from numpy.typing import NDArray
-from scipy import ndimage, signal
+from scipy import ndimage
 
 from tracecap.errors import InputError
 from tracecap.features.frames import SpanMeans, frame
@@ -143,8 +144,8 @@ def _tame(contrast: Doubles) -> Doubles:
 
 def _scores(contrast: Doubles, signs: Doubles) -> Doubles:
     """Hoeffding's z at every shift, including those where the trace holds only a part."""
-    energy = signal.correlate(contrast * contrast, np.ones(len(signs)))
-    scores: Doubles = np.abs(signal.correlate(contrast, signs)) / np.sqrt(energy.clip(1.0))
+    energy = scipy.signal.correlate(contrast * contrast, np.ones(len(signs)))
+    scores: Doubles = np.abs(scipy.signal.correlate(contrast, signs)) / np.sqrt(energy.clip(1.0))
     return scores
 
 

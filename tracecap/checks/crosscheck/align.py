@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import signal
+import scipy  # its slowest modules load only when they are called
 
 from tracecap.features.frames import SpanMeans
 from tracecap.types import Doubles
@@ -78,7 +78,7 @@ def _coarse_lags(
     logged = np.full(round((times_s[-1] - times_s[0]) / step_s) + 1, np.nan)
     logged[np.rint((times_s - times_s[0]) / step_s).astype(np.intp)] = watts - watts.mean()
     seen = sensor.ending_at(np.arange(0, sensor.duration_s, step_s), max(window_s, step_s))
-    shifts = signal.correlation_lags(len(seen), len(logged))
+    shifts = scipy.signal.correlation_lags(len(seen), len(logged))
     overlap = np.minimum(shifts + len(logged), len(seen)) - np.maximum(shifts, 0)
     lags = shifts * step_s - times_s[0]
     allowed = overlap >= MIN_OVERLAP * min(len(seen), len(logged))
@@ -97,7 +97,7 @@ def _correlate(first: Doubles, second: Doubles) -> Doubles:
     a, b = np.nan_to_num(first), np.nan_to_num(second)
     a -= has_a * a.sum() / max(has_a.sum(), 1)
     pairs = [(has_a, has_b), (a, has_b), (has_a, b), (a * a, has_b), (has_a, b * b), (a, b)]
-    count, sum_a, sum_b, aa, bb, ab = (signal.correlate(x, y, method="fft") for x, y in pairs)
+    count, sum_a, sum_b, aa, bb, ab = (scipy.signal.correlate(x, y, method="fft") for x, y in pairs)
     count = np.maximum(count, 1)
     spread = (aa - sum_a**2 / count).clip(0) * (bb - sum_b**2 / count).clip(0)
     # The floor keeps rounding error in a flat stretch from passing for a match.

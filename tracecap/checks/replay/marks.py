@@ -80,7 +80,8 @@ def novelty_of(snippets: NDArray[np.int8]) -> NDArray[np.float16]:
     for start in range(0, len(snippets), _NEARBY_MARKS):
         own = slice(start, start + _NEARBY_MARKS)
         first = max(start - _NEARBY_MARKS, 0)
-        alike = unit_rows(snippets[own]) @ unit_rows(snippets[first : own.stop + _NEARBY_MARKS]).T
+        units = unit_rows(snippets[first : own.stop + _NEARBY_MARKS])
+        alike = units[start - first : own.stop - first] @ units.T
         np.fill_diagonal(alike[:, start - first :], 0)
         novelty[own] = 1 - alike.max(axis=1)
     return novelty

@@ -10,7 +10,7 @@ from typing import ClassVar, Self
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
-from scipy import ndimage, stats
+from scipy import ndimage
 
 from tracecap.checks.replay.marks import (
     KEY_BITS,
@@ -23,6 +23,7 @@ from tracecap.checks.replay.marks import (
     unit_rows,
 )
 from tracecap.checks.replay.rules import ReplayRules
+from tracecap.features.sets.series import ranks
 from tracecap.trace import Trace
 from tracecap.types import Doubles
 
@@ -129,7 +130,7 @@ def reading_marks(trace: Trace) -> ReadingMarks:
 
 def _ranks(windows: NDArray[np.float32]) -> Doubles:
     """Scaled so that a dot product is Spearman's correlation: a few big steps can't sway it."""
-    return unit_rows(stats.rankdata(windows, axis=-1) - (WINDOW + 1) / 2)
+    return unit_rows(ranks(windows) - ranks(-windows))
 
 
 def _distinct(windows: NDArray[np.float32] | Doubles) -> NDArray[np.intp]:

@@ -10,8 +10,9 @@ from functools import cache
 from typing import ClassVar, Self
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
-from scipy import ndimage, signal
+from scipy import fft, ndimage
 
 from tracecap import resample as cascade
 from tracecap.checks.replay.marks import (
@@ -38,6 +39,7 @@ RIVAL_RADIUS = 10 * RATE_HZ
 _SLAB_S = 60.0
 _MARGIN_S = 0.4
 _EDGE = 300
+_FILTER_BLOCK = 8192
 _INTERVAL_BITS = 12
 _PEAKS_AT_ONCE = 128
 # Which of the following peaks each key describes. Noise replaces some peaks, so keys skip some.
@@ -162,10 +164,20 @@ def _band(trace: Trace, start: int, stop: int, rate_hz: float) -> Doubles:
         raise InputError(f"{trace.source}: holds samples that are not finite") from error
     if len(slow) <= 2 * _EDGE:
         return np.zeros(0)
-    band: Doubles = signal.oaconvolve(slow - slow.mean(), _band_filter(), mode="same")
+    band = _filtered(slow - slow.mean())
     # What is left of a constant is rounding error, which would repeat.
     band[np.abs(band) < 1e-5 * np.abs(slow).max()] = 0
     return band
+
+
+def _filtered(values: Doubles) -> Doubles:
+    """By overlap-save. Importing SciPy's `oaconvolve` costs as much as an hour of fingerprints."""
+    taps = _band_filter()
+    step = _FILTER_BLOCK - len(taps) + 1
+    padded = np.pad(values, (len(taps) // 2, _FILTER_BLOCK))
+    blocks = sliding_window_view(padded, _FILTER_BLOCK)[: len(values) : step]
+    spectra = fft.rfft(blocks) * fft.rfft(taps, _FILTER_BLOCK)
+    return np.asarray(fft.irfft(spectra)[:, -step:].ravel()[: len(values)])
 
 
 @cache
@@ -175,10 +187,12 @@ def _band_filter() -> Doubles:
     The peaks of periodic work are all of one height, and the least noise would choose others.
     Smeared, each depends on the timing of many kernels, which is never the same twice.
     """
-    low, high = (signal.firwin(201, edge_hz, fs=RATE_HZ) for edge_hz in BAND_HZ)
+    low, high = np.sinc(np.outer(BAND_HZ, np.arange(-100, 101)) * 2 / RATE_HZ) * np.hamming(201)
     times_s = np.arange(0, SPREAD_S, 1 / RATE_HZ)
-    chirp = signal.chirp(times_s, 0, SPREAD_S, 1.1 * BAND_HZ[1])
-    taps: Doubles = np.convolve(high - low, chirp * signal.windows.tukey(len(chirp), 0.1))
+    chirp = np.cos(np.pi * 1.1 * BAND_HZ[1] / SPREAD_S * times_s**2)
+    from_end = np.minimum(times_s, times_s[::-1]) / times_s[-1]
+    tukey = np.sin(np.pi / 2 * np.minimum(from_end / 0.05, 1)) ** 2
+    taps: Doubles = np.convolve(high / high.sum() - low / low.sum(), chirp * tukey)
     return taps / np.linalg.norm(taps)
 
 

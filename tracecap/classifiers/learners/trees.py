@@ -1,16 +1,19 @@
 """Fitted forests as plain arrays, which predict without scikit-learn."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tracecap.arrayfile import Arrays, checked, prefixed, under
-from tracecap.types import Doubles
+from tracecap.types import Doubles, Indices
 
-_ROWS_AT_ONCE = 512
+_ROWS_AT_ONCE = 2048
+_WALKS_AT_ONCE = 1 << 14
+_STEPS_AT_ONCE = 3
 
 
 @dataclass(frozen=True)
@@ -63,24 +66,40 @@ class Forest:
         return cls(roots, feature, checked(arrays, "threshold", "f", nodes), children, shares)
 
     def arrays(self) -> Arrays:
-        return dict(vars(self))
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def probabilities(self, values: NDArray[np.float32]) -> Doubles:
-        batches = range(0, len(values), _ROWS_AT_ONCE)
-        leaves = (self._leaves(values[first : first + _ROWS_AT_ONCE]) for first in batches)
-        return np.concatenate([self.shares[each].mean(axis=1, dtype=np.float64) for each in leaves])
+        """Many rows walk a few trees at a time, which then stay in the processor's cache."""
+        sums = np.zeros((len(values), self.shares.shape[1]))
+        for first in range(0, len(values), _ROWS_AT_ONCE):
+            rows = values[first : first + _ROWS_AT_ONCE]
+            trees = _WALKS_AT_ONCE // len(rows)
+            for at in range(0, len(self.roots), trees):
+                leaves = self._leaves(rows, self.roots[at : at + trees])
+                sums[first : first + len(rows)] += self.shares.take(leaves, 0).sum(0, np.float64)
+        return sums / len(self.roots)
 
-    def _leaves(self, values: NDArray[np.float32]) -> NDArray[np.int32]:
-        nodes = np.tile(self.roots, len(values))
-        row_starts = np.repeat(np.arange(len(values)) * values.shape[1], len(self.roots))
-        flat, children = values.ravel(), self.children.ravel()
-        walking = np.arange(len(nodes))
+    @cached_property
+    def _tables(self) -> tuple[Indices, Indices, NDArray[np.bool_]]:
+        """NumPy takes by its own index type without a copy."""
+        children = self.children.astype(np.intp)
+        is_inner = children[:, 0] != np.arange(len(children))
+        return self.feature.astype(np.intp), children.ravel(), is_inner
+
+    def _leaves(self, values: NDArray[np.float32], roots: NDArray[np.int32]) -> Indices:
+        """Shaped (roots, rows)."""
+        (feature, children, is_inner), flat = self._tables, values.ravel()
+        at = leaves = roots.astype(np.intp).repeat(len(values))
+        row_starts = np.tile(np.arange(len(values)) * values.shape[1], len(roots))
+        walking = np.arange(len(at))
         while len(walking):
-            at = nodes[walking]
-            above = flat[row_starts[walking] + self.feature[at]] > self.threshold[at]
-            nodes[walking] = onward = children[2 * at + above]
-            walking = walking[onward != at]
-        return nodes.reshape(len(values), -1)
+            for _ in range(_STEPS_AT_ONCE):
+                above = flat.take(row_starts + feature.take(at)) > self.threshold.take(at)
+                at = children.take(2 * at + above)
+            leaves[walking] = at
+            going = np.flatnonzero(is_inner.take(at))
+            at, row_starts, walking = at.take(going), row_starts.take(going), walking.take(going)
+        return leaves.reshape(len(roots), -1)
 
 
 @dataclass(frozen=True)

@@ -74,7 +74,8 @@ class WaveformSet(FeatureSet):
 class TelemetrySet(FeatureSet):
     """Features of power in watts, at a rate in hertz that is too slow for a waveform."""
 
-    compute: Callable[[Doubles, float], ArrayLike]
+    compute: Callable[[Doubles, float], Doubles]
+    """From (windows, readings) and their rate to (windows, features)."""
     window_s: float = 30.0
     overlap: float = 0.5
 

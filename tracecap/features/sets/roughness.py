@@ -39,32 +39,35 @@ NAMES = (
 )
 
 
-def compute(power_w: Doubles, rate_hz: float) -> list[float]:
-    least, p5, p10, p25, median, p75, p90, p95, most = np.percentile(
+def compute(power_w: Doubles, rate_hz: float) -> Doubles:
+    least, p5, p10, p25, median, p75, p90, p95, most = series.interpolated_percentiles(
         power_w, [0, 5, 10, 25, 50, 75, 90, 95, 100]
     )
-    floor_w = _RESOLUTION * abs(p90) or _RESOLUTION
+    floor_w = _RESOLUTION * np.where(p90 == 0, 1, np.abs(p90))
 
-    def log(watts: float) -> float:
-        return float(np.log10(max(watts, 0) + floor_w))
+    def log(watts: Doubles) -> Doubles:
+        return np.asarray(np.log10(np.maximum(watts, 0) + floor_w))
 
     changes_w = np.diff(power_w)
     sizes_w = np.abs(changes_w)
-    typical = [log(size_w) for size_w in np.percentile(sizes_w, _PERCENTS)]
-    span = min(max(round(8 * rate_hz), 4), len(sizes_w))
-    local_w = np.median(sliding_window_view(sizes_w, span)[:: max(span * 3 // 8, 1)], axis=1)
-    ranks = series.autocorrelation(np.searchsorted(np.sort(power_w), power_w).astype(np.float64))
-    return [
-        *map(log, (power_w.mean(), median, p5, p95)),
+    typical = log(series.interpolated_percentiles(sizes_w, _PERCENTS))
+    span = min(max(round(8 * rate_hz), 4), sizes_w.shape[-1])
+    spans_w = sliding_window_view(sizes_w, span, axis=-1)[:, :: max(span * 3 // 8, 1)]
+    local_w = series.median(spans_w)
+    growths_w = (series.median(np.abs(power_w[:, lag:] - power_w[:, :-lag])) for lag in (2, 4))
+    ranks = series.autocorrelation(series.ranks(power_w))
+    columns = [
+        *map(log, (power_w.mean(axis=-1), median, p5, p95)),
         *typical,
-        *map(log, (median - p10, p90 - median, p75 - p25, local_w.min(), local_w.max())),
+        *map(log, (median - p10, p90 - median, p75 - p25, local_w.min(-1), local_w.max(-1))),
         log(median - p10) - log(p90 - median),
         log(median - least) - log(most - median),
-        *(log(np.median(np.abs(power_w[lag:] - power_w[:-lag]))) - typical[1] for lag in (2, 4)),
+        *(log(growth_w) - typical[1] for growth_w in growths_w),
         typical[3] - typical[1],
-        series.autocorrelation(changes_w)[1],
-        ranks[1],
-        float(np.mean(changes_w[1:] * changes_w[:-1] < 0)),
+        series.autocorrelation(changes_w)[:, 1],
+        ranks[:, 1],
+        np.mean(changes_w[:, 1:] * changes_w[:, :-1] < 0, axis=-1),
         series.standardised_moment(changes_w, 3),
         series.repetition(ranks)[1],
     ]
+    return np.column_stack(columns)

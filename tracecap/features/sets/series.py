@@ -1,49 +1,83 @@
-"""Statistics of a short series, shared by the feature sets."""
+"""Statistics of short series, shared by the feature sets. Most work along the last axis."""
 
 from typing import Any
 
 import numpy as np
 import scipy.fft
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from tracecap.types import Doubles
 
 
-def ratio(numerator: float, denominator: float) -> float:
+def ratio(numerator: Any, denominator: Any) -> Any:
     """Zero where there is nothing to divide by, as in a flat window."""
-    return float(numerator / denominator) if denominator > 0 else 0.0
+    if isinstance(denominator, np.ndarray):
+        return numerator / np.where(denominator > 0, denominator, np.inf) + 0.0
+    return numerator / denominator if denominator > 0 else numerator * 0.0 + 0.0
 
 
-def standardised_moment(series: Doubles, order: int) -> float:
+def centred(series: Doubles) -> Doubles:
+    return np.asarray(series - series.sum(axis=-1, keepdims=True) / series.shape[-1])
+
+
+def standardised_moment(series: Doubles, order: int) -> Any:
     """The standardised moment: skewness for 3, kurtosis for 4."""
-    centred = series - series.mean()
-    squares = centred * centred
-    return float(np.mean(squares * (centred if order == 3 else squares))) / (
-        float(squares.mean() ** (order / 2)) or 1.0
-    )
+    about, count = centred(series), series.shape[-1]
+    squares = about * about
+    moment = np.vecdot(squares, about if order == 3 else squares) / count
+    return ratio(moment, (squares.sum(axis=-1) / count) ** (order / 2))
 
 
-def entropy(power: Doubles) -> float:
+def entropy(power: Doubles) -> Any:
     """From 0, all in one cell, to 1, evenly spread."""
-    shares = power[power > 0] / (power.sum() or 1)
-    return ratio(-float(shares @ np.log(shares)), np.log(len(power)))
+    shares = ratio(power, power.sum(axis=-1, keepdims=True))
+    logs = np.log(np.where(shares > 0, shares, 1))
+    return ratio(-np.vecdot(shares, logs), np.log(power.shape[-1]))
 
 
 def autocorrelation(series: Doubles) -> Doubles:
     """For lags up to half the series; 1 at lag 0 unless the series is flat."""
-    size = scipy.fft.next_fast_len(len(series) * 3 // 2 + 1, real=True)
-    spectrum = scipy.fft.rfft(series - series.mean(), size)
-    lags: Doubles = scipy.fft.irfft(spectrum.real**2 + spectrum.imag**2, size)
-    return lags[: len(series) // 2 + 1] / (lags[0] or 1)
+    count = series.shape[-1]
+    size = scipy.fft.next_fast_len(count * 3 // 2 + 1, real=True)
+    spectrum = scipy.fft.rfft(centred(series), size)
+    lags = scipy.fft.irfft(spectrum.real**2 + spectrum.imag**2, size)
+    return np.asarray(ratio(lags[..., : count // 2 + 1], lags[..., :1]))
 
 
-def repetition(correlation: Doubles) -> tuple[int, float]:
-    """The lag and height of the highest autocorrelation after its first zero crossing."""
-    negative = np.flatnonzero(correlation < 0)
-    if not len(negative):
-        return 0, 0.0
-    lag = int(negative[0] + np.argmax(correlation[negative[0] :]))
-    return lag, float(correlation[lag])
+def repetition(correlation: Doubles) -> tuple[Any, Any]:
+    """The lag and height of the highest autocorrelation after its first zero crossing, or 0s."""
+    crossed = np.logical_or.accumulate(correlation < 0, axis=-1)
+    beyond = np.where(crossed, correlation, -np.inf)
+    return beyond.argmax(axis=-1), np.where(crossed[..., -1], beyond.max(axis=-1), 0.0)[()]
+
+
+def interpolated_percentiles(values: NDArray[Any], percents: ArrayLike) -> Doubles:
+    """NumPy's, shaped (percents, ...). One sort is several times quicker than its partitions."""
+    last = values.shape[-1] - 1
+    places = np.divide(percents, 100) * last
+    ordered, below = np.sort(values), places.astype(np.intp)
+    low, high, share = (
+        ordered[..., below],
+        ordered[..., np.minimum(below + 1, last)],
+        places - below,
+    )
+    found = np.where(share < 0.5, low + (high - low) * share, high - (high - low) * (1 - share))
+    return np.moveaxis(found, -1, 0)
+
+
+def median(values: NDArray[Any]) -> Doubles:
+    return np.asarray(interpolated_percentiles(values, [50])[0])
+
+
+def ranks(values: NDArray[Any]) -> Doubles:
+    """How many of its row lie below each value. Importing SciPy's would cost more than it does."""
+    order = values.argsort(axis=-1)
+    is_new = np.diff(np.take_along_axis(values, order, -1), prepend=-np.inf) > 0
+    below = np.empty(values.shape)
+    np.put_along_axis(
+        below, order, np.maximum.accumulate(is_new * np.arange(order.shape[-1]), -1), -1
+    )
+    return below
 
 
 def decay_lags(correlation: Doubles) -> float:

@@ -5,6 +5,7 @@ Each feature is the natural logarithm of watts, so a difference is a share, and 
 
 import numpy as np
 
+from tracecap.features.sets import series
 from tracecap.types import Doubles
 
 _LEVELS = (5, 25, 50, 75, 95)
@@ -23,16 +24,18 @@ NAMES = (
 
 def compute(power_w: Doubles, rate_hz: float) -> Doubles:
     """The bands divide the window's spectrum evenly on a log scale, whatever the rate."""
-    levels_w = np.percentile(power_w, _LEVELS)
-    changes_w = np.percentile(np.abs(np.diff(power_w)), _CHANGES)
-    tapered = (power_w - power_w.mean()) * np.hanning(len(power_w))
-    summed = np.cumsum(np.abs(np.fft.rfft(tapered)) ** 2) / len(power_w)
-    edges = np.r_[0, np.geomspace(2, len(summed) - 1, _BANDS)]
-    bands = np.diff(np.interp(edges, np.arange(len(summed)), summed)) / np.diff(edges)
-    watts = np.r_[levels_w[2], np.diff(levels_w), changes_w, np.sqrt(np.maximum(bands, 0))]
-    return np.asarray(
-        np.log(np.maximum(watts, 0) + (_RESOLUTION * abs(levels_w[-1]) or _RESOLUTION))
-    )
+    count = power_w.shape[-1]
+    levels_w = series.interpolated_percentiles(power_w, _LEVELS)
+    changes_w = series.interpolated_percentiles(np.abs(np.diff(power_w)), _CHANGES)
+    tapered = series.centred(power_w) * np.hanning(count)
+    summed = np.cumsum(np.abs(np.fft.rfft(tapered)) ** 2, axis=-1) / count
+    edges = np.r_[0, np.geomspace(2, count // 2, _BANDS)]
+    below = np.minimum(edges.astype(np.intp), count // 2 - 1)
+    at_edges = summed[:, below] + (summed[:, below + 1] - summed[:, below]) * (edges - below)
+    bands_w = np.sqrt(np.maximum(np.diff(at_edges) / np.diff(edges), 0)).T
+    watts = np.vstack([levels_w[2], np.diff(levels_w, axis=0), changes_w, bands_w])
+    floor_w = _RESOLUTION * np.where(levels_w[-1] == 0, 1, np.abs(levels_w[-1]))
+    return np.asarray(np.log(np.maximum(watts, 0) + floor_w).T)
 
 
 def band_edges_hz(window_s: float, rate_hz: float) -> Doubles:

@@ -30,17 +30,18 @@ def _band_power(
     require_extra("lab", "librosa")
     import librosa
 
-    size = min(size, len(signal))
-    hop = max((len(signal) - size) // (frames - 1), 1)
+    size = min(size, signal.shape[-1])
+    hop = max((signal.shape[-1] - size) // (frames - 1), 1)
     power = np.abs(librosa.stft(signal, n_fft=size, hop_length=hop, center=False)) ** 2
     bins_per_octave = bands / octaves
     centres = librosa.cqt_frequencies(
         bands, fmin=size / 2 ** (octaves + 1), bins_per_octave=bins_per_octave
     )
     widths = np.maximum(centres * (2 ** (1 / bins_per_octave) - 1), 1)
-    weights = np.maximum(1 - np.abs(np.arange(len(power)) - centres[:, None]) / widths[:, None], 0)
-    columns = np.linspace(0, power.shape[1] - 1, frames).round().astype(int)
-    return np.asarray(weights @ power[:, columns])
+    bins = np.arange(power.shape[-2])
+    weights = np.maximum(1 - np.abs(bins - centres[:, None]) / widths[:, None], 0)
+    columns = np.linspace(0, power.shape[-1] - 1, frames).round().astype(int)
+    return np.asarray(weights @ power[..., columns])
 
 
 def of_waveform(summary: Summary) -> Doubles:
@@ -53,8 +54,10 @@ def of_waveform(summary: Summary) -> Doubles:
 
 def of_telemetry(power_w: Doubles, rate_hz: float) -> Doubles:
     """In watts, with the level as the first row."""
-    size = max(round(len(power_w) / 4), 4)
-    changes = np.diff(power_w, prepend=power_w[0])
+    count = power_w.shape[-1]
+    size = max(round(count / 4), 4)
+    changes = np.diff(power_w, prepend=power_w[:, :1])
     power = _band_power(changes, size, TELEMETRY_BANDS, TELEMETRY_FRAMES, np.log2(size / 2))
-    at = np.linspace(0, len(power_w) - 1, TELEMETRY_FRAMES).round().astype(int)
-    return np.asarray(np.log10(np.vstack([power_w[at] ** 2, power / size]) + 0.01).ravel() / 2)
+    at = np.linspace(0, count - 1, TELEMETRY_FRAMES).round().astype(int)
+    rows = np.concatenate([power_w[:, None, at] ** 2, power / size], axis=1)
+    return np.asarray(np.log10(rows + 0.01).reshape(len(power_w), -1) / 2)

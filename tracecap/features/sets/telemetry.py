@@ -27,29 +27,30 @@ NAMES = (
 )
 
 
-def compute(power_w: Doubles, rate_hz: float) -> list[float]:
-    mean_w = power_w.mean()
-    p5, p25, median, p75, p95 = np.percentile(power_w, [5, 25, 50, 75, 95])
+def compute(power_w: Doubles, rate_hz: float) -> Doubles:
+    mean_w, std_w = power_w.mean(axis=-1), power_w.std(axis=-1)
+    p5, p25, median, p75, p95 = series.interpolated_percentiles(power_w, [5, 25, 50, 75, 95])
     correlation = series.autocorrelation(power_w)
-    spectrum = np.abs(np.fft.rfft(power_w - mean_w)[1:]) ** 2
-    frequencies_hz = np.fft.rfftfreq(len(power_w), 1 / rate_hz)[1:]
-    return [
+    spectrum = np.abs(np.fft.rfft(series.centred(power_w))[:, 1:]) ** 2
+    frequencies_hz = np.fft.rfftfreq(power_w.shape[-1], 1 / rate_hz)[1:]
+    columns = [
         mean_w,
         median,
         p5,
         p95,
-        power_w.std(),
-        series.ratio(power_w.std(), mean_w),
-        series.ratio(np.ptp(power_w), mean_w),
+        std_w,
+        series.ratio(std_w, mean_w),
+        series.ratio(np.ptp(power_w, axis=-1), mean_w),
         series.ratio(p75 - p25, mean_w),
         series.standardised_moment(power_w, 3),
         series.standardised_moment(power_w, 4),
-        series.ratio(np.abs(np.diff(power_w)).mean(), mean_w),
-        correlation[1],
-        np.mean(np.diff(power_w > mean_w)) * rate_hz,
-        frequencies_hz[spectrum.argmax()],
-        series.ratio(spectrum.max(), spectrum.sum()),
-        series.ratio(spectrum @ frequencies_hz, spectrum.sum()),
+        series.ratio(np.abs(np.diff(power_w)).mean(axis=-1), mean_w),
+        correlation[:, 1],
+        np.diff(power_w > mean_w[:, None]).mean(axis=-1) * rate_hz,
+        frequencies_hz[spectrum.argmax(axis=-1)],
+        series.ratio(spectrum.max(axis=-1), spectrum.sum(axis=-1)),
+        series.ratio(np.vecdot(spectrum, frequencies_hz), spectrum.sum(axis=-1)),
         series.entropy(spectrum),
         series.repetition(correlation)[1],
     ]
+    return np.column_stack(columns)

@@ -29,7 +29,8 @@ def features(path, name="paper"):
     """Opens the file, and never uses the cache. A trace file's SHA-256 is checked."""
     rate_hz = RATE_HZ if path.suffix == ".npy" else None
     (ref,) = find_traces([path], ReadOptions(rate_hz=rate_hz))
-    return extract(ref.open(), choose_analysis([ref], name))
+    with ref.verifying() as trace:
+        return extract(trace, choose_analysis([ref], name))
 
 
 def read_and_hash(path):

@@ -231,10 +231,14 @@ def _score_file(task: _Task, item: tuple[str, Path | Trace]) -> _ScoredFile:
     for ref in listing.refs:
         label = name if len(listing.refs) == 1 else f"{name} [{ref.meta.device or ref.meta.name}]"
         try:
-            trace = ref.open()
-            _score(scorer, trace, label, task, outcome)
-            if scorer.model and scorer.policy is POLICY:
-                outcome.remarks += provenance.fitted_on(scorer.model, ref, trace, label)
+            found = _ScoredFile()  # kept only once the samples have matched their digest
+            with ref.verifying() as trace:
+                _score(scorer, trace, label, task, found)
+                if scorer.model and scorer.policy is POLICY:
+                    found.remarks += provenance.fitted_on(scorer.model, ref, trace, label)
+            outcome.scored += found.scored
+            outcome.motions += found.motions
+            outcome.remarks += found.remarks
         except (InputError, OSError) as error:
             remark = _unreadable(Failure.of(ref.path, error), name)
             outcome.remarks.append(remark.model_copy(update=provenance.place_of(ref)))

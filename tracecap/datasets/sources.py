@@ -1,7 +1,8 @@
 """Finding the traces in whatever a user names: trace files, corpora and foreign files."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -43,12 +44,25 @@ class TraceRef:
         if self.digest is None:
             trace = _foreign(self.path, self.options, reuse=True)[self.index]
             return replace(trace, meta=self.meta)
-        file = open_trace_file(self.path)
-        if file.digest != self.digest:
-            raise InputError(f"{self.path}: was replaced while it was being read; run again")
+        file = self._file()
         if verify:
             file.verify(self.index)
         return replace(file.trace(self.index), meta=self.meta)
+
+    @contextmanager
+    def verifying(self) -> Iterator[Trace]:
+        """As `open`, but stored samples are hashed as they are read, and refused on leaving."""
+        if self.digest is None:
+            yield self.open()
+            return
+        with self._file().verifying(self.index) as trace:
+            yield replace(trace, meta=self.meta)
+
+    def _file(self) -> TraceFile:
+        file = open_trace_file(self.path)
+        if file.digest != self.digest:
+            raise InputError(f"{self.path}: was replaced while it was being read; run again")
+        return file
 
 
 @dataclass(frozen=True)

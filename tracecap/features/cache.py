@@ -37,21 +37,27 @@ def cached_extract(ref: TraceRef, analysis: Analysis) -> WindowFeatures:
     A foreign file has no digest, and is not cached: hashing costs as much as the features do.
     Nor are a user's features, since no key could cover all that a function depends on.
     """
-    trace = ref.open()
     if ref.digest is None or analysis.own:
-        return extract(trace, analysis)
-    meta = trace.meta.model_dump_json(include={"unit", "scale", "offset", "coupling", "gaps"})
+        return extract(ref.open(), analysis)
+    meta = ref.meta.model_dump_json(include={"unit", "scale", "offset", "coupling", "gaps"})
     key = json.dumps([ref.digest, ref.index, meta, analysis.model_dump(), _code_digest()])
     name = hashlib.sha256(key.encode()).hexdigest()
     path = cache_folder() / name[:2] / name
-    with suppress(OSError, SafetensorError, TypeError):
-        content = path.read_bytes()
-        if hashlib.sha256(content[32:]).digest() == content[:32]:
-            return WindowFeatures(**load(content[32:]))  # type: ignore[arg-type,unused-ignore]
-    features = extract(trace, analysis)
+    with ref.verifying() as trace:
+        if (known := _read(path)) is not None:
+            return known
+        features = extract(trace, analysis)
     with suppress(OSError):  # a cache that can't be written only costs time
         content = save(features.arrays())
         with partial_in(path.parent) as partial:
             partial.write_bytes(hashlib.sha256(content).digest() + content)
             partial.replace(path)
     return features
+
+
+def _read(path: Path) -> WindowFeatures | None:
+    with suppress(OSError, SafetensorError, TypeError):
+        content = path.read_bytes()
+        if hashlib.sha256(content[32:]).digest() == content[:32]:
+            return WindowFeatures(**load(content[32:]))  # type: ignore[arg-type,unused-ignore]
+    return None

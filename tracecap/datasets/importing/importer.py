@@ -2,6 +2,7 @@
 
 import errno
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -16,6 +17,7 @@ from tracecap.datasets.sources import Failure, open_traces, require_choice
 from tracecap.datasets.statistics import is_constant
 from tracecap.datasets.store.amendments import is_excluded, read_amendments
 from tracecap.datasets.store.corpus import Added, add_written, plain_name
+from tracecap.datasets.store.listing import adding_many
 from tracecap.datasets.store.trace_file import TraceWriter, is_trace_file, open_trace_file
 from tracecap.errors import InputError, warn
 from tracecap.files import is_disk_full
@@ -63,7 +65,9 @@ def import_entries(
         except (InputError, OSError) as error:
             result.failures.append(Failure(entry.path, entry.problem or str(error)))
     one = partial(_import_file, corpus=corpus, decimate_to_hz=decimate_to_hz)
-    for outcome in workers.map(one, files, "Importing"):
+    with adding_many(corpus) if len(files) > 1 else nullcontext():
+        outcomes = workers.map(one, files, "Importing")
+    for outcome in outcomes:
         result.added += outcome.added
         result.failures += outcome.failures
     return result

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tracecap.datasets.store.amendments import AMENDABLE, amend, current_meta, original_meta
+from tracecap.datasets.store.listing import names_with_id, note_name
 from tracecap.datasets.store.trace_file import (
     ChannelWriter,
     TraceFile,
@@ -64,14 +64,14 @@ def add_written(
     content_id = hashlib.sha256(json.dumps(hashes).encode()).hexdigest()[:ID_DIGITS]
     slug = re.sub(r"[^\w.+]+", "-", name).strip("-.").encode()[:120].decode(errors="ignore")
     with locked(corpus, "adding"):
-        names = os.listdir(corpus)  # noqa: PTH208 - much quicker than paths, in a large corpus
-        for twin in sorted(each for each in names if each.endswith(f"-{content_id}.h5")):
+        for twin in (names := names_with_id(corpus, content_id)):
             file = open_trace_file(corpus / twin)
             if file.digest == writer.digest() or _is_same_capture(file, primaries[0].meta):
                 return Added(file.path, file.digest, new=False)
         path = corpus / f"{slug or 'trace'}-{content_id}.h5"
         if path.name in names:
             path = corpus / f"{slug}-{writer.digest()[:6]}-{content_id}.h5"
+        note_name(path)
         return Added(path, writer.commit(path), new=True)
 
 

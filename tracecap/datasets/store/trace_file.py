@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -221,6 +221,30 @@ class _StoredSamples:
         return block
 
 
+class _Hashed:
+    """Samples that are hashed as they are read in order, which spares reading them twice."""
+
+    def __init__(self, samples: Samples) -> None:
+        self._samples, self.dtype = samples, samples.dtype
+        self._hash, self._hashed = hashlib.sha256(), 0
+
+    def __len__(self) -> int:
+        return len(self._samples)
+
+    def __getitem__(self, index: slice, /) -> NDArray[Any]:
+        block, (start, stop, step) = self._samples[index], index.indices(len(self))
+        if step == 1 and start <= self._hashed < stop:
+            self._hash.update(np.ascontiguousarray(block[self._hashed - start :]).data)
+            self._hashed = stop
+        return block
+
+    def sha256(self) -> str:
+        """Of all the samples. Those that were not reached are read now."""
+        for start in range(self._hashed, len(self), BLOCK_SAMPLES):
+            self[start : start + BLOCK_SAMPLES]
+        return self._hash.hexdigest()
+
+
 @dataclass(frozen=True)
 class TraceFile:
     """A stored capture. Its header has been checked against `digest`; `verify` checks the rest."""
@@ -252,11 +276,29 @@ class TraceFile:
     def verify(self, index: int | None = None) -> None:
         """Hash the samples of one channel, or of all, and refuse any that have changed."""
         for each in range(len(self._header.channels)) if index is None else [index]:
-            channel, trace = self._header.channels[each], self.trace(each)
-            pairs = [(channel.samples, trace.samples), (channel.times_s, trace.times_s)]
-            for array, samples in pairs:
-                if array and samples is not None and hash_samples(samples) != array.sha256:
-                    raise _damaged(self.path, f"{channel.meta.name!r} does not match its SHA-256")
+            with self.verifying(each):
+                pass
+
+    @contextmanager
+    def verifying(self, index: int) -> Iterator[Trace]:
+        """One channel, hashed in the same pass as it is used, and refused at the end if changed.
+
+        Nothing that comes of it may be kept until then. Times say how much work there is, so
+        they are checked first.
+        """
+        channel, trace = self._header.channels[index], self.trace(index)
+        changed = _damaged(self.path, f"{channel.meta.name!r} does not match its SHA-256")
+        times, times_s = channel.times_s, trace.times_s
+        if times and times_s is not None and hash_samples(times_s) != times.sha256:
+            raise changed
+        samples = _Hashed(trace.samples)
+        try:
+            yield replace(trace, samples=samples)
+        except Exception:
+            if samples.sha256() == channel.samples.sha256:  # or else the damage is the cause
+                raise
+        if samples.sha256() != channel.samples.sha256:
+            raise changed
 
 
 def _measurement(trace: Trace) -> object:
@@ -267,10 +309,7 @@ def _measurement(trace: Trace) -> object:
 
 
 def hash_samples(samples: Samples) -> str:
-    digest = hashlib.sha256()
-    for start in range(0, len(samples), BLOCK_SAMPLES):
-        digest.update(np.ascontiguousarray(samples[start : start + BLOCK_SAMPLES]).data)
-    return digest.hexdigest()
+    return _Hashed(samples).sha256()
 
 
 def is_trace_file(path: Path) -> bool:

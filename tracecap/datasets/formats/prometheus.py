@@ -20,7 +20,7 @@ _MARK = re.compile(r'(?i)"(?:resultType|errorType|__name__)"\s*:|\}\s*,\s*"value
 
 
 def recognises(source: ForeignFile) -> bool:
-    return bool(_MARK.search(source.head_text)) and is_json(source)
+    return is_json(source) and bool(_MARK.search(source.head_text))
 
 
 def read(source: ForeignFile) -> list[Channel]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from tracecap.datasets.channels.foreign_file import Channel, ForeignFile
 from tracecap.datasets.channels.gpus import GpuIdentity
-from tracecap.datasets.formats.logs.lines import Line, lines, shows, watts
+from tracecap.datasets.formats.logs.lines import Line, lines, shows, top, watts
 from tracecap.datasets.formats.logs.polls import InTurn, Sample, read_samples
 from tracecap.datasets.formats.logs.series import Metric
 
@@ -36,7 +36,7 @@ _BOXED_POWER = re.compile(r"\|\s*[\da-fA-F]{4}:[^|]*\|.*\s([\d.]+|N/A)(?:/\S+ W)
 
 
 def recognises(source: ForeignFile) -> bool:
-    return shows(source, _MARK) or bool(_MONITOR.search(source.head_text))
+    return shows(source, _MARK) or bool(_MONITOR.search(top(source)))
 
 
 def read(source: ForeignFile) -> list[Channel]:

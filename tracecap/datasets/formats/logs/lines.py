@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import groupby
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from tracecap.datasets.text.numbers import split_number
 from tracecap.datasets.text.stamps import split_stamp
 from tracecap.datasets.text.units import parse_unit
 
+TOP_CHARACTERS = 32 << 10
 TABLE_ROWS = 20
 """So many rows of numbers on end may be a table, whatever was printed above them."""
 
@@ -71,6 +73,7 @@ def lines(source: ForeignFile) -> Iterator[Line]:
                 yield Line(line, moment)
 
 
+@lru_cache(maxsize=256)
 def split_time(line: str) -> tuple[str, str]:
     """The time that is a whole line or that opens it, if there is one, and the rest."""
     bare = line.strip("=#*-[]\"',; \t").removesuffix("</timestamp>")
@@ -99,15 +102,22 @@ def _is_cut_short(last: str, above: str) -> bool:
     return shape not in shapes
 
 
+def top(source: ForeignFile) -> str:
+    """The text in which a tool's mark is sought. It is short, since every table is searched too."""
+    return source.head_text[:TOP_CHARACTERS]
+
+
 def shows(source: ForeignFile, mark: re.Pattern[str]) -> bool:
     """Whether the file is the output of the tool with this mark, and not a table below a banner."""
-    if not (marks := len(mark.findall(source.head_text))):
+    if not mark.search(top(source)):
         return False
     kinds = groupby(bool(_ROW.match(line[:200])) for line in source.head_text.splitlines())
     runs = (len(list(run)) for is_row, run in kinds if is_row)
-    return sum(run for run in runs if run >= TABLE_ROWS) <= 2 * marks
+    rows = sum(run for run in runs if run >= TABLE_ROWS)
+    return rows <= 2 * len(mark.findall(source.head_text))
 
 
+@lru_cache(maxsize=1 << 15)
 def watts(cell: str) -> float:
     """The power in a cell such as `314.71 W`. Anything else, as `N/A`, is a missing reading."""
     value, suffix = split_number(cell, ".") or split_number(cell, ",") or (math.nan, "")

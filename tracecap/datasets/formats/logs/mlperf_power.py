@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from tracecap.datasets.channels.foreign_file import Channel, ForeignFile
 from tracecap.datasets.channels.gpus import GpuIdentity
-from tracecap.datasets.formats.logs.lines import Moment, lines, watts
+from tracecap.datasets.formats.logs.lines import Moment, lines, top, watts
 from tracecap.datasets.formats.logs.polls import Sample, read_samples
 from tracecap.datasets.formats.logs.series import Metric
 
@@ -18,7 +18,7 @@ _WATTS, _READING = Metric("Watts", scope="machine"), Metric("power_reading", sco
 
 
 def recognises(source: ForeignFile) -> bool:
-    return bool(_PTD.search(source.head_text)) or ":::MLLOG {" in source.head_text
+    return bool(_PTD.search(top(source))) or ":::MLLOG {" in top(source)
 
 
 def read(source: ForeignFile) -> list[Channel]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tracecap.datasets.channels.foreign_file import Channel, ForeignFile
 from tracecap.datasets.formats.logs.exporters import lacking, series_of
-from tracecap.datasets.formats.logs.lines import Moment, lines, split_time
+from tracecap.datasets.formats.logs.lines import Moment, lines, split_time, top
 from tracecap.datasets.formats.logs.polls import Sample, read_samples
 from tracecap.datasets.formats.logs.series import Series
 
@@ -29,11 +29,11 @@ class _Point(NamedTuple):
 
 
 def recognises(source: ForeignFile) -> bool:
-    return bool(_MARK.search(source.head_text)) or _is_line_protocol(source)
+    return bool(_MARK.search(top(source))) or _is_line_protocol(source)
 
 
 def _is_line_protocol(source: ForeignFile) -> bool:
-    head = [line.strip("> \t") for line in source.head_text.splitlines()[:40] if line.strip()]
+    head = [line.strip("> \t") for line in top(source).splitlines()[:40] if line.strip()]
     points = [point for line in head if (point := _POINT.fullmatch(line)) and point[3]]
     return 2 * len(points) > len(head)
 

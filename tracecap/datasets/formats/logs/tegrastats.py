@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from tracecap.datasets.channels.foreign_file import Channel, ForeignFile
 from tracecap.datasets.channels.gpus import GpuIdentity
-from tracecap.datasets.formats.logs.lines import lines
+from tracecap.datasets.formats.logs.lines import lines, top
 from tracecap.datasets.formats.logs.polls import Sample, read_samples
 from tracecap.datasets.formats.logs.series import Metric
 
@@ -16,7 +16,7 @@ _RAIL = re.compile(r"(?i)\b(?!I?RAM\b|SWAP\b)([A-Z]\w*)\s+(\d+)(?:mW|/\d+(?![\w%
 
 
 def recognises(source: ForeignFile) -> bool:
-    return bool(_MARK.search(source.head_text))
+    return bool(_MARK.search(top(source)))
 
 
 def read(source: ForeignFile) -> list[Channel]:

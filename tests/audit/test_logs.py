@@ -122,3 +122,20 @@ def test_a_gpu_in_lockstep_with_flagged_ones_is_not_cleared(profile):
     codes = {each.device: each.reason_codes[0] for each in result.devices}
     assert (codes["node:3"], codes["node:4"]) == ("in_flagged_job", "nothing_found")
     assert result.reasons[1].startswith("devices node:0 to 2 (part of one job)")
+
+
+@pytest.mark.parametrize("stored", [False, True])
+def test_dropped_rows_and_assumed_columns_reach_the_report(stored, profile, cli, tmp_path):
+    rows = [f"{START.timestamp() + n},40,{w:.2f}" for n, w in enumerate(draw(250, 300))]
+    rows[100] = "?,40,600"
+    (path := tmp_path / "node.csv").write_text("\n".join(["time,cpu_w,gpu_w", *rows, ""]))
+
+    if stored:
+        cli("import", path, "--device", "gpu", "-o", path := tmp_path / "corpus")
+    span = {"start": START, "end": START + timedelta(seconds=300), "permitted": "inference"}
+    declaration, report = {"operator": "x", "devices": ["gpu"], "span": [span]}, tmp_path / "r.html"
+    result = tracecap.audit(declaration, path, profile=profile, report=report, jobs=1, device="gpu")
+    assert {"dropped_rows", "assumed"} <= {remark.kind for remark in result.remarks}
+    assert "node.csv: left out 1 of its rows (no readable time: 1)" in result.notes
+    assert "left out 1 of its rows" in report.read_text()
+    assert "gpu_w" in report.read_text()

@@ -381,6 +381,17 @@ TEXTS = {
     "wide": Sample(
         "gpu_table", log_text("time_s,gpu0_w,gpu1_w", "{s:.1f},{w},7{n}"), WATTS, "W", 10, 2
     ),
+    "sensors": _log(
+        "sensor_table",
+        "time_s,sensor,value,unit",
+        "{s:.1f},CPU Package,4{n},W\n{s:.1f},GPU Power,{w},W\n{s:.1f},GPU Load,{n},%",
+    ),
+    "codecarbon": _log(
+        "codecarbon",
+        "timestamp,duration,emissions,cpu_power,gpu_power,gpu_energy,gpu_count",
+        "{at:%FT%T},{s},0.01,42.5,{w},0.5,1",
+        step_s=15,
+    ),
     "time-value": _log("table", "time_s,power_w", "{s:.3f},{w}"),
     "one-column": _log("table", "power_w", "{w}", needs_rate=True),
 }

@@ -250,7 +250,7 @@ def test_a_header_that_claims_too_much_allocates_nothing(content, read):
         (b'{"status":"error","errorType":"bad_data","error":"too many points"}', "too many points"),
         (files.prometheus().replace(b"POWER_USAGE", b"GPU_TEMP"), "holds DCGM_FI_DEV_GPU_TEMP"),
         (b"timestamp, memory.used [MiB]\n2026/03/14 09:26:53.000, 1 MiB\n", "add power.draw"),
-        (b"time_s,metric,value\n0,power,1\n0,temp,2\n1,power,3\n", "several metrics"),
+        (b"time_s,metric,value\n0,load,1\n0,temp,2\n1,load,3\n", "several metrics"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

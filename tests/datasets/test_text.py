@@ -230,7 +230,7 @@ def test_a_table_may_run_newest_first(read):
         ("time_s,power_w\n" + "".join(f"{n},({n})\n" for n in range(30)) + "30,1\n" * 13, "(0)"),
         ("time_s,power_w\n" + "".join(f"{n * 7 % 30},1{n}\n" for n in range(30)), "segments"),
         ("time_s,power_w\n" + "".join(f"{n // 8},1{n}\n" for n in range(80)), "`gpus=8`"),
-        ("time_s,power_w,c\n0,70,4\n1,71,4\ntime_s,c,power_w\n2,4,72\n", "changes its columns"),
+        ("time_s,power_w,c\n0,70,4\n1,71,4\ntime_s,c,power_mw\n2,4,72\n", "columns at line 4"),
         ("time_s,power_w\n5,70\n", "two different timestamps"),
     ],
 )

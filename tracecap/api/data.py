@@ -188,7 +188,8 @@ def import_traces(
 
     A file that `manifest` lists takes its labels and options from its row. A bad file stops
     nothing else. Returns `corpus`, the counts `imported` and `already_present`, and the lists
-    `traces` (`source`, `path`, `digest`, `new`) and `failed` (`path`, `error`).
+    `traces` (`source`, `path`, `digest`, `new`, the `column` that was taken, and the `reading`
+    that accounts for its file's rows) and `failed` (`path`, `error`).
     """
     from tracecap.datasets.importing.importer import import_entries, list_entries
 
@@ -210,12 +211,15 @@ def import_traces(
     entries = list_entries(paths, table, read_options(**read), labels)
     workers = Workers(jobs, scheduler)
     result = import_entries(entries, corpus, decimate_to_hz=decimate_to_hz, workers=workers)
-    new = sum(added.new for _, added in result.added)
+    new = sum(added.new for _, added, _ in result.added)
     return {
         "corpus": corpus,
         "imported": new,
         "already_present": len(result.added) - new,
-        "traces": [{"source": source, **vars(added)} for source, added in result.added],
+        "traces": [
+            {"source": source, **vars(added), **known.model_dump(include={"column", "reading"})}
+            for source, added, known in result.added
+        ],
         "failed": [{"path": each.path, "error": each.message} for each in result.failures],
     }
 

@@ -228,6 +228,8 @@ def _score_file(task: _Task, item: tuple[str, Path | Trace]) -> _ScoredFile:
         start_of(ref.meta, ref.source)
         outcome.devices.append((ref.meta.device, ref.source))
         outcome.remarks += provenance.amendments(ref, name, ref in listing.excluded)
+        if scorer.policy is POLICY:
+            outcome.remarks += provenance.reading(ref, name)
     for ref in listing.refs:
         label = name if len(listing.refs) == 1 else f"{name} [{ref.meta.device or ref.meta.name}]"
         try:

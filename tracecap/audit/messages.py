@@ -226,7 +226,8 @@ def _remarks(remarks: Sequence[Remark]) -> Iterator[str]:
     for each in remarks:
         if not each.prevents_clearing and each.kind != "signed":
             kinds[each.kind].append(each.text)
-    for kind, texts in kinds.items():
+    for kind, every in kinds.items():
+        texts = list(dict.fromkeys(every))  # the GPUs of one log share its remarks
         if kind == "fitted_on" and len(texts) > 1:
             yield (
                 f"{len(texts):,} of the recordings are among the traces that the model was fitted "

@@ -94,6 +94,17 @@ def amendments(ref: TraceRef, name: str, excluded: bool) -> Iterator[Remark]:
             yield Remark(kind="excluded", text=text, **place_of(ref))
 
 
+def reading(ref: TraceRef, name: str) -> Iterator[Remark]:
+    """What was lost or guessed when the recording was read from another tool's file."""
+    known = ref.meta.known
+    if found := known.reading:
+        name = known.source_file if known.source_file and ref.digest else name
+        if found.loss:
+            yield Remark(kind="dropped_rows", text=f"{name}: {found.loss}", **place_of(ref))
+        for guess in found.assumed:
+            yield Remark(kind="assumed", text=f"{name}: {guess}", **place_of(ref))
+
+
 def fitted_on(model: Model, ref: TraceRef, trace: Trace, name: str) -> Iterator[Remark]:
     if reference := model.reference_of(trace, ref.digest):
         text = (

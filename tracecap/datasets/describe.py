@@ -27,6 +27,7 @@ def describe_file(path: Path, options: ReadOptions) -> dict[str, Any]:
         summary |= {"sha256": file.digest, "excluded": is_excluded(history), "amendments": history}
     else:
         summary["format"] = traces[0].meta.known.format
+    summary["reading"] = traces[0].meta.known.model_dump()["reading"]
     return summary | {"channels": [_describe_channel(trace) for trace in traces]}
 
 
@@ -36,6 +37,7 @@ def _describe_channel(trace: Trace) -> dict[str, Any]:
         warn(f"{trace.source}: is constant, as from a probe that is not connected")
     return {
         "name": trace.meta.name,
+        "column": trace.meta.known.column,
         "unit": trace.meta.unit,
         "samples": len(trace),
         "sample_rate_hz": trace.rate_hz,

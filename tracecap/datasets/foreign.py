@@ -24,6 +24,7 @@ from tracecap.datasets.formats import read_channels
 from tracecap.datasets.limits import MAX_RATE_HZ, MIN_RATE_HZ
 from tracecap.datasets.options import ALL, ReadOptions
 from tracecap.datasets.sums import sum_of
+from tracecap.datasets.text.stamps import twice_told
 from tracecap.datasets.text.units import fold
 from tracecap.errors import InputError, unknown_name
 from tracecap.signals.summing import SUM
@@ -63,12 +64,8 @@ def open_foreign(path: Path, options: ReadOptions, read: Reader = read_channels)
         name, channels = read(source)
         if not channels:
             raise source.error("holds no readings")
-        reading = source.rows.settle(source.assumed)
-        if reading and reading.dropped.keys() - {NO_READING}:  # those were told as gaps
-            source.warn(reading.loss)
-        account = {"reading": reading.model_dump(mode="json")} if reading else {}
         for channel in channels:
-            channel.settings = {"column": channel.name, **account, **channel.settings}
+            channel.settings = {"column": channel.name, **channel.settings}
         source.require_channels(len(channels))
         channels = with_export_description(source, channels)
         run = None
@@ -76,6 +73,7 @@ def open_foreign(path: Path, options: ReadOptions, read: Reader = read_channels)
             run = f"{stem(path)}-{hashlib.sha256(source.head).hexdigest()[:8]}"
         _settle_primaries(source, channels)
         _set_starts(source, channels)
+        _add_account(source, channels)
         _qualify_names(channels)
         # A channel that the file itself calls "sum" is the one meant.
         sums = options.sums and not any(fold(each.name) == SUM for each in channels)
@@ -96,6 +94,15 @@ def stem(path: Path) -> str:
     return Path(path.name.removesuffix(".gz")).stem
 
 
+def _add_account(source: ForeignFile, channels: list[Channel]) -> None:
+    """An exported trace keeps the account of the file that it first came from."""
+    if reading := source.rows.settle(source.assumed):
+        if reading.dropped.keys() - {NO_READING}:  # those were told as gaps
+            source.warn(reading.loss)
+        for channel in channels:
+            channel.settings = {"reading": reading.model_dump(mode="json"), **channel.settings}
+
+
 def _settle_primaries(source: ForeignFile, channels: list[Channel]) -> None:
     """Where units single out what to analyse, the rest is auxiliary: power, or else current."""
     for gpu in {channel.gpu for channel in channels}:
@@ -103,12 +110,15 @@ def _settle_primaries(source: ForeignFile, channels: list[Channel]) -> None:
         candidates = [channel for channel in own if not channel.auxiliary]
         if not candidates and own[0].meta.get("sensor") == "telemetry":
             own[0].auxiliary = False  # this GPU does not report the preferred metric
+            source.assume(f"taking {own[0].title!r}, since the likelier column has no readings")
         units = {channel.unit for channel in candidates}
         best = next((unit for unit in ("W", "A") if unit in units), None)
         for channel in candidates:
             channel.auxiliary = best is not None and channel.unit != best
         if best and len(units) > 1 and source.options.channel is None:
-            source.warn(f"only its channels in {best} are analysed; `channel=` picks another")
+            source.assume(
+                f"only its channels in {best} are analysed; pass `channel=...` for another"
+            )
 
 
 def _name_devices(source: ForeignFile, channels: list[Channel]) -> None:
@@ -141,7 +151,9 @@ def _set_starts(source: ForeignFile, channels: list[Channel]) -> None:
         if given:
             channel.start = given + (start - earliest) if start and earliest else given
         elif start and start.tzinfo is None:
-            channel.start = start.replace(tzinfo=zone) if zone else None
+            channel.start = local = start.replace(tzinfo=zone) if zone else None
+            if local and local.timestamp() < local.replace(fold=1).timestamp():
+                source.assume(twice_told(local))
     if given and earliest and earliest.tzinfo and abs((given - earliest).total_seconds()) > 1:
         source.warn(f"states the start {earliest.isoformat()}, which `start=` replaces")
         for channel in channels:
@@ -192,9 +204,11 @@ def _choose_segments(source: ForeignFile, channels: list[Channel]) -> list[Chann
     if wanted is None:
         local = channels[0].start is None and channels[0].meta.get("sensor") != "external"
         local = local and "local_start" in channels[0].settings
+        cause = f"holds {count} separate segments (frames, or runs whose time starts again)"
+        if source.step_back:
+            cause = f"{source.step_back}, so it holds {count} segments"
         raise source.error(
-            f"holds {count} separate segments (frames, or runs whose time starts again), which "
-            "are not one continuous trace; "
+            f"{cause}, which are not one continuous trace; "
             "pass `segment=...`, or `segment='all'` for a trace of each"
             + (", or `timezone=` if the clocks went back" if local else "")
         )

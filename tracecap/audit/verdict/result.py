@@ -27,6 +27,8 @@ RemarkKind = Literal[
     "fitted_on",
     "earlier",
     "other_terms",
+    "dropped_rows",
+    "assumed",
 ]
 _PREVENT_CLEARING: tuple[RemarkKind, ...] = (
     "unreadable",

@@ -1,5 +1,6 @@
 """Files in and out."""
 
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from tracecap.cli.options import (
 )
 from tracecap.cli.output import echo_result, report_error
 from tracecap.errors import ExitCode
+from tracecap.words import count
 
 
 @click.command("import")
@@ -42,7 +44,10 @@ def import_(as_json: bool, **arguments: Any) -> None:
     for failure in result["failed"]:
         report_error(failure["error"])
     counts = f"{result['imported']} imported, {result['already_present']} already there"
-    echo_result(as_json, result, f"{result['corpus']}: {counts}, {len(result['failed'])} failed")
+    columns = Counter(each["column"] for each in result["traces"] if each["column"])
+    taken = [f"{count(n, 'trace')} from the column {name!r}" for name, n in columns.items()]
+    outcome = f"{result['corpus']}: {counts}, {len(result['failed'])} failed"
+    echo_result(as_json, result, outcome, *taken)
     if result["failed"]:
         raise click.exceptions.Exit(ExitCode.BAD_INPUT)
 

@@ -57,6 +57,13 @@ def _show_file(summary: dict[str, Any]) -> None:
         fields["start"] = f"{local} in an unknown zone; pass --timezone"
     fields["groups"] = channels[0]["groups"] if len(fields["device"]) < 2 else None
     fields["phases"] = list(dict.fromkeys(phase["name"] for phase in channels[0]["phases"]))
+    analysed = (each["column"] for each in channels if each["column"] and not each["auxiliary"])
+    fields["column"] = list(dict.fromkeys(analysed))
+    if reading := summary["reading"]:
+        fields["rows"] = f"{reading['used']} used, of {reading['rows']}" if reading["rows"] else ""
+        for name in ("skipped", "dropped"):
+            fields[name] = [f"{reason}: {count}" for reason, count in reading[name].items()]
+        fields["assumed"] = "; ".join(reading["assumed"])
     _show_fields(fields)
     echo()
     keys = ("name", "unit", "samples", "sample_rate_hz", "duration_s", "min", "max", "mean")

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import struct
 import weakref
 from collections.abc import Iterator
@@ -66,6 +67,8 @@ class ForeignFile:
         self.path, self.options = path, options
         self.rows = RowCount()
         self.assumed: list[str] = []
+        self.step_back = ""
+        """Where a wall clock first went back, in words."""
         if not path.is_file():
             raise self.error("is not a regular file" if path.exists() else "no such file")
         note_input(path)
@@ -137,8 +140,13 @@ class ForeignFile:
         return self.local.stat().st_size
 
     @cached_property
+    def encoding(self) -> str:
+        """The runs of NUL bytes that a power cut leaves would pass for UTF-16."""
+        return text_encoding(re.sub(rb"(?:\0\0){2,}", b"", self.head))
+
+    @cached_property
     def head_text(self) -> str:
-        return self.head.decode(text_encoding(self.head), errors="replace")
+        return self.head.decode(self.encoding, errors="replace")
 
     def require(self, offset: int, size_bytes: int) -> None:
         """Refuse a header that points outside the file."""
@@ -183,7 +191,7 @@ class ForeignFile:
             content = file.read(MAX_DOCUMENT_BYTES + 1)
         if len(content) > MAX_DOCUMENT_BYTES:
             raise self.error(f"is over {MAX_DOCUMENT_BYTES >> 20} MB, the limit for its format")
-        return content.decode(text_encoding(self.head), errors="replace")
+        return content.decode(self.encoding, errors="replace")
 
     def json(self, **hooks: Any) -> Any:
         try:

@@ -1,4 +1,4 @@
-"""How logs name a GPU, and NVIDIA's names for its power."""
+"""How logs name a GPU, and vendors' names for its power."""
 
 from dataclasses import dataclass, replace
 
@@ -7,7 +7,7 @@ from tracecap.datasets.channels.foreign_file import Channel
 # DCGM writes "no value" as one of the largest numbers of each type.
 DCGM_BLANK = 0x7FFFFFF0
 
-# NVIDIA's names for board power, in watts, the least averaged first.
+# NVIDIA's and AMD's names for board power, in watts, the least averaged first.
 METRICS = (
     "power_draw_instant",
     "dcgm_fi_dev_power_usage_instant",
@@ -18,6 +18,11 @@ METRICS = (
     "power",
     "pwr",
     "power_draw_average",
+    "current_socket_graphics_package_power",
+    "average_graphics_package_power",
+    "current_socket_power",
+    "socket_power",
+    "average_socket_power",
 )
 
 

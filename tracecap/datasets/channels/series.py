@@ -39,8 +39,12 @@ class DeviceRows:
         kind: LogKind,
         *,
         regular: bool = False,
+        damage_s: Sequence[float] = (),
     ) -> None:
-        """`regular`: rows are due at fixed steps, so even one that is absent leaves a gap."""
+        """`regular`: rows are due at fixed steps, so even one that is absent leaves a gap.
+
+        So does one that is absent at any of `damage_s`, the times just before unreadable rows.
+        """
         self._source, self._scratch, self._templates, self._kind = source, scratch, templates, kind
         self._times: ScratchArray = ScratchTimes(scratch)
         self._values = [
@@ -48,7 +52,7 @@ class DeviceRows:
         ]
         self._whole = [True] * len(templates)
         self._phase_starts: list[tuple[int, str]] = []
-        self._regular = regular
+        self._regular, self._damage_s = regular, damage_s
 
     def __len__(self) -> int:
         return len(self._values[0])
@@ -81,8 +85,9 @@ class DeviceRows:
             return self._segment(0, len(self), found, None)
         edges = [0, *spacing.steps_outside(self._times, 0, np.inf), len(self)]
         if len(edges) > min(MAX_CHANNELS, len(self) // 3):
+            where = self._source.step_back or f"its time runs backwards at reading {edges[1] + 1}"
             raise self._source.error(
-                f"its time runs backwards at reading {edges[1] + 1}; "
+                f"{where}; "
                 "expected rows in order of time, with a column that names the GPU if it has several"
             )
         return [
@@ -115,6 +120,8 @@ class DeviceRows:
             if 10 * len(rows) > len(self):
                 return found
             self._source.rows.drop("overlap after the clock was set back", len(rows))
+            if self._source.step_back:
+                self._source.assume(self._source.step_back)
             self._phase_starts = [
                 (row - int(np.searchsorted(rows, row)), name) for row, name in self._phase_starts
             ]
@@ -191,13 +198,17 @@ class DeviceRows:
             ScratchArray(self._scratch, channel.samples.dtype),
         )
         gaps: list[Gap] = []
+        damage_s = np.sort(self._damage_s)
         for start, block, steps in spacing.stepped(times):
+            silent = np.flatnonzero(steps > min(silence_s, 1.5 * step_s))
+            until_s, since_s = block[silent], block[silent] - steps[silent]
+            damaged = np.searchsorted(damage_s, until_s) > np.searchsorted(damage_s, since_s - 1e-9)
+            silent = silent[damaged | (steps[silent] > silence_s)]
             values = channel.samples[start : start + len(block)]
             block, after = block - zero_s, times[start + len(block) : start + len(block) + 1]
             ends = np.append(block[1:], after - zero_s if len(after) else block[-1] + step_s)
             missing = ~np.isfinite(values)
             spans = [(block[a], ends[b - 1], "missing readings") for a, b in _runs(missing)]
-            silent = np.flatnonzero(steps > silence_s)
             spans += [(block[n] - steps[n] + step_s, block[n], "no rows") for n in silent]
             self._mark(channel, gaps, sorted(spans), values)
             kept_times.append(block[~missing])

@@ -32,6 +32,7 @@ FILE_FORMATS = (
 # These too, if it is text: what tools print that is not a table.
 LOG_FORMATS = (
     "prometheus",
+    "afterburner",
     "logs.json_records",
     "logs.mlperf_power",
     "logs.tegrastats",
@@ -53,6 +54,8 @@ TABLE_FORMATS = (
     "dcgmi_dmon",
     "nvidia_dmon",
     "nvidia_smi",
+    "codecarbon",
+    "sensor_table",
     "gpu_table",
     "table",
 )

@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from tracecap.datasets.channels.foreign_file import Channel, ForeignFile
-from tracecap.datasets.formats import gpu_table, nvidia_smi, table
+from tracecap.datasets.formats import gpu_table, nvidia_smi, sensor_table, table
 from tracecap.datasets.text.layout import table_of
 
 Columns = Mapping[str, Any] | pa.Table | pa.RecordBatch
@@ -43,6 +43,8 @@ def read_columns(
     found = table_of(source, batches)
     if nvidia_smi.recognises(found):
         channels = nvidia_smi.read(found)
+    elif sensor_table.recognises(found):
+        channels = sensor_table.read(found)
     elif telemetry or gpu_table.recognises(found):
         channels = gpu_table.read(found)
     else:

@@ -8,6 +8,7 @@ from tracecap.datasets.text.clocks import find_clock
 from tracecap.datasets.text.devices import ByColumns
 from tracecap.datasets.text.layout import Table
 from tracecap.datasets.text.plan import ColumnPlan, read_table
+from tracecap.datasets.text.titles import is_power
 
 _HEADER = re.compile(r"(?im)#\s*entity\b(.*)$")
 
@@ -19,7 +20,7 @@ def recognises(table: Table) -> bool:
 def read(table: Table) -> list[Channel]:
     fields = _HEADER.findall(table.source.head_text)[0].splitlines()[0].split()
     table = table.retitled(["entity", "gpu", *fields])
-    columns = [power.in_watts(column) for column in table.columns if power.is_power(column)]
+    columns = [power.in_watts(column) for column in table.columns if is_power(column)]
     if not columns:
         raise table.source.error("is dcgmi dmon output with no power field; run it with -e 155")
     clock = find_clock(table)

@@ -7,6 +7,7 @@ from tracecap.datasets.text import power
 from tracecap.datasets.text.clocks import find_clock
 from tracecap.datasets.text.layout import Column, Table
 from tracecap.datasets.text.plan import ColumnPlan, ValueColumn, read_table
+from tracecap.datasets.text.titles import is_power
 
 _STAMP = re.compile(r"\d{4}/\d\d/\d\d \d\d:\d\d:\d\d[.,]\d{3}")
 _FIELDS = ("power_draw", "utilization_gpu", "memory_used", "temperature_gpu")
@@ -27,7 +28,7 @@ def recognises(table: Table) -> bool:
 
 def read(table: Table) -> list[Channel]:
     if any(column.title for column in table.columns):
-        columns = [power.in_watts(column) for column in table.columns if power.is_power(column)]
+        columns = [power.in_watts(column) for column in table.columns if is_power(column)]
         readings = power.readings_of(table, columns)
     else:
         readings = _untitled_readings(table)
@@ -50,7 +51,12 @@ def _untitled_readings(table: Table) -> list[ValueColumn]:
     guessed = not columns
     columns = columns or [power.in_watts(c) for c in table.columns if _has_two_decimals(c)]
     # A power limit looks like a power, but stands still.
-    columns = [column for column in columns if not _is_setting(column)] or columns
+    moving = [column for column in columns if not _is_setting(column)]
+    if columns and not moving and not guessed:
+        table.source.assume("has no titles, and its watts are so round that they may be a limit")
+    elif len(moving) == 1 < len(columns) and not guessed:
+        table.source.assume(f"has no titles; taking {moving[0].position} as power, not a limit")
+    columns = moving or columns
     if guessed and len(columns) == 1:
         table.source.assume(
             f"has no titles or units; taking {columns[0].position} as power, "

@@ -22,6 +22,7 @@ from tracecap.datasets.store.trace_file import TraceWriter, is_trace_file, open_
 from tracecap.errors import InputError, warn
 from tracecap.files import is_disk_full
 from tracecap.parallel import IN_PROCESS, Workers
+from tracecap.records import KnownSettings
 from tracecap.trace import HealthFinding, Trace
 
 _FLAT = HealthFinding(check="flat", severity="error", message="every sample has the same value")
@@ -29,7 +30,8 @@ _FLAT = HealthFinding(check="flat", severity="error", message="every sample has 
 
 @dataclass
 class Imported:
-    added: list[tuple[Path, Added]] = field(default_factory=list)
+    added: list[tuple[Path, Added, KnownSettings]] = field(default_factory=list)
+    """Each capture's source, where it is stored, and how it was read."""
     failures: list[Failure] = field(default_factory=list)
 
 
@@ -96,7 +98,7 @@ def _import_file(entry: ImportEntry, corpus: Path, decimate_to_hz: float | None)
                 decimated = len(channels[0]) < len(traces[0])
                 originals = traces if decimated else ()
                 added = add_written(corpus, writer, channels, name, originals=originals)
-            result.added.append((entry.path, added))
+            result.added.append((entry.path, added, traces[0].meta.known))
     except (InputError, OSError) as error:
         if is_disk_full(error) or getattr(error, "errno", None) == errno.EROFS:
             raise

@@ -13,11 +13,13 @@ from tracecap.datasets.text.dialect import is_comment, split_line
 from tracecap.datasets.text.layout import Column, Table, as_text, column_of
 from tracecap.datasets.text.lines import CHUNK_BYTES, chunks, single_spaced
 from tracecap.datasets.text.numbers import is_missing, split_number
-from tracecap.datasets.text.units import fold
+from tracecap.datasets.text.parts import Parts, is_value
 
 Block = dict[int, Any]
 """Arrow arrays by column index: floats where a column was clean, and strings otherwise."""
 
+LINES = -1
+"""Under this key, a block has the number of each row's line."""
 TAIL_BYTES = 16 << 10
 TITLES, BLANK = "titles and comments", "blank"
 
@@ -29,16 +31,16 @@ def read_blocks(
     rows: RowCount | None = None,
 ) -> Iterator[Block]:
     """Every line of the file is added to `rows`, with a reason if it is in no block."""
-    types = {column.index: pa.float64() for column in numbers}
+    types = {c.index: pa.float64() if c.decimal == table.decimal else pa.string() for c in numbers}
     types |= {column.index: pa.string() for column in texts}
     rows = rows or RowCount()
     if table.batches:
         for batch in filter(len, table.batches()):
+            cells = {i: _typed(column_of(batch, table.columns[i].title), types[i]) for i in types}
+            yield cells | {LINES: range(rows.total + 1, rows.total + 1 + len(batch))}
             rows.total += len(batch)
-            yield {i: _typed(column_of(batch, table.columns[i].title), t) for i, t in types.items()}
         return
-    header = {line.strip() for line in table.header}
-    header |= {" ".join(line.split()) for line in header}
+    untidy = _Untidy(table, types, rows)
     skip, tail = len(table.header), b""
     for chunk in chunks(table.source):
         count = _count_lines(chunk)
@@ -46,7 +48,9 @@ def read_blocks(
         if skip:
             above = min(skip, count)
             chunk = b"".join(chunk.split(b"\n", above)[above:])
-            rows.skip(TITLES, above)
+            strays = sum(map(untidy.is_stray, table.header[-skip:][:above]))
+            rows.skip(TITLES, above - strays)
+            rows.drop("unlike the rows below", strays)
             skip, count = skip - above, count - above
         if table.delimiter == " ":
             chunk = single_spaced(chunk)
@@ -57,11 +61,12 @@ def read_blocks(
             rows.drop("cut short")
             return
         tail = chunk[-TAIL_BYTES:]
-        block = None if texts else _parse(table, chunk, types)
+        lines: Sequence[int] = range(rows.total - count + 1, rows.total + 1)
+        block = None if texts or untidy.parts.places else _parse(table, chunk, types)
         if block is None or any(a.null_count or len(a) != count for a in block.values()):
-            block = _parse_untidy(table, chunk, types, header, rows)
+            block, lines = untidy.parse(chunk, lines)
         if block is not None:
-            yield block
+            yield block | {LINES: lines}
 
 
 def _count_lines(chunk: bytes) -> int:
@@ -102,22 +107,65 @@ def _parse(table: Table, chunk: bytes, types: dict[int, Any]) -> Block | None:
     return {index: parsed[str(index)].combine_chunks() for index in types}
 
 
-def _parse_untidy(
-    table: Table, chunk: bytes, types: dict[int, Any], header: set[str], rows: RowCount
-) -> Any:
-    """Drop blank lines, comments and repeated headers, then try ever slower ways to parse."""
-    filler = " \t" + (table.delimiter + '"' if len(table.columns) > 1 else "")
-    every = chunk.decode(errors="replace").removesuffix("\n").split("\n")
-    filled = [line for line in every if line.strip(filler)]
-    lines = [
-        line
-        for line in filled
-        if line.strip() not in header and (line[0].isdigit() or not _is_remark(table, line))
-    ]
-    rows.skip(BLANK, len(every) - len(filled))
-    rows.skip(TITLES, len(filled) - len(lines))
-    if not lines:
-        return None
+class _Untidy:
+    """Reads chunks that hold more than rows: blank lines, comments, titles and damage."""
+
+    def __init__(self, table: Table, types: dict[int, Any], rows: RowCount) -> None:
+        self._table, self._types, self._rows = table, types, rows
+        titles = [column.title for column in table.columns]
+        self.parts = Parts(titles, table.delimiter, [index for index in types if titles[index]])
+        header = {line.strip() for line in table.header}
+        self._header = header | {" ".join(line.split()) for line in header}
+        # Titles that come again after a wrapper's time.
+        last = next((line for line in reversed(table.header) if line.strip()), "")
+        first, _, rest = last.partition(table.delimiter)
+        self._stamped = (rest,) if rest and titles[0] and is_value(first) else ()
+
+    def is_stray(self, line: str) -> bool:
+        """Whether a line above the table is a row of readings, which the table does not fit."""
+        cells = [cell for cell in split_line(line, self._table.delimiter) if cell]
+        values = [cell for cell in cells if is_value(cell)]
+        return len(values) > max(1, len(cells) / 2) and values[0] == cells[0]
+
+    def parse(self, chunk: bytes, numbers: Sequence[int]) -> tuple[Block | None, Sequence[int]]:
+        """The rows of a chunk, and the numbers of their lines."""
+        table, parts = self._table, self.parts
+        filler = " \t" + (table.delimiter + '"' if len(table.columns) > 1 else "")
+        every = chunk.decode(errors="replace").removesuffix("\n").split("\n")
+        if b"\0" in chunk:
+            every = list(map(self._less_nul, every))
+        lines, kept, blank = [], [], 0
+        for number, line in zip(numbers, every, strict=False):
+            if line[:1].isdigit():
+                if line in self._header or line.endswith(self._stamped):
+                    continue
+            elif not line.strip(filler):
+                blank += 1
+                continue
+            elif self._is_remark(line, number):
+                continue
+            lines.append(parts.aligned(line) if parts.places else line)
+            kept.append(number)
+        self._rows.skip(BLANK, blank + len(numbers) - len(every))
+        self._rows.skip(TITLES, len(every) - blank - len(lines))
+        return _parse_lines(table, lines, self._types) if lines else None, kept
+
+    def _is_remark(self, line: str, number: int) -> bool:
+        known = line.strip() in self._header
+        if known and not self.parts.places:
+            return True
+        return self.parts.follow(line, number) or known or is_comment(line)
+
+    def _less_nul(self, line: str) -> str:
+        """Neither side of the damage can be trusted to be whole."""
+        if "\0" not in line:
+            return line
+        self._table.source.assume("holds NUL bytes, as a power cut leaves, so rows may be lost")
+        return self._table.delimiter.join("-" * len(self._table.columns))
+
+
+def _parse_lines(table: Table, lines: list[str], types: dict[int, Any]) -> Block:
+    """Try ever slower ways to parse."""
     chunk = "\n".join(lines).encode()
     block = _parse(table, chunk, types) or _parse(table, chunk, dict.fromkeys(types, pa.string()))
     if block is not None:
@@ -133,20 +181,6 @@ def _parse_untidy(
         for index, column in cells.items():
             column.append(row[index] if index < len(row) else "")
     return {index: pa.array(column, pa.string()) for index, column in cells.items()}
-
-
-def _is_remark(table: Table, line: str) -> bool:
-    """Whether a line is a comment or the titles again. Titles in new places are refused."""
-    lowered = line.lower()
-    if not any(column.title.lower() in lowered for column in table.titled):
-        return is_comment(line)
-    cells = [fold(cell) for cell in split_line(line, table.delimiter)]
-    titled = [column for column in table.titled if fold(column.title) in cells]
-    if len(titled) < 2:
-        return is_comment(line)
-    if any(cells[column.index : column.index + 1] != [fold(column.title)] for column in titled):
-        raise table.source.error(f"changes its columns at {line.strip()[:80]!r}; split it there")
-    return True
 
 
 def _needed_width(table: Table) -> int:

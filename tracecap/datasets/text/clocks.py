@@ -26,6 +26,7 @@ UNIX_RANGE_S = (6e8, 4e9)
 _NOT_A_TIME = np.iinfo(np.int64).min
 _MINUTE_DIGITS = len("2026-03-01 14:00")
 _SECOND_NS = 10**9
+_BREAK_NS = 600 * _SECOND_NS
 _DAY_NS = stamps.DAY_S * _SECOND_NS
 
 
@@ -83,7 +84,8 @@ class StampClock:
     def __init__(self, table: Table, columns: Sequence[Column]) -> None:
         self.texts = columns
         self.start: datetime | None = None
-        self._zone = table.source.options.zone
+        self._table, self._zone = table, table.source.options.zone
+        self._second_passes: dict[int, bool] = {}
         self._origin_ns: int | None = None
         self._previous_ns: int | None = None
         self._days_passed = 0
@@ -159,17 +161,53 @@ class StampClock:
 
     def _to_utc(self, local_ns: NDArray[np.int64]) -> NDArray[np.int64]:
         """In the hour that clocks repeat, the second offset holds once time has stepped back."""
-        minutes, which = np.unique(local_ns // (60 * _SECOND_NS), return_inverse=True)
-        both = [stamps.zone_offsets_s(self._zone, minute) for minute in minutes.tolist()]
-        first_s, second_s = np.array(both, np.int64)[which].T
+        first_s, second_s = self._offsets_s(local_ns)
         rows = np.arange(len(local_ns))
-        stepped_back = (first_s != second_s) & (self._steps_ns(local_ns) < -600 * _SECOND_NS)
+        stepped_back = (first_s != second_s) & (self._steps_ns(local_ns) < -_BREAK_NS)
         carried = -1 if self._repeating_hour else -3
         last_step = np.maximum.accumulate(np.where(stepped_back, rows, carried))
         repeating = last_step > np.maximum.accumulate(np.where(first_s == second_s, rows, -2))
         self._repeating_hour = bool(repeating[-1])
+        twice = first_s > second_s
+        for day in np.unique(local_ns[twice] // _DAY_NS).tolist():
+            today = twice & (local_ns // _DAY_NS == day)
+            if day not in self._second_passes:
+                self._second_passes[day] = self._is_second_pass(int(local_ns[today][0]))
+            repeating |= today & self._second_passes[day]
         utc_ns: NDArray[np.int64] = local_ns - np.where(repeating, second_s, first_s) * _SECOND_NS
         return utc_ns
+
+    def _offsets_s(self, local_ns: NDArray[np.int64]) -> NDArray[np.int64]:
+        minutes, which = np.unique(local_ns // (60 * _SECOND_NS), return_inverse=True)
+        both = [stamps.zone_offsets_s(self._zone, minute) for minute in minutes.tolist()]
+        return np.array(both, np.int64)[which].T
+
+    def _is_second_pass(self, moment_ns: int) -> bool:
+        """Whether a log enters the repeated hour in its second pass, as the rows around it show."""
+        blocks = read_blocks(self._table, (), self.texts)
+        every = (self._nanoseconds(self._cells(block)) for block in blocks)
+        reach_ns = 2 * 3600 * _SECOND_NS
+        near = np.concatenate(
+            [t[(t > moment_ns - reach_ns) & (t < moment_ns + reach_ns)] for t in every]
+        )
+        first_s, second_s = self._offsets_s(near)
+        twice, steps_ns = first_s > second_s, np.diff(near)
+        runs_on = np.abs(steps_ns) < _BREAK_NS
+        steps_back = twice[1:] & twice[:-1] & (steps_ns < -_BREAK_NS)
+        if steps_back.any() or (runs_on & ~twice[:-1] & twice[1:]).any():
+            return False
+        if (runs_on & twice[:-1] & ~twice[1:]).any():
+            return True
+        local = stamps.from_unix(moment_ns // _SECOND_NS).replace(tzinfo=self._zone)
+        self._table.source.assume(stamps.twice_told(local))
+        return False
+
+
+def head_times_s(clock: TableClock | None) -> Doubles:
+    """The times of a table's first rows. This uses the clock up."""
+    if clock is None:
+        return np.empty(0)
+    return clock.seconds({c.index: pa.array(c.cells) for c in (*clock.numbers, *clock.texts)})
 
 
 def is_time(column: Column) -> bool:

@@ -9,19 +9,22 @@ import numpy as np
 
 from tracecap.datasets.channels.gpus import GpuIdentity
 from tracecap.datasets.limits import MAX_CHANNELS
-from tracecap.datasets.text.blocks import Block
-from tracecap.datasets.text.layout import Column, Table
-from tracecap.datasets.text.numbers import is_missing, split_number
+from tracecap.datasets.text.blocks import LINES, Block, read_blocks
+from tracecap.datasets.text.clocks import find_clock, head_times_s
+from tracecap.datasets.text.layout import HEAD_LINES, Column, Table
+from tracecap.datasets.text.numbers import is_missing, split_number, to_floats
 from tracecap.errors import InputError
 from tracecap.types import Doubles, Indices
 
 MOST_INTERLEAVED = 32
+STEADY_ROUNDS = 10
 USUAL_COUNTS = (2, 3, 4, 6, 8, 16)
 
 _INDEX_KEYS = ("gpu_index", "gpu_idx", "gpu_id", "gpuid", "gpu", "device_index", "device_id")
 _WEAK_KEYS = ("index", "idx", "id", "device", "entity_id", "entity", "card", "local_rank", "rank")
 _HOST_KEYS = ("hostname", "host", "host_name", "node", "node_name", "node_id", "instance")
 _IDENTITY = re.compile(r"(?i)GPU-[0-9a-f]{8}[0-9a-f-]*|[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.\d")
+_MODEL = re.compile(r"(?i)(nvidia|geforce|tesla|quadro|rtx|amd|radeon|instinct)[ -](?!.*power)")
 _INDEX = re.compile(r"(?i)(?:gpu|cuda|nvidia)?[ :_-]?(\d{1,6})(?:[.,]0+)?")
 
 Owner = GpuIdentity | str | None
@@ -53,19 +56,10 @@ class ByColumns:
     def split(
         self, block: Block, rows: Indices, times_s: Doubles | None
     ) -> Iterator[tuple[Owner, Indices]]:
-        codes = np.zeros(len(rows), np.int64)
-        for column in self.texts:
-            indices = block[column.index].dictionary_encode().indices.to_numpy()[rows]
-            codes = np.unique(codes * (int(indices.max()) + 1) + indices, return_inverse=True)[1]
-        if codes.max() >= 4 * MAX_CHANNELS:
-            raise InputError(f"names over {MAX_CHANNELS} GPUs; split it")
-        order = np.argsort(codes, kind="stable")
         groups: dict[Owner, list[Indices]] = {}
-        for group in np.split(rows[order], np.flatnonzero(np.diff(codes[order])) + 1):
-            host, index, identity, entity = (
-                block[column.index][int(group[0])].as_py().strip() if column else None
-                for column in self._columns
-            )
+        for cells, group in groups_of(block, self.texts, rows):
+            found = iter(cells)
+            host, index, identity, entity = (next(found) if c else None for c in self._columns)
             is_gpu = entity is None or entity.upper() == "GPU"
             owner = self._gpu(host, index, identity) if is_gpu else "not of a whole GPU"
             groups.setdefault(owner, []).append(group)
@@ -84,6 +78,21 @@ class ByColumns:
         )
 
 
+def groups_of(
+    block: Block, columns: Sequence[Column], rows: Indices
+) -> Iterator[tuple[tuple[str, ...], Indices]]:
+    """Each combination of these columns' cells, and those of `rows` that have it."""
+    codes = np.zeros(len(rows), np.int64)
+    for column in columns:
+        indices = block[column.index].dictionary_encode().indices.to_numpy()[rows]
+        codes = np.unique(codes * (int(indices.max()) + 1) + indices, return_inverse=True)[1]
+    if codes.max() >= 4 * MAX_CHANNELS:
+        raise InputError(f"names over {MAX_CHANNELS} GPUs or sensors; split it")
+    order = np.argsort(codes, kind="stable")
+    for group in np.split(rows[order], np.flatnonzero(np.diff(codes[order])) + 1):
+        yield tuple(block[c.index][int(group[0])].as_py().strip() for c in columns), group
+
+
 def find_columns(table: Table) -> ByColumns | None:
     """The columns that name a GPU, by their titles or by the look of their cells."""
     marked = [column for column in table.columns if _IDENTITY.fullmatch(column.cells[-1])]
@@ -95,6 +104,7 @@ def find_columns(table: Table) -> ByColumns | None:
     titled += [column for column in map(table.find, _WEAK_KEYS) if column and _repeats(column)]
     titled += [column for column in table.columns if not column.title and _cycles(column)]
     usable = [c for c in titled if c and c is not identity and c.kind in ("number", "text")]
+    usable = [c for c in usable if c.key != "gpu" or c.kind == "text" or _numbers_gpus(table, c)]
     index = min(usable, key=lambda column: not _INDEX.fullmatch(column.cells[-1]), default=None)
     if index and index.kind == "number" and (index.numbers % 1).any():
         index = None
@@ -102,6 +112,60 @@ def find_columns(table: Table) -> ByColumns | None:
     if host and host.kind not in ("number", "text"):
         host = None
     return ByColumns(host, index, identity) if index or identity or host else None
+
+
+def names_a_model(column: Column) -> bool:
+    """Whether a column holds the names of GPUs' models, as nvidia-smi's `name` does."""
+    titled = column.key in ("gpu_name", "gpu_model", "device_name")
+    return column.kind == "text" and (titled or all(map(_MODEL.match, set(column.cells))))
+
+
+def _numbers_gpus(table: Table, column: Column) -> bool:
+    """Whether a column called "GPU" holds indices. It may as well hold a load or a power."""
+    if column.unit or (column.is_called(table.source.options.channel)):
+        return False
+    numbers = column.numbers
+    if len(set(column.cells)) == 1:  # an idle GPU's load stands as still as an index
+        numbers = _at_first_change(table, column)
+    if not len(numbers) or (numbers % 1).any() or numbers.min() < 0:
+        return False
+    if in_rounds(numbers.tolist()):
+        return True
+    times_s = head_times_s(find_clock(table))
+    steps = np.diff(times_s[np.isfinite(times_s)])
+    restarts = (steps > 0).any() and (steps < 0).any()
+    one_after_another = np.count_nonzero(np.diff(numbers)) < len(np.unique(numbers))
+    shares_times = (steps == 0).any() or find_bursts(times_s) is not None
+    if numbers.max() >= MOST_INTERLEAVED:
+        return bool(restarts and one_after_another)
+    return bool(one_after_another or restarts or shares_times)
+
+
+def _at_first_change(table: Table, column: Column) -> Doubles:
+    """The numbers from just before a column first changes."""
+    for block in read_blocks(table, [column]):
+        numbers = to_floats(block[column.index], column.decimal, None)
+        numbers = numbers[np.isfinite(numbers)]
+        if len(changed := np.flatnonzero(numbers != column.numbers[0])):
+            return np.append(column.numbers[0], numbers[changed[0] :][:HEAD_LINES])
+    return column.numbers
+
+
+def in_rounds(cells: Sequence[object]) -> bool:
+    """Whether rows take several values in turn, in any order within a round."""
+    rounds, held = 1, set[object]()
+    for cell in cells:
+        if cell in held:
+            rounds, held = rounds + 1, set()
+        held.add(cell)
+    count = len(set(cells))
+    return count > 1 and len(cells) >= max(2, 0.85 * (rounds - 1)) * count and rounds > 2
+
+
+def cycle_of(cells: Sequence[str]) -> int | None:
+    """After how many rows a column that varies repeats itself exactly."""
+    periods = range(2, min(MOST_INTERLEAVED, len(cells) // 3) + 1) if len(set(cells)) > 1 else ()
+    return next((period for period in periods if cells[period:] == cells[:-period]), None)
 
 
 def _repeats(column: Column) -> bool:
@@ -124,17 +188,25 @@ def find_bursts(times_s: Doubles) -> tuple[int, float] | None:
     pause_s = float(np.sort(steps)[-1 - len(steps) // (2 * MOST_INTERLEAVED)]) / 2
     for threshold_s in (pause_s, float(steps.mean())):
         sizes = np.diff(np.flatnonzero(steps > threshold_s), prepend=-1, append=len(steps))
-        count = int(np.bincount(sizes).argmax())
+        count, regular = _usual_size(sizes)
         if not 1 < count <= MOST_INTERLEAVED or len(sizes) < 2:
             continue
         contrast = np.median(steps[steps > threshold_s]) / max(
             steps[steps <= threshold_s].mean(), 1e-9
         )
-        if count * (sizes == count).sum() >= 0.7 * len(steps) and contrast > (
-            2 if len(sizes) > 3 else 20
-        ):
+        if regular >= 0.7 * len(steps) and contrast > (2 if len(sizes) > 3 else 20):
             return count, threshold_s
     return None
+
+
+def _usual_size(sizes: Indices) -> tuple[int, int]:
+    """The size of bursts, or their first if it changes, and how many rows are in regular ones."""
+    usual = int(np.bincount(sizes).argmax())
+    starts = np.flatnonzero(np.diff(sizes, prepend=0))
+    lengths = np.diff(starts, append=len(sizes))
+    steady = sizes[starts[lengths >= STEADY_ROUNDS]]
+    regular = int(sizes[np.isin(sizes, [usual, *steady])].sum())
+    return int(next((size for size in steady if size > 1), usual)), regular
 
 
 def repeating_period(values: Doubles) -> int | None:
@@ -145,6 +217,25 @@ def repeating_period(values: Doubles) -> int | None:
     return None
 
 
+class Alone:
+    """Rows that began as one GPU's, from a logger that would not say if others joined."""
+
+    texts: Sequence[Column] = ()
+
+    def split(
+        self, block: Block, rows: Indices, times_s: Doubles | None
+    ) -> Iterator[tuple[Owner, Indices]]:
+        assert times_s is not None
+        for start in range(0, len(rows), HEAD_LINES):
+            some = rows[start : start + HEAD_LINES]
+            if len(some) > 4 * STEADY_ROUNDS and (bursts := find_bursts(times_s[some])):
+                raise InputError(
+                    f"names no GPU, and their number changed from 1 to {bursts[0]} near line "
+                    f"{block[LINES][some[0]]}; split it there, or pass `gpus=1` if it is one series"
+                )
+        yield GpuIdentity(), rows
+
+
 class InTurn:
     """Rows that take the GPUs in turn. Where pauses show a round to lack a row, it is dropped."""
 
@@ -152,22 +243,32 @@ class InTurn:
 
     def __init__(self, count: int, pause_s: float | None) -> None:
         self._count, self._pause_s, self._turn = count, pause_s, 0
+        self.change = ""
+        """Where the number of GPUs first changed, in words."""
 
     def split(
         self, block: Block, rows: Indices, times_s: Doubles | None
     ) -> Iterator[tuple[Owner, Indices]]:
         turns = (self._turn + np.arange(len(rows))) % self._count
         if self._pause_s is not None and times_s is not None:
-            self._follow_pauses(
-                turns, np.flatnonzero(np.abs(np.diff(times_s[rows])) > self._pause_s)
-            )
+            pauses = np.flatnonzero(np.abs(np.diff(times_s[rows])) > self._pause_s)
+            if (changed := self._follow_pauses(turns, pauses)) and not self.change:
+                row, count = rows[changed[0]], changed[1]
+                self.change = (
+                    f"the number of GPUs changed from {self._count} to {count} at line "
+                    f"{block[LINES][row]}, {times_s[row]:.0f} s in, and no column says which"
+                )
         self._turn = int(turns[-1] + 1) % self._count
         yield None, rows[turns < 0]
         for index in range(self._count):
             yield GpuIdentity(index=str(index)), rows[turns == index]
 
-    def _follow_pauses(self, turns: Indices, pauses: Indices) -> None:
-        """Bursts of the right size fix the turns. A stall can split or join the others."""
+    def _follow_pauses(self, turns: Indices, pauses: Indices) -> tuple[int, int] | None:
+        """Bursts of the right size fix the turns. A stall can split or join the others.
+
+        Returns the row at which bursts first keep another size, and that size.
+        """
+        changed = None
         count, edges = self._count, np.concatenate([[0], pauses + 1, [len(turns)]])
         sizes = np.diff(edges)
         wholes = np.flatnonzero(sizes == count)
@@ -180,8 +281,11 @@ class InTurn:
         after, before = np.append(0, wholes + 1), np.append(wholes, len(sizes))
         for first, end in zip(after[after < before], before[after < before], strict=True):
             turn, length = self._turn if first == 0 else 0, edges[end] - edges[first]
-            usual = np.bincount(np.minimum(sizes[first:end], count))
-            gpu_is_gone = usual[:count].max() >= max(3, 0.7 * (end - first))
+            usual = np.bincount(sizes[first:end])
+            has_changed = usual.argmax() != count and usual.max() >= max(3, 0.7 * (end - first))
+            if has_changed:
+                changed = changed or (int(edges[first]), int(usual.argmax()))
             lacks_a_row = end < len(sizes) and (turn + length) % count != 0
-            lost = gpu_is_gone or lacks_a_row
+            lost = has_changed or lacks_a_row
             turns[edges[first] : edges[end]] = -1 if lost else (turn + np.arange(length)) % count
+        return changed

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Callable, Collection
+from statistics import median
 
 from tracecap.datasets.text.numbers import split_number
 from tracecap.datasets.text.stamps import split_stamp
@@ -12,6 +13,8 @@ from tracecap.errors import InputError
 SAMPLE_LINES = 40
 
 _DECIMAL_COMMA = re.compile(r"[+-]?\d+(,\d+)?([eE][+-]?\d+)?")
+_PLAIN = re.compile(r"([1-9]\d{0,2}) ?[A-Za-z]*")
+_GROUPED = re.compile(r"([1-9]\d{0,2})([.,])\d{3} ?[A-Za-z]*")
 
 
 def is_comment(line: str) -> bool:
@@ -109,21 +112,27 @@ def _is_one_column(lines: list[str], columns_expected: bool) -> bool:
     )
 
 
-def find_decimal(lines: list[str], delimiter: str) -> str:
-    """The decimal mark that the numbers prove."""
+def find_decimal(lines: list[str], delimiter: str) -> str | None:
+    """The decimal mark that the numbers prove. None if their commas could mark thousands."""
     if delimiter == "," and not any('"' in line for line in lines[-SAMPLE_LINES:]):
         return "."
     marked = [line for line in lines if re.search(r"\d[.,]\d", line)][-SAMPLE_LINES:]
     cells = [cell for line in marked for cell in split_line(line, delimiter)]
     if proven := proven_decimal(cells):
         return proven
-    unproven = [cell for cell in cells if "," in cell and split_number(cell, ",")]
-    if unproven and delimiter != ";":
-        raise InputError(
-            f"the comma in {unproven[0]} could mark decimals or thousands; "
-            "save the file with decimal points"
-        )
-    return "," if unproven else "."
+    return None if any("," in cell and split_number(cell, ",") for cell in cells) else "."
+
+
+def grouped_decimal(cells: list[str]) -> str | None:
+    """The decimal mark of a column like 980 and 1,224, whose plain numbers show it is grouped."""
+    plain = [int(match[1]) for cell in cells if (match := _PLAIN.fullmatch(cell))]
+    marked = [cell for cell in cells if plain and ("," in cell or "." in cell)]
+    grouped = [match for cell in marked if (match := _GROUPED.fullmatch(cell))]
+    if not marked or len(grouped) < len(marked) or len({match[2] for match in grouped}) > 1:
+        return None
+    # Read as decimals, they would be a thousand times smaller: which is nearer the plain ones?
+    is_grouped = median(plain) > median(int(match[1]) for match in grouped) * 1000**0.5
+    return {",": ".", ".": ","}[grouped[0][2]] if is_grouped else None
 
 
 def proven_decimal(cells: list[str]) -> str | None:

@@ -17,12 +17,14 @@ from tracecap.datasets.limits import MAX_COLUMNS
 from tracecap.datasets.text.dialect import (
     find_decimal,
     find_delimiter,
+    grouped_decimal,
     is_comment,
     proven_decimal,
     split_line,
 )
 from tracecap.datasets.text.lines import chunks
 from tracecap.datasets.text.numbers import is_missing, split_number
+from tracecap.datasets.text.parts import aligned_head
 from tracecap.datasets.text.stamps import split_stamp
 from tracecap.datasets.text.units import Unit, fold, parse_unit, split_title, words
 from tracecap.types import Doubles
@@ -46,6 +48,8 @@ class Column:
     kind: CellKind
     cells: tuple[str, ...]
     decimal: str
+    doubtful: bool = False
+    """Whether its commas could as well mark thousands."""
 
     @property
     def position(self) -> str:
@@ -99,7 +103,14 @@ class Table:
             raise self.source.error(f"has {len(titles)} titles, but {width} columns")
         padded = [""] * (width - len(titles)) + titles + [""] * (len(self.columns) - width)
         columns = (
-            _column(each.index, title, "", each.kind, list(each.cells), self.decimal)
+            column_from(
+                each.index,
+                title,
+                "",
+                each.kind,
+                list(each.cells),
+                None if each.doubtful else self.decimal,
+            )
             for each, title in zip(self.columns, padded, strict=True)
         )
         return replace(self, columns=tuple(columns))
@@ -111,14 +122,18 @@ class Table:
 
 
 def is_text(source: ForeignFile) -> bool:
-    start = source.head_text[:4096]
+    start = re.sub("\0{4,}", "", source.head_text)[:4096]  # a power cut leaves runs of NUL
+    if "\0" in source.head_text[:4096] and "\n" not in start:
+        return False
     return len(re.findall("[\x00-\x08\x0e-\x1a\ufffd]", start)) <= len(start) // 50
 
 
 def open_table(source: ForeignFile) -> Table:
     head = b"".join(islice(chunks(source, HEAD_BYTES), 2))
     lines = head.decode(errors="replace").split("\n", HEAD_LINES)[:HEAD_LINES]
+    lines = ["" if "\0" in line else line for line in lines]
     delimiter = find_delimiter(lines, source.options.channel is not None)
+    written, lines = lines, aligned_head(lines, delimiter)
     decimal = find_decimal(lines, delimiter)
     rows = [[] if is_comment(line) else split_line(line, delimiter) for line in lines]
     kinds = _column_kinds(rows)
@@ -128,13 +143,32 @@ def open_table(source: ForeignFile) -> Table:
         raise source.error(f"has {len(kinds)} columns; expected at most {MAX_COLUMNS}")
     first = _first_data_row(rows, kinds)
     titles, units = _titles(lines[:first], delimiter, kinds)
+    if delimiter == "," and not any(titles):
+        _refuse_split_decimals(source, rows[:first], rows[first])
     data = [row for row in rows[first:] if any(row)]
     whole = [row for row in data if len(row) >= len(kinds)]
     columns = [
-        _column(index, titles[index], units[index], kind, [row[index] for row in whole], decimal)
+        column_from(
+            index, titles[index], units[index], kind, [row[index] for row in whole], decimal
+        )
         for index, kind in enumerate(kinds)
     ]
-    return Table(source, delimiter, decimal, tuple(lines[:first]), tuple(data), tuple(columns))
+    return Table(
+        source, delimiter, decimal or ",", tuple(written[:first]), tuple(data), tuple(columns)
+    )
+
+
+def _refuse_split_decimals(source: ForeignFile, above: list[list[str]], row: list[str]) -> None:
+    """More cells than titles: commas within numbers have split them."""
+    titles = next((each for each in reversed(above) if any(each)), [])
+    named = all(_kind(title) == "text" for title in titles) and any(
+        split_title(title)[1] or "power" in words(title) for title in titles
+    )
+    if named and 1 < len(titles) < len(row) and any(map(str.isdigit, row[2:])):
+        raise source.error(
+            f"has {len(titles)} titles but {len(row)} cells in {','.join(row)[:60]!r}, as if a "
+            "decimal comma split its numbers; save it with decimal points, or with semicolons"
+        )
 
 
 def table_of(source: ForeignFile, batches: Callable[[], Iterator[Any]]) -> Table:
@@ -153,7 +187,7 @@ def table_of(source: ForeignFile, batches: Callable[[], Iterator[Any]]) -> Table
     if not (kinds := _column_kinds(rows)):
         raise source.error("holds no rows of numbers; expected a trace (see docs/importing.md)")
     columns = (
-        _column(index, title, "", kind, [row[index] for row in rows], ".")
+        column_from(index, title, "", kind, [row[index] for row in rows], ".")
         for index, (title, kind) in enumerate(zip(titles, kinds, strict=True))
     )
     return Table(source, ",", ".", (), tuple(rows), tuple(columns), batches)
@@ -221,6 +255,11 @@ def _first_data_row(rows: list[list[str]], kinds: list[CellKind]) -> int:
         damaged = is_missing(leading) or (number > 0 and re.search(r"\d\.\d|\d:\d", leading))
         partial = fits(row, whole[:1]) or (len(typed) > 1 and fits(row, typed[-1:]) and damaged)
         titled_by_number = not any(row[: typed[0][0] + 1]) and number == 0
+        # A wrapper that puts the time before each line does so before the titles too.
+        worded = [cell for cell in row[1:] if _kind(cell) == "text" and cell[0].isalpha()]
+        partial = partial and not (
+            len(worded) > 1 and len(worded) == len(row) - 1 == len(kinds) - 1
+        )
         if (partial and not titled_by_number) or lacks_readings(row):
             first = number
         elif any(row):
@@ -256,17 +295,20 @@ def _is_unit(cell: str) -> bool:
     return bool(parse_unit(cell) or cell in _UNIT_WORDS or re.fullmatch(r"[(\[].*[)\]]", cell))
 
 
-def _column(
-    index: int, title: str, unit_cell: str, kind: CellKind, cells: list[str], decimal: str
+def column_from(
+    index: int, title: str, unit_cell: str, kind: CellKind, cells: list[str], decimal: str | None
 ) -> Column:
+    """`decimal` is the file's mark, or None if its commas could as well mark thousands."""
     name, unit = split_title(title)
     unit = parse_unit(unit_cell) or unit
     sample = cells[:TYPING_ROWS] + cells[-TYPING_ROWS:]
     # A spreadsheet leaves what it took for text with the mark that it came with.
-    decimal = proven_decimal(sample) or decimal
+    decimal = proven_decimal(sample) or grouped_decimal(cells) or decimal
+    doubtful = decimal is None and any("," in cell and split_number(cell, ",") for cell in cells)
+    decimal = decimal or ","
     parsed = (split_number(cell, decimal) for cell in sample)
     suffixes = Counter(number[1] for number in parsed if number)
     if suffixes and (suffix := suffixes.most_common(1)[0][0]):
         written = parse_unit(suffix) or Unit(suffix)
         unit = unit if unit and unit.base == written.base else written
-    return Column(index, title, name, unit, kind, tuple(cells), decimal)
+    return Column(index, title, name, unit, kind, tuple(cells), decimal, doubtful)

@@ -4,7 +4,6 @@ import codecs
 import re
 from collections.abc import Iterator
 
-from tracecap.config import text_encoding
 from tracecap.datasets.channels.foreign_file import ForeignFile
 from tracecap.datasets.limits import MAX_LINE_BYTES
 
@@ -30,7 +29,7 @@ def chunks(source: ForeignFile, size_bytes: int = CHUNK_BYTES) -> Iterator[bytes
 
 
 def _utf8_pieces(source: ForeignFile, size_bytes: int) -> Iterator[bytes]:
-    encoding = text_encoding(source.head)
+    encoding = source.encoding
     decoder = codecs.getincrementaldecoder(encoding)(errors="replace")
     for piece in source.pieces(size_bytes):
         plain = not encoding.startswith("utf-16") and piece.isascii()
@@ -41,6 +40,8 @@ def _utf8_pieces(source: ForeignFile, size_bytes: int) -> Iterator[bytes]:
 def _tidy(text: bytes) -> bytes:
     if b"\r" in text:
         text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    if b"\0" in text:
+        text = re.sub(rb"\0+", b"\0", text)
     return _COLOUR_CODE.sub(b"", text) if b"\x1b" in text else text
 
 

@@ -19,7 +19,7 @@ ODD_SHARE, ODD_CELLS = 0.2, 5
 
 _MISSING = re.compile(
     r"|-+|\[?n/?a\]?|[+-]?nan|null|none|not supported|not available|unknown error|err!?|#.*[!?]"
-    r"|#n/a|\[\w+ [a-z ]+\]"
+    r"|#n/a|n/a \(.*\)|\[\w+ [a-z ]+\]"
 )
 _INFINITE = re.compile(r"[+-]?(inf|infinity|∞)")
 

@@ -1,8 +1,8 @@
 """Reading a table once its format has said which column is which."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,18 +12,26 @@ from tracecap.datasets.channels.foreign_file import Channel
 from tracecap.datasets.channels.gpus import DCGM_BLANK, GpuIdentity, of_gpu
 from tracecap.datasets.channels.series import DeviceRows, LogKind
 from tracecap.datasets.channels.spool import Scratch
-from tracecap.datasets.text.blocks import Block, read_blocks
+from tracecap.datasets.limits import MAX_MARKS
+from tracecap.datasets.text.blocks import LINES, Block, read_blocks
 from tracecap.datasets.text.clocks import TableClock
-from tracecap.datasets.text.devices import Splitter
+from tracecap.datasets.text.devices import InTurn, Splitter
 from tracecap.datasets.text.layout import Column, Table
 from tracecap.datasets.text.numbers import is_missing, to_floats
-from tracecap.datasets.text.units import fold
-from tracecap.types import Doubles
+from tracecap.datasets.text.parts import is_value
+from tracecap.datasets.text.sensors import Sensors
+from tracecap.datasets.text.units import Unit, fold
+from tracecap.types import Doubles, Indices
 
 # Scopes write 9.9E+37 for a sample beyond their range.
 SCOPE_BLANK = 9e37
 LARGE_FILE_BYTES = 64 << 20
 SINGLE_DIGITS = 7
+LEAST_LOAD_W = 20
+"""A machine that never draws this much is less likely than commas that mark thousands."""
+NO_TIME, NO_GPU, OTHER_SENSORS = "no readable time", "of no known GPU", "other sensors"
+
+Rows = Indices | slice
 
 
 @dataclass(frozen=True)
@@ -44,65 +52,146 @@ class ColumnPlan:
     interval_s: float | None = None
     splitter: Splitter | None = None
     phase: Column | None = None
+    sensors: Sensors | None = None
 
 
 def read_table(table: Table, plan: ColumnPlan) -> list[Channel]:
-    source, clock, splitter = table.source, plan.clock, plan.splitter
-    if not plan.readings:
-        raise source.error("has no column of readings; expected power, current or voltage")
-    if clock is None and plan.interval_s is None and source.options.rate_hz is None:
-        raise source.error(
-            "has no time column and states no sample rate; "
-            "pass `rate_hz=...` (or `time_column=...`)"
-        )
+    source, clock = table.source, plan.clock
+    _check(table, plan)
     numbers = [*(reading.column for reading in plan.readings), *(clock.numbers if clock else ())]
-    texts = [*(clock.texts if clock else ()), *(splitter.texts if splitter else ())]
-    scratch, unread = Scratch(), 0
-    series: dict[GpuIdentity, DeviceRows] = {}
+    texts = [c for each in (clock, plan.splitter, plan.sensors) if each for c in each.texts]
     texts += [plan.phase] if plan.phase else []
+    if plan.sensors:
+        texts.append(plan.readings[0].column)  # each sensor's cells may have another unit
+    scratch = Scratch()
+    series: dict[tuple[GpuIdentity, int], DeviceRows] = {}
+    last_s: dict[object, float] = {}
+    damage_s: list[float] = []
     for block in read_blocks(table, numbers, texts, source.rows):
         times_s = clock.seconds(block) if clock else None
-        columns = [_values(block, reading.column, plan.kind) for reading in plan.readings]
+        if times_s is not None and not (timed := np.isfinite(times_s)).all():
+            damage_s += times_s[:-1][timed[:-1] & ~timed[1:]][: MAX_MARKS - len(damage_s)].tolist()
         phases = _names(block[plan.phase.index]) if plan.phase else None
-        timed = None if times_s is None else np.isfinite(times_s)
-        groups: Any = [(GpuIdentity(), slice(None))]
-        if splitter or (timed is not None and not timed.all()):
-            rows = np.arange(len(columns[0])) if timed is None else np.flatnonzero(timed)
-            unread += len(columns[0]) - len(rows)
-            source.rows.drop("no readable time", len(columns[0]) - len(rows))
-            if not len(rows):
-                continue
-            groups = splitter.split(block, rows, times_s) if splitter else [(GpuIdentity(), rows)]
-        for gpu, rows in groups:
-            if gpu is None:
-                unread += len(rows)
-                source.rows.drop("of no known GPU", len(rows))
-            elif isinstance(gpu, str):
-                source.rows.skip(gpu, len(rows))
-            elif len(columns[0][rows]):
-                if gpu not in series:
+        for sensor, readings, own in _by_sensor(table, plan, block, times_s):
+            columns = [_values(block, each.column, plan, own) for each in readings]
+            for gpu, rows in _by_gpu(table, plan, block, own, times_s):
+                if (key := (gpu, sensor)) not in series:
                     source.require_channels((len(series) + 1) * len(columns))
-                    series[gpu] = DeviceRows(
-                        source, scratch, _templates(table, plan, gpu), plan.kind
+                    templates = _templates(table, plan, readings, gpu)
+                    series[key] = DeviceRows(
+                        source, scratch, templates, plan.kind, damage_s=damage_s
                     )
-                series[gpu].append(
-                    None if times_s is None else times_s[rows],
-                    [values[rows] for values in columns],
-                    None if phases is None else phases[rows],
-                )
-    lengths = [len(each) for each in series.values()]
-    if unread > sum(lengths):
-        raise source.error(f"{unread} of its rows have no readable time or GPU; expected a table")
-    if clock is None and lengths and max(lengths) - min(lengths) > 1:
-        source.warn("has no times and its GPUs have unequal numbers of rows, so times may be off")
-    gpus = sorted(series, key=lambda gpu: gpu.order)
-    return [channel for gpu in gpus for channel in series[gpu].channels()]
+                times = None if times_s is None else times_s[rows]
+                if times is not None and clock and (clock.start or plan.kind == "telemetry"):
+                    _note_step_back(table, block, rows, times, last_s.get(key, times[0]))
+                    last_s[key] = times[-1]
+                values = [each[rows] for each in columns]
+                series[key].append(times, values, None if phases is None else phases[rows])
+    _check_losses(table, plan, [len(each) for each in series.values()])
+    keys = sorted(series, key=lambda key: (key[0].order, key[1]))
+    return [channel for key in keys for channel in series[key].channels()]
 
 
-def _templates(table: Table, plan: ColumnPlan, gpu: GpuIdentity) -> list[Channel]:
+def _check(table: Table, plan: ColumnPlan) -> None:
+    source, clock = table.source, plan.clock
+    if not plan.readings:
+        raise source.error("has no column of readings; expected power, current or voltage")
+    if clock is None and plan.interval_s is None:
+        # Advice to give a rate must not lead to reading a report's figures as a trace.
+        index = plan.readings[0].column.index
+        cells = [row[index] for row in table.rows if index < len(row)]
+        if 2 * sum(is_value(cell) or is_missing(cell) for cell in cells) < len(table.rows):
+            raise source.error("is not a table: most of its lines hold no reading in one place")
+        if source.options.rate_hz is None:
+            raise source.error(
+                "has no time column and states no sample rate; "
+                "pass `rate_hz=...` (or `time_column=...`)"
+            )
+    read = [each.column for each in plan.readings if not each.auxiliary]
+    read += [e.column for e in plan.readings if e.column.is_called(source.options.channel)]
+    for column in (c for c in (*read, *(clock.numbers if clock else ())) if c.doubtful):
+        doubt = f"the comma in {next(c for c in column.cells if ',' in c)} could mark"
+        too_little = column.unit == Unit("W") and column.numbers.max() < LEAST_LOAD_W
+        if table.delimiter != ";" or too_little:
+            raise source.error(f"{doubt} decimals or thousands; save the file with decimal points")
+        source.assume(f"{doubt} thousands, but is taken for a decimal comma")
+
+
+def _check_losses(table: Table, plan: ColumnPlan, lengths: list[int]) -> None:
+    source = table.source
+    change = plan.splitter.change if isinstance(plan.splitter, InTurn) else ""
+    unread = source.rows.dropped[NO_TIME] + source.rows.dropped[NO_GPU]
+    if unread > sum(lengths) + source.rows.skipped[OTHER_SENSORS]:
+        raise source.error(
+            f"{change}; split it there, and log the index next time"
+            if change
+            else f"{unread} of its rows have no readable time or GPU; expected a table"
+        )
+    if change:
+        source.assume(f"{change}, so those rows were left out")
+    if plan.clock is None and lengths and max(lengths) - min(lengths) > 1:
+        source.assume("has no times and its GPUs have unequal numbers of rows, so times may be off")
+
+
+def _by_sensor(
+    table: Table, plan: ColumnPlan, block: Block, times_s: Doubles | None
+) -> Iterator[tuple[int, Sequence[ValueColumn], Rows]]:
+    """The rows that have a time, in sets that hold the same readings."""
+    rows: Rows = slice(None)
+    if plan.splitter or plan.sensors or (times_s is not None and not np.isfinite(times_s).all()):
+        count = len(block[LINES])
+        rows = np.arange(count) if times_s is None else np.flatnonzero(np.isfinite(times_s))
+        table.source.rows.drop(NO_TIME, count - len(rows))
+        if not len(rows):
+            return
+    if plan.sensors is None or isinstance(rows, slice):
+        yield 0, plan.readings, rows
+        return
+    places = {id(reading.column): place for place, reading in enumerate(plan.readings)}
+    groups: dict[int, list[Indices]] = {}
+    for column, own in plan.sensors.split(block, rows):
+        if id(column) in places:
+            groups.setdefault(places[id(column)], []).append(own)
+        elif column.title:
+            table.source.rows.skip(OTHER_SENSORS, len(own))
+        else:
+            table.source.rows.drop("of no known sensor", len(own))
+    for place, parts in groups.items():
+        yield place, [plan.readings[place]], np.sort(np.concatenate(parts))
+
+
+def _by_gpu(
+    table: Table, plan: ColumnPlan, block: Block, rows: Rows, times_s: Doubles | None
+) -> Iterator[tuple[GpuIdentity, Rows]]:
+    if plan.splitter is None or isinstance(rows, slice):
+        yield GpuIdentity(), rows
+        return
+    for gpu, own in plan.splitter.split(block, rows, times_s):
+        if gpu is None:
+            table.source.rows.drop(NO_GPU, len(own))
+        elif isinstance(gpu, str):
+            table.source.rows.skip(gpu, len(own))
+        elif len(own):
+            yield gpu, own
+
+
+def _note_step_back(
+    table: Table, block: Block, rows: Rows, times_s: Doubles, last_s: float
+) -> None:
+    if table.source.step_back:
+        return
+    steps_s = np.diff(times_s, prepend=last_s)
+    if steps_s[at := steps_s.argmin()] < 0:
+        line = np.asarray(block[LINES])[rows][at]
+        table.source.step_back = f"its clock steps back by {-steps_s[at]:.6g} s at line {line}"
+
+
+def _templates(
+    table: Table, plan: ColumnPlan, readings: Sequence[ValueColumn], gpu: GpuIdentity
+) -> list[Channel]:
     sensor = {"scope": "external", "telemetry": "telemetry", "unknown": "unknown"}[plan.kind]
     templates = []
-    for reading in plan.readings:
+    for reading in readings:
         column = reading.column
         channel = Channel(
             reading.name,
@@ -116,7 +205,8 @@ def _templates(table: Table, plan: ColumnPlan, gpu: GpuIdentity) -> list[Channel
             settings={"column": column.title or column.position},
             meta={"sensor": sensor},
         )
-        templates.append(of_gpu(channel, reading.gpu or gpu))
+        own = replace(reading.gpu, host=gpu.host or gpu.device) if reading.gpu else gpu
+        templates.append(of_gpu(channel, own))
     return templates
 
 
@@ -128,8 +218,14 @@ def _dtype(table: Table, column: Column) -> type[np.floating[Any]]:
     return np.float32 if max(map(len, mantissas), default=0) <= SINGLE_DIGITS else np.float64
 
 
-def _values(block: Block, column: Column, kind: LogKind) -> Doubles:
-    values = to_floats(block[column.index], column.decimal, column.unit)
+def _values(block: Block, column: Column, plan: ColumnPlan, rows: Rows) -> Doubles:
+    """One for each row of the block. Those of other sensors than `rows` are left unread."""
+    cells, kind = block[column.index], plan.kind
+    if plan.sensors:
+        values = np.full(len(cells), np.nan)
+        values[rows] = to_floats(cells.take(rows), column.decimal, column.unit)
+    else:
+        values = to_floats(cells, column.decimal, column.unit)
     if kind == "telemetry" and column.base_unit == "W":
         return np.where(values >= DCGM_BLANK, np.nan, values)
     if kind == "scope" and np.abs(values).max() > SCOPE_BLANK:

@@ -15,7 +15,7 @@ DAY_S = 86_400
 _MONTHS = ["january", "february", "march", "april", "may", "june", "july", "august"]
 _MONTHS += ["september", "october", "november", "december"]
 _TIME = re.compile(
-    r"(?:^|(?<=[ T_,-]))(\d{1,2}):(\d\d)(?::(\d\d)(?:[.,:](\d+))?)?\s*([AP]M)?\s*"
+    r"(?:^|(?<=[ T_,-]))(\d{1,2}):(\d\d|\d(?=:))(?::(\d\d?)(?:[.,:](\d+))?)?\s*([AP]M)?\s*"
     r"(Z|(?:UTC|GMT)?[+-]\d\d(?::?\d\d)?(?: UTC)?|[A-Z]{3,4})?(?: (\d{4}))?$",
     re.IGNORECASE,
 )
@@ -124,6 +124,15 @@ def zone_offsets_s(zone: tzinfo, local_minute: int) -> tuple[int, int]:
     local = (EPOCH + timedelta(minutes=local_minute)).replace(tzinfo=zone)
     first, second = local.utcoffset(), local.replace(fold=1).utcoffset()
     return int((first or timedelta()).total_seconds()), int((second or timedelta()).total_seconds())
+
+
+def twice_told(local: datetime) -> str:
+    """The warning for a local time that came twice, and is taken as the first."""
+    first, second = (local.replace(fold=fold).strftime("%z") for fold in (0, 1))
+    return (
+        f"{local:%Y-%m-%d %H:%M} is ambiguous in {local.tzinfo}, where that hour came twice; it is "
+        f"taken as the first; pass `timezone='{first}'` if it was, or {second} if not"
+    )
 
 
 def from_unix(seconds: float) -> datetime:

@@ -63,12 +63,18 @@ def split_title(title: str) -> tuple[str, Unit | None]:
     """The name and unit in `C1 in V`, `Time (ms)`, `power.draw [W]`, `t/s` or `power_mw`."""
     title = unicodedata.normalize("NFKC", title[:MAX_TITLE]).strip()
     if match := re.fullmatch(r"(.*?)\s*[(\[]([^()\[\]]*)[)\]]", title):
+        if fold(match[1]) == "relative time" and fold(match[2]) in ("process", "wall"):
+            return title, Unit("s")  # W&B's two clocks
+        if fold(match[2]) in ("utc", "gmt", "local", "unix", "epoch"):
+            return match[1], None
         return match[1], parse_unit(match[2]) or Unit(match[2].strip())
     if (match := re.fullmatch(r"(?i)(.*?)\s*(?:\bin |/)\s*(\w+)", title)) and parse_unit(match[2]):
         # `bytes/s` is a rate, where `time/s` is a time.
         is_rate = fold(match[2]) == "s" and "/" in title and fold(match[1]) not in ("t", "time")
         return (title, None) if is_rate else (match[1], parse_unit(match[2]))
-    parts = words(re.sub(r"(?<=[a-z]{3})(?=[A-Z])", " ", title))
+    parts = words(re.sub(r"(?<=[a-z]{3})(?=[A-Z])|(?<=\w\w)(?=Watts?$)", " ", title))
+    if parts[-2:-1] in (["milli"], ["micro"], ["kilo"]):
+        parts[-2:] = ["".join(parts[-2:])]
     names_a_channel = parts[-1:] == ["a"] and not {"current", "i", "strom"} & set(parts)
     if not parts or names_a_channel or (len(parts) == 1 and parts[0] in ("h", "min")):
         return title, None

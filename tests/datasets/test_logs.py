@@ -350,6 +350,13 @@ def test_damage_loses_only_its_own_readings_and_is_counted(log, dropped, read, p
     assert "left out" in read.warned
 
 
+@pytest.mark.parametrize("name", ["json-lines", "boxed"])
+def test_nul_bytes_left_by_a_power_cut_are_passed_over(name, read):
+    first, rest = OF_TWO_GPUS[name].split("\n", 1)
+    traces = read(f"{first}\n" + "\0" * 4096 + rest)
+    np.testing.assert_array_equal([trace.values() for trace in traces], [WATTS, WATTS + 40])
+
+
 def test_a_table_below_a_tools_banner_is_still_a_table(read):
     banner = (BOX + BOXED).format(date=START.ctime(), i=0, w=55)
     (trace,) = read(banner + "time_s,power_w\n" + loop("{unix},{w}\n"))

@@ -6,7 +6,6 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from tracecap.config import text_encoding
 from tracecap.datasets.channels.foreign_file import ForeignFile
 from tracecap.datasets.formats.logs.lines import Moment, shows, split_time
 from tracecap.datasets.limits import MAX_DOCUMENT_BYTES
@@ -34,7 +33,7 @@ def documents(
 ) -> Iterator[tuple[dict[str, Any], Moment | None]]:
     """Each object, and any time that a loop printed before it. Only the other rows are counted."""
     decode = json.JSONDecoder(object_hook=hook).raw_decode
-    decoder = codecs.getincrementaldecoder(text_encoding(source.head))(errors="replace")
+    decoder = codecs.getincrementaldecoder(source.encoding)(errors="replace")
     pieces = (_plain(decoder.decode(piece)) for piece in source.pieces(PIECE_BYTES))
     text, at, ended = "", 0, False
     moment, number, whole, damage = None, 0, 0, None

@@ -304,6 +304,8 @@ def test_a_log_that_cannot_be_used_is_refused_with_what_to_try(log_site, cli, mo
     path.write_text("no such\ncolumns here\n")
     monkeypatch.setattr("tracecap.watch.sources.log.PATIENCE_S", 0)
     assert f"{path}: holds no rows of numbers" in cli.refuses(*command)
+    path.write_text('{"timestamp": 1772366400, "power_w": 100.5}\n' * 40)
+    assert f"{path}: is not a table" in cli.refuses(*command)
 
 
 def test_the_watch_of_an_empty_log_can_end(log_site, cli, monkeypatch):

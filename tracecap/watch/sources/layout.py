@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 import pyarrow as pa
@@ -27,7 +28,12 @@ class Layout:
     """`top` is a file that holds the log's header and its first rows."""
 
     def __init__(self, top: Path, options: ReadOptions) -> None:
-        self._table = open_table(ForeignFile(top, options))
+        source = ForeignFile(top, options)
+        if any(_reader(name).recognises(source) for name in formats.LOG_FORMATS):
+            raise source.error(
+                "is not a table, so it can't be followed; log CSV, or audit it later"
+            )
+        self._table = open_table(source)
         self.header_lines = len(self._table.header)
         self._clock = find_clock(self._table)
         self._gpu_columns = found.texts if (found := find_columns(self._table)) else ()
@@ -36,8 +42,7 @@ class Layout:
     def read(self, source: ForeignFile) -> tuple[str, list[Channel]]:
         """The channels of a file that holds the header and any rows."""
         if self._format in formats.TABLE_FORMATS:
-            reader = import_module(f"{formats.__name__}.{self._format}")
-            return self._format, reader.read(replace(self._table, source=source))
+            return self._format, _reader(self._format).read(replace(self._table, source=source))
         self._format, channels = formats.read_channels(source)
         return self._format, channels
 
@@ -55,6 +60,10 @@ class Layout:
         times_s = clock.seconds({at: pa.array([row[at] for row in rows]) for at in columns})
         gpus = [" ".join(row[each.index] for each in self._gpu_columns) for row in rows]
         return gpus, clock.start.timestamp() + times_s if clock.start else unknown
+
+
+def _reader(name: str) -> ModuleType:
+    return import_module(f"{formats.__name__}.{name}")
 
 
 def find_new_header(lines: Sequence[bytes], header: Sequence[bytes]) -> int:

@@ -37,8 +37,9 @@ class Decimator:
     def __init__(self, factor: int, *, centred: bool = False) -> None:
         self.factor, self._phases = factor, _phases(factor, centred)
         self._spare = np.zeros(TAPS_PER_PHASE * factor // 2 if centred else 0, np.float32)
-        self._history = np.empty((TAPS_PER_PHASE, 0), np.float32)
-        self._products = self._history
+        self._unfinished = np.zeros(TAPS_PER_PHASE - 1, np.float32)
+        self._early = TAPS_PER_PHASE - 1  # outputs whose first taps lie before the start
+        self._products = np.empty((TAPS_PER_PHASE, 0), np.float32)
 
     def push(self, chunk: Chunk) -> Chunk:
         if len(self._spare):
@@ -46,13 +47,14 @@ class Decimator:
         whole = len(chunk) - len(chunk) % self.factor
         self._spare = chunk[whole:].copy()
         self._products = self._phases @ chunk[:whole].reshape(-1, self.factor).T
-        products = np.concatenate([self._history, self._products], axis=1)
-        count = max(products.shape[1] - TAPS_PER_PHASE + 1, 0)
-        self._history = products[:, count:]
-        output: Chunk = products[0, :count].copy()
-        for tap in range(1, TAPS_PER_PHASE):
-            output += products[tap, tap : tap + count]
-        return output
+        count, overlap = whole // self.factor, TAPS_PER_PHASE - 1
+        sums = np.zeros(count + overlap, np.float32)
+        sums[:overlap] = self._unfinished
+        for tap, products in enumerate(self._products):
+            sums[overlap - tap : overlap - tap + count] += products
+        self._unfinished = sums[count:].copy()
+        early, self._early = self._early, max(self._early - count, 0)
+        return sums[early:count]
 
     def block_means(self) -> Chunk:
         """The mean of each `factor` samples of the last push: each phase sums to 1 / factor."""

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +13,8 @@ from tracecap.types import Doubles
 
 MAX_FRAMES = 1 << 25
 _HELD_FOR_SAMPLES = 3
+_LONG_FRAME = 2048
+"""Frames this long are quicker one at a time, in the processor's cache."""
 
 
 @dataclass(frozen=True)
@@ -36,18 +39,22 @@ def frame(trace: Trace, frame_s: float) -> Frames:
             f"{trace.source}: spans {trace.duration_s / 3600:.0f} h, and this check takes at most "
             f"{MAX_FRAMES * frame_s / 3600:.0f} h at a time; pass a shorter recording"
         )
+    trace.values(0, 0)  # refuses samples that were scaled already
     counts, level, ripple = np.zeros((3, count))
     for start in range(0, len(trace), BLOCK_SAMPLES):
-        values = trace.values(start, start + BLOCK_SAMPLES)
-        if not np.isfinite(values).all():
-            raise InputError(f"{trace.source}: holds samples that are not finite")
-        frames, firsts = _frame_starts(trace, start, len(values), frame_s)
+        raw = trace.samples[start : start + BLOCK_SAMPLES]
+        frames, firsts = _frame_starts(trace, start, len(raw), frame_s)
         frames = frames.clip(0, count - 1)
-        np.add.at(counts, frames, np.diff(firsts, append=len(values)))
-        np.add.at(level, frames, np.add.reduceat(values, firsts))
-        np.add.at(ripple, frames, np.add.reduceat(values * values, firsts))
+        with np.errstate(invalid="ignore", over="ignore"):
+            sums, squares = _sums(raw, firsts)
+        if not np.isfinite(squares).all():
+            raise InputError(f"{trace.source}: holds samples that are not finite")
+        np.add.at(counts, frames, np.diff(firsts, append=len(raw)))
+        np.add.at(level, frames, sums)
+        np.add.at(ripple, frames, squares)
     level /= np.maximum(counts, 1)
     ripple = np.sqrt(np.maximum(ripple / np.maximum(counts, 1) - level**2, 0))
+    level, ripple = level * trace.meta.scale + trace.meta.offset, ripple * abs(trace.meta.scale)
     if not counts.all():
         latest = np.maximum.accumulate(np.where(counts > 0, np.arange(count), 0))
         stale = (np.arange(count) - latest) * frame_s * trace.rate_hz > _HELD_FOR_SAMPLES
@@ -59,6 +66,15 @@ def frame(trace: Trace, frame_s: float) -> Frames:
     if np.isnan(level).all():
         raise InputError(f"{trace.source}: holds nothing but gaps")
     return Frames(level, ripple, frame_s)
+
+
+def _sums(raw: NDArray[Any], firsts: NDArray[np.intp]) -> Doubles:
+    """The sum of each frame, and of its squares: (2, frames)."""
+    if len(raw) < _LONG_FRAME * len(firsts):
+        values = raw.astype(np.float64)
+        return np.array([np.add.reduceat(values, firsts), np.add.reduceat(values * values, firsts)])
+    frames = (each.astype(np.float64) for each in np.split(raw, firsts[1:]))
+    return np.transpose([(each.sum(), each @ each) for each in frames])
 
 
 def _frame_starts(

@@ -13,7 +13,7 @@ from tracecap.types import Doubles
 
 SEGMENT_S = 0.2
 SAMPLED_SEGMENTS = 512
-_BATCH_SAMPLES = 1 << 19
+_CACHED_SAMPLES = 1 << 17
 _GOLDEN = 0.6180339887498949
 
 
@@ -28,7 +28,7 @@ class Spectrum:
     def cumulative(self) -> Doubles:
         return np.concatenate([[0.0], np.cumsum(self.power)])
 
-    @property
+    @cached_property
     def centres_hz(self) -> Doubles:
         return (self.edges_hz[:-1] + self.edges_hz[1:]) / 2
 
@@ -71,7 +71,7 @@ def welch(signal: Chunk, rate_hz: float) -> Spectrum:
     """The spectrum of a signal whose mean has been removed."""
     size = segment_samples(len(signal), rate_hz)
     segments = sliding_window_view(signal, size)[:: size - size // 2]
-    batch = max(_BATCH_SAMPLES // size, 8)
+    batch = max(_CACHED_SAMPLES // size, 4)  # the transform takes four rows at once
     summed = np.zeros(size // 2 + 1)
     for first in range(0, len(segments), batch):
         summed += _summed_power(segments[first : first + batch] * sine_window(size), size)
@@ -100,14 +100,13 @@ class SampledWelch:
         joined = np.concatenate([self._last_energy, np.maximum(energy, 0)])
         drawn, weights = self._draw(joined[:-1] + joined[1:])
         drawn -= len(self._last_energy)
-        first_halves = hops[drawn]
+        segments = hops[drawn[:, None] + (0, 1)].reshape(len(drawn), 2 * self._hop)
         if len(drawn) and drawn[0] < 0:
-            first_halves[0] = self._last_hop
-        segments = np.concatenate([first_halves, hops[drawn + 1]], axis=1)
+            segments[0, : self._hop] = self._last_hop
         segments *= sine_window(2 * self._hop)
         segments *= np.sqrt(weights, dtype=np.float32)[:, None]
         self._waiting.append(segments)
-        if sum(each.size for each in self._waiting) > _BATCH_SAMPLES // 2:
+        if sum(map(len, self._waiting)) * self._size > _CACHED_SAMPLES:
             self._transform()
         self._segments += len(joined) - 1
         self._last_hop, self._last_energy = hops[-1].copy(), joined[-1:]
@@ -120,13 +119,16 @@ class SampledWelch:
         expected = odds * count / odds.sum()
         # An offset that never repeats keeps the draws out of step with periodic work.
         self._pushes += 1
-        draws = np.diff(np.floor(np.cumsum(expected) + self._pushes * _GOLDEN % 1), prepend=0)
+        draws = np.floor(expected.cumsum() + self._pushes * _GOLDEN % 1)
+        draws[1:] = draws[1:] - draws[:-1]
         drawn = np.flatnonzero(draws > 0)
         return drawn, draws[drawn] / expected[drawn]
 
     def _transform(self) -> None:
         if self._waiting:
-            self._summed += _summed_power(np.concatenate(self._waiting), self._size)
+            rows = np.zeros((sum(map(len, self._waiting)), self._size), np.float32)
+            np.concatenate(self._waiting, out=rows[:, : 2 * self._hop])
+            self._summed += _summed_power(rows, self._size)
             self._waiting = []
 
     def spectrum(self) -> Spectrum:

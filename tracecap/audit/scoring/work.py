@@ -48,10 +48,12 @@ class _Joined:
     def __getitem__(self, index: slice, /) -> NDArray[Any]:
         start, stop, step = index.indices(len(self))
         at = min(int(np.searchsorted(self.offsets, start, "right")), len(self.firsts)) - 1
-        inner = self.offsets[(self.offsets > start) & (self.offsets < stop)]
-        shifts = (self.firsts - self.offsets[:-1])[at:]
+        inner = self.offsets[self.offsets.searchsorted(start, "right") : self.offsets.searchsorted(stop)]
+        near = slice(at, at + len(inner) + 1)
+        shifts = self.firsts[near] - self.offsets[:-1][near]
         parts = zip(shifts, pairwise([start, *inner, max(start, stop)]), strict=False)
-        return np.concatenate([self.base[a + shift : b + shift] for shift, (a, b) in parts])[::step]
+        blocks = [self.base[a + shift : b + shift] for shift, (a, b) in parts]
+        return (np.concatenate(blocks) if len(inner) else blocks[0])[::step]
 
 
 def overlapping(analysis: Analysis) -> Analysis:

@@ -170,7 +170,10 @@ class HealthMonitor:
         """The share of samples at an extreme value that is far commoner than its neighbours."""
         if self.meta.sensor == "telemetry":  # a power limit is a true ceiling
             return 0.0
-        levels, counts = np.unique(np.concatenate(self._pool), return_counts=True)
+        pool = np.concatenate(self._pool)
+        if pool.dtype.kind in "iu" and pool.itemsize < 4:  # NumPy sorts wider ones much faster
+            pool = pool.astype(np.int32)
+        levels, counts = np.unique(pool, return_counts=True)
         if len(levels) < 16:
             return 0.0
         piled = 0

@@ -48,7 +48,9 @@ class _Joined:
     def __getitem__(self, index: slice, /) -> NDArray[Any]:
         start, stop, step = index.indices(len(self))
         at = min(int(np.searchsorted(self.offsets, start, "right")), len(self.firsts)) - 1
-        inner = self.offsets[self.offsets.searchsorted(start, "right") : self.offsets.searchsorted(stop)]
+        inner = self.offsets[
+            self.offsets.searchsorted(start, "right") : self.offsets.searchsorted(stop)
+        ]
         near = slice(at, at + len(inner) + 1)
         shifts = self.firsts[near] - self.offsets[:-1][near]
         parts = zip(shifts, pairwise([start, *inner, max(start, stop)]), strict=False)

@@ -65,6 +65,16 @@ def print_agreement(parts, twins):
     print_table(["Rank correlation, AI rows", *parts], ranks)
 
 
+def print_coverage(rows, twins):
+    """The share of real values that lie within the range of the twin's, for their mode."""
+    table = []
+    for mode in dict.fromkeys(row.mode for row in rows):
+        twin = matrix([row for each in twins.values() for row in each if row.mode == mode])
+        real = matrix([row for row in rows if row.mode == mode])
+        table.append([mode, np.mean((twin.min(axis=0) <= real) & (real <= twin.max(axis=0)))])
+    print_table(["Mode", "Real values within the twin's range"], table)
+
+
 def print_telling_apart(rows, twins):
     """A forest tells each real row from one twin capture of its workload, in folds by family."""
     is_real = np.repeat([True, False], len(rows))
@@ -141,6 +151,7 @@ def main():
     twins = render(workloads, rig, options.seed)
     parts = {"All": rows, "Held out": [row for row in rows if not row.tuned_on]}
     print_agreement(parts, twins)
+    print_coverage(rows, twins)
     print_telling_apart(rows, twins)
     corpora = {"Honest": [w for w in recorded if not w.strategies], "Honest and evasive": recorded}
     corpora = {name: [row for w in each for row in twins[w]] for name, each in corpora.items()}

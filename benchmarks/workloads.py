@@ -16,6 +16,7 @@ from tracecap.workloads import (
     memory_needed_bytes,
     parse_workload,
 )
+from tracecap.workloads.catalogue.names import as_recorded
 from tracecap.workloads.catalogue.parameters import OPTIMIZERS
 from tracecap.workloads.describe import details
 from tracecap.workloads.timeline import FOLDER
@@ -59,7 +60,7 @@ def step_periods() -> None:
     rows = []
     for label, real_s in lags_s.items():
         if "_training_lora" in label or "_training_full" in label:
-            twin_s = step_s(parse_workload(label))
+            twin_s = step_s(as_recorded(parse_workload(label)))
             rows.append([label, real_s, twin_s, f"{twin_s / real_s - 1:+.0%}"])
     print_table(["Workload", "Measured, s", "Twin, s", "Error"], rows)
 

@@ -56,7 +56,7 @@ def test_a_profile_is_played_in_a_loop_with_its_own_timings(cli, profile, tmp_pa
     assert (trace.meta.label, trace.meta.origin) == ("training", "simulated")
     steps_s = [phase.start_s for phase in trace.meta.phases if phase.name == "optimizer"]
     assert np.median(np.diff(steps_s)) == pytest.approx(0.06, rel=0.02)
-    busy = trace.values() > 1.5 * np.median(trace.values())
+    busy = trace.values() > 1.25 * np.median(trace.values())
     assert busy.mean() == pytest.approx(10 / 60, abs=0.02)
 
 

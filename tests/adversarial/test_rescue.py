@@ -38,6 +38,13 @@ def test_other_silences_do_not_count(summary):
     assert dips.find_dips(summary).recurring_size_s == 0
 
 
+def test_a_rogowski_probes_ringing_hides_no_update_but_from_models_of_version_1():
+    trace = simulate_trace("llama8b_advlora_dilute", load_twin_rig(), rate_hz=20_000)
+    analysis = choose_analysis([trace], "paper+dips")
+    assert extract(trace, analysis).values[0, -1] > 0.015
+    assert extract(trace, analysis.changed(version=1)).values[0, -1] < 0.01
+
+
 def test_the_gate_is_the_share_of_power_below_10_khz():
     assert dips.compute(hum(hz=1500))[0] > 0.99
     assert dips.compute(hum(hz=20_000))[0] < 0.01

@@ -98,7 +98,7 @@ def _warn_of_other_benches(examples: Sequence[Example]) -> None:
 def without_rescue(examples: Sequence[Example], recipe: Recipe) -> tuple[list[Example], Recipe]:
     """The same examples and recipe, less the rule and its features."""
     name = recipe.analysis.feature_set.removesuffix(WITH_DIPS)
-    analysis = recipe.analysis.changed(feature_set=name)
+    analysis = recipe.analysis.changed(feature_set=name, version=1)
     width = len(analysis.features.names)
     return [
         replace(each, windows=replace(each.windows, values=each.windows.values[:, :width].copy()))

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from tracecap.arrayfile import Arrays
 from tracecap.errors import InputError, unknown_name
 from tracecap.features.analysis import Analysis, Described, analysis_of, is_telemetry_rate
+from tracecap.features.sets import dips
 from tracecap.features.sets.registry import FEATURE_SETS, WITH_DIPS
 from tracecap.plugins import UserCode, find, name_of, running
 from tracecap.types import Doubles
@@ -196,7 +197,8 @@ def with_rescue(analysis: Analysis) -> Analysis:
             "these traces are slow logs of power, and the rescue rule needs a probe's or a "
             "meter's waveform to see dips of a few milliseconds; fit without the rule"
         )
-    return analysis.changed(feature_set=analysis.feature_set.removesuffix(WITH_DIPS) + WITH_DIPS)
+    name = analysis.feature_set.removesuffix(WITH_DIPS) + WITH_DIPS
+    return analysis.changed(feature_set=name, version=dips.VERSION)
 
 
 def check_reads(name: str, own: UserCode | None, analysis: Analysis) -> None:

@@ -88,12 +88,14 @@ class Analysis(Record):
         if self.columns:
             return WaveformSet(self.columns, _no_trace_gives)
         if not self.own:
-            return feature_set(self.feature_set)
+            return feature_set(self.feature_set, self.version)
         # These compute only what follows `own_row`.
         if self.own.telemetry:
             return TelemetrySet(self.own.names, _no_columns)
         features = WaveformSet(self.own.names, _nothing)
-        return with_dips(features) if self.feature_set.endswith(WITH_DIPS) else features
+        return (
+            with_dips(features, self.version) if self.feature_set.endswith(WITH_DIPS) else features
+        )
 
     @property
     def lacks_code(self) -> bool:

@@ -72,9 +72,7 @@ def firings_figure(evaluation: StrategyEvaluation, refs: Sequence[TraceRef]) -> 
             trace = by_source[example.source].open()
             fired = example.windows.select(_sizes_s(evaluation, at) > threshold_s)
             draw_activity(axes, trace)
-            draw_firings(
-                axes, dips_above(threshold_s, trace, fired, evaluation.recipe.analysis.rate_hz)
-            )
+            draw_firings(axes, dips_above(threshold_s, trace, fired, evaluation.recipe.analysis))
             axes.set_title(describe(trace), fontsize=8, pad=8)
         axes.set_xlabel("Time, s")
     return figure

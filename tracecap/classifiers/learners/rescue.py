@@ -14,6 +14,7 @@ from tracecap.classifiers import registry
 from tracecap.classifiers.model import Model
 from tracecap.classifiers.registry import Predictor
 from tracecap.errors import InputError
+from tracecap.features.analysis import Analysis
 from tracecap.features.extract import WindowFeatures
 from tracecap.features.sets import dips
 from tracecap.features.windows import read_waveform
@@ -124,15 +125,17 @@ def firings(model: Model, trace: Trace, windows: WindowFeatures) -> list[tuple[f
     if rule is None or not len(windows):
         return []
     fired = windows.select(rule.fires(windows.values))
-    return dips_above(rule.threshold_s, trace, fired, model.analysis.rate_hz)
+    return dips_above(rule.threshold_s, trace, fired, model.analysis)
 
 
 def dips_above(
-    threshold_s: float, trace: Trace, windows: WindowFeatures, rate_hz: float
+    threshold_s: float, trace: Trace, windows: WindowFeatures, analysis: Analysis
 ) -> list[tuple[float, float]]:
     spans: list[tuple[float, float]] = []
     for first_s, last_s in zip(windows.start_s, windows.end_s, strict=True):
-        found = dips.find_dips(read_waveform(trace, first_s, last_s, rate_hz))
+        found = dips.find_dips(
+            read_waveform(trace, first_s, last_s, analysis.rate_hz), analysis.version
+        )
         large = found.size_s > threshold_s
         for start_s, end_s in zip(found.start_s[large], found.end_s[large], strict=True):
             if not spans or first_s + start_s > spans[-1][1]:  # windows may overlap

@@ -22,9 +22,11 @@ QUIET_SHARE = 0.5
 LONGEST_S = 0.1
 """A longer silence is a server waiting for work, or an update that the classifier sees unaided."""
 LEAST_SAG = 0.5
-"""How far below both flanks the power must fall, as a share of the window's RMS."""
+"""How far the power must fall below both flanks, and rise at the end, as a share of the window's RMS."""
+VERSION = 2
 RECURRENCES = 2
 _FLANK_S = 0.02
+_EDGE_FRAMES = 2
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class Dips:
         return float(np.sort(self.size_s)[-RECURRENCES]) if enough else 0.0
 
 
-def find_dips(summary: Summary) -> Dips:
+def find_dips(summary: Summary, version: int = VERSION) -> Dips:
     levels, frame_s = summary.levels, summary.frame_s
     # About each frame's own mean, because an AC probe rings for some frames after a step.
     ripple = np.sqrt(np.maximum(summary.envelope**2 - levels**2, 0))
@@ -54,30 +56,39 @@ def find_dips(summary: Summary) -> Dips:
     starts, stops = starts[brief], stops[brief]
 
     summed = np.concatenate([[0.0], np.cumsum(levels)])
-    within = (summed[stops] - summed[starts]) / (stops - starts)
     before, after = summed[starts] - summed[starts - flank], summed[stops + flank] - summed[stops]
     around = np.minimum(before, after) / flank
     lowest = np.minimum.reduceat(levels, np.column_stack([starts, stops]).ravel())[::2]
-    # One long matrix product is quiet too, but the power rises. A coarse converter that rests on
-    # one code is quiet, and the power hardly moves.
-    sags = (within < around) & (around - lowest > LEAST_SAG * summary.rms)
+    # A coarse converter that rests on one code is quiet too, and the power hardly moves.
+    sags = around - lowest > LEAST_SAG * summary.rms
+    # So is one long matrix product, but it draws more. A dip's mean says nothing through a Rogowski
+    # probe, which swings back past zero, so it is the rise at its end that tells them apart.
+    if version == 1:
+        sags &= (summed[stops] - summed[starts]) / (stops - starts) < around
+    else:
+        edge = np.arange(min(_EDGE_FRAMES, flank))
+        resumed, ended = levels[stops[:, None] + edge], levels[stops[:, None] - 1 - edge]
+        sags &= resumed.max(axis=1) - ended.min(axis=1) > LEAST_SAG * summary.rms
     starts, stops = starts[sags], stops[sags]
     lost = np.concatenate([[0.0], np.cumsum(1 - ripple)])
     return Dips(starts * frame_s, stops * frame_s, (lost[stops] - lost[starts]) * frame_s)
 
 
-def compute(summary: Summary) -> list[float]:
+def compute(summary: Summary, version: int = VERSION) -> list[float]:
     spectrum = summary.spectrum
     low = series.ratio(spectrum.between([0, GATE_HZ])[0], spectrum.cumulative[-1])
-    return [low, find_dips(summary).recurring_size_s]
+    return [low, find_dips(summary, version).recurring_size_s]
 
 
 def appended_to(
-    others: Callable[[Summary], ArrayLike], frames: int
+    others: Callable[[Summary], ArrayLike], frames: int, version: int
 ) -> Callable[[Summary], ArrayLike]:
     """Another set's features and then ours, each repeated to fill the set's `frames`."""
-    return partial(_appended, others, frames)
+    return partial(_appended, others, frames, version)
 
 
-def _appended(others: Callable[[Summary], ArrayLike], frames: int, summary: Summary) -> Doubles:
-    return np.concatenate([np.asarray(others(summary)), np.repeat(compute(summary), frames)])
+def _appended(
+    others: Callable[[Summary], ArrayLike], frames: int, version: int, summary: Summary
+) -> Doubles:
+    ours = np.repeat(compute(summary, version), frames)
+    return np.concatenate([np.asarray(others(summary)), ours])

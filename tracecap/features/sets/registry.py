@@ -107,16 +107,18 @@ WITH_DIPS = "+dips"
 """After a waveform set's name, this adds what the rescue rule reads."""
 
 
-def with_dips(base: WaveformSet) -> WaveformSet:
+def with_dips(base: WaveformSet, version: int = dips.VERSION) -> WaveformSet:
+    version = min(max(version, 1), dips.VERSION)
     names = (*base.names, *(each for each in dips.NAMES for _ in range(base.frames)))
-    return replace(base, names=names, compute=dips.appended_to(base.compute, base.frames))
+    compute = dips.appended_to(base.compute, base.frames, version)
+    return replace(base, names=names, compute=compute, version=version)
 
 
-def feature_set(name: str) -> WaveformSet | TelemetrySet:
+def feature_set(name: str, version: int = dips.VERSION) -> WaveformSet | TelemetrySet:
     """A built-in one. Files give these names, so a plug-in is never looked up here."""
     base = FEATURE_SETS.get(name.removesuffix(WITH_DIPS))
     if name.endswith(WITH_DIPS) and isinstance(base, WaveformSet):
-        return with_dips(base)
+        return with_dips(base, version)
     if name not in FEATURE_SETS:
         raise unknown_name("feature set", name, FEATURE_SETS)
     return FEATURE_SETS[name]

@@ -18,8 +18,6 @@ from tracecap.trace import LABELS, Label, Record
 
 MODEL_PATH = Path(__file__).with_name("model.safetensors")
 SCORES_PATH = Path(__file__).with_name("scores.json")
-NOVELTY_FACTOR = 2.0
-"""A real rig lies further from the twin than the twin's families do from each other."""
 _OWN_MODEL = "fit a model on labelled traces from that rig with `tracecap train`"
 
 
@@ -44,13 +42,11 @@ def as_reference(model: Model) -> Model:
         captures = list(group)
         changes = {"name": workload, "windows": sum(each.windows for each in captures)}
         merged.append(captures[0].model_copy(update=changes))
-    assert info.calibration.novelty_limit
     # Coverage of the twin's families guarantees nothing on a real rig.
-    wider = {"novelty_limit": NOVELTY_FACTOR * info.calibration.novelty_limit, "guaranteed": False}
     marked = {
         "is_reference": True,
         "references": tuple(merged),
-        "calibration": info.calibration.model_copy(update=wider),
+        "calibration": info.calibration.model_copy(update={"guaranteed": False}),
     }
     return replace(model, info=info.model_copy(update=marked))
 

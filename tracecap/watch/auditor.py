@@ -132,8 +132,10 @@ class Auditor:
         for episode in judge.open_episodes:
             self._spare(episode.recording, scored.recording.name)
 
-    def _spare(self, *names: str) -> None:
-        self.checkpoint.alarmed += sorted(set(names) - set(self.checkpoint.alarmed))
+    def _spare(self, first: str, last: str) -> None:
+        """Evidence adds up, so an audit needs every segment of an episode to find it again."""
+        names = {first, last, *self._archive.segments_between(first, last)}
+        self.checkpoint.alarmed += sorted(names - set(self.checkpoint.alarmed))
 
     def _keep_clip(self, device: str, episode: Episode, segment: Path, count: int) -> None:
         """Two checks often raise an alarm together, and then share one clip."""

@@ -79,6 +79,15 @@ class Archive:
         names = (file for file in self.files if file.name.startswith(SEGMENTS))
         return [check_file(file, self.folder) for file in names if number_of(file.name) > number]
 
+    def segments_between(self, first: str, last: str) -> list[str]:
+        """The names of those that are kept, of the same device as `last`."""
+
+        def device_of(name: str) -> list[str]:
+            return name.split("-")[1:-1]
+
+        names = (file.name for file in self.files if first <= file.name <= last)
+        return [name for name in names if device_of(name) == device_of(last)]
+
     def _remove_unfinished(self) -> None:
         """We hold the chain's lock, so these are a killed watch's, which it never signed."""
         signed = {file.name for file in self.files}

@@ -31,8 +31,8 @@ def honest():
     return rendered((SERVING, 25))
 
 
-def hidden(after_s=20):
-    return rendered((SERVING, 5), (TRAINING, 16), (SERVING, after_s))
+def hidden(after_s=20, training_s=16):
+    return rendered((SERVING, 5), (TRAINING, training_s), (SERVING, after_s))
 
 
 def blocks(trace, start_s=0, end_s=None, block_s=0.25):

@@ -94,7 +94,7 @@ class Recording:
         if factor is None:
             raise InputError(
                 f"no energy: the trace is in {meta.unit or 'no unit'}; expected watts, or amperes "
-                "with a voltage channel or the supply's `volts=`"
+                "with a voltage channel or the supply's volts"
             )
         total = 0.0
         for start in range(0, len(trace), BLOCK_SAMPLES):  # each reading holds until the next

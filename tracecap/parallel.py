@@ -67,8 +67,8 @@ class Workers:
 
     def _on_cluster(self, run: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
         require_extra("cluster", "distributed")
-        import cloudpickle
         from distributed import Client
+        from distributed.protocol.pickle import dumps
 
         try:
             client = Client(self.scheduler, timeout=CONNECT_TIMEOUT_S, set_as_default=False)
@@ -82,7 +82,7 @@ class Workers:
                 warn(f"the scheduler at {self.scheduler} has no workers yet; waiting for one")
             # The function may hold a fleet's declaration, so it goes to each worker only once.
             # The scheduler gives a lost worker's tasks to the others, this one too.
-            sent = client.submit(bytes, cloudpickle.dumps(run), pure=False)
+            sent = client.submit(bytes, dumps(run), pure=False)
             for future in client.map(_call, list(items), job=uuid4().hex, pickled=sent, pure=False):
                 yield future.result()
                 future.release()

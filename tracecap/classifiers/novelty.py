@@ -4,8 +4,8 @@ import numpy as np
 
 from tracecap.types import Doubles, Floats, Mask
 
-_TILE = (128, 512)
-"""So many rows and known vectors at a time leave their products in the processor's cache."""
+_ROWS_AT_ONCE, _KNOWN_AT_ONCE = 64, 1024
+"""Their products stay in the processor's cache."""
 
 
 def robust_scaling(vectors: Floats) -> tuple[Doubles, Doubles]:
@@ -24,21 +24,25 @@ def nearest_distances(vectors: Floats, known: Doubles, weights: Doubles | float)
 
     The squared differences are summed with `weights`: one for all, or (known, features).
     """
-    terms = [vectors, np.ones((len(vectors), 1))]
-    factors = [-2 * weights * known, (weights * known**2).sum(axis=1, keepdims=True)]
-    if np.ndim(weights):
-        terms, factors = [vectors**2, *terms], [weights, *factors]
-    else:
-        terms.append(np.vecdot(vectors, vectors)[:, None])
-        factors.append(np.full((len(known), 1), weights))
-    rows, columns = np.hstack(terms), np.hstack(factors)
-    least, (height, width) = np.full(len(rows), np.inf), _TILE
-    for first in range(0, len(columns), width):
-        tile = np.ascontiguousarray(columns[first : first + width].T)
-        for at in range(0, len(rows), height):
-            own = least[at : at + height]
-            np.minimum(own, (rows[at : at + height] @ tile).min(axis=1), out=own)
+    each = np.broadcast_to(weights, known.shape)
+    squares, linear = vectors**2, np.c_[vectors, np.ones(len(vectors))]
+    both = np.c_[squares, linear]
+    least, found = np.full((2, len(vectors)), np.inf)
+    for tile in _slices(len(known), _KNOWN_AT_ONCE):
+        near, own = known[tile], each[tile]
+        factors = np.c_[-2 * own * near, (own * near**2).sum(axis=1)]
+        # Where the weights are all alike, a row's own squares don't bear on which is nearest.
+        is_alike = (own == own[0]).all()
+        terms, factors = (linear, factors) if is_alike else (both, np.c_[own, factors])
+        factors = np.ascontiguousarray(factors.T)
+        for rows in _slices(len(vectors), _ROWS_AT_ONCE):
+            (terms[rows] @ factors).min(axis=1, out=found[rows])
+        np.minimum(least, found + squares @ own[0] if is_alike else found, out=least)
     return np.asarray(np.sqrt(np.maximum(least, 0)))
+
+
+def _slices(count: int, size: int) -> list[slice]:
+    return [slice(first, first + size) for first in range(0, count, size)]
 
 
 class Neighbours:

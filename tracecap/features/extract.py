@@ -94,7 +94,9 @@ def _compute(trace: Trace, bounds_s: Doubles, analysis: Analysis) -> tuple[Doubl
         rms = np.where(np.ptp(level, axis=1), level.std(axis=1), 0)
         return np.array([level.mean(axis=1), rms]), values
     rate_hz *= features.oversampling
-    summaries = [windows.read_waveform(trace, *each, rate_hz) for each in bounds_s]
+    summaries = [
+        windows.read_waveform(trace, start_s, end_s, rate_hz) for start_s, end_s in bounds_s
+    ]
     levels = [(s.mean * meta.scale + meta.offset, s.rms * abs(meta.scale)) for s in summaries]
     return np.transpose(levels), np.array([features.compute(each) for each in summaries])
 

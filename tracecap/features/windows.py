@@ -87,7 +87,7 @@ def _read_near(trace: Trace, bounds_s: Doubles, rate_hz: float) -> Doubles:
     ticks = np.arange(1, counts.sum() + 1) - (counts.cumsum() - counts).repeat(counts)
     ticks_s = np.minimum(starts_s.repeat(counts) + ticks / rate_hz, ends_s.repeat(counts))
     if not len(ticks_s):
-        return ticks_s
+        return np.empty(0)
     if trace.rate_hz > FASTEST_TELEMETRY_HZ:
         return np.array([*map(partial(_meter_level, trace), starts_s.repeat(counts), ticks_s)])
     start, stop = max(trace.index_at(starts_s[0]) - 1, 0), trace.index_at(ends_s.max())

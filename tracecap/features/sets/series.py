@@ -62,7 +62,7 @@ def interpolated_percentiles(values: NDArray[Any], percents: ArrayLike) -> Doubl
         places - below,
     )
     found = np.where(share < 0.5, low + (high - low) * share, high - (high - low) * (1 - share))
-    return np.moveaxis(found, -1, 0)
+    return np.asarray(np.moveaxis(found, -1, 0))
 
 
 def median(values: NDArray[Any]) -> Doubles:

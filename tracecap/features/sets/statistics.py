@@ -119,4 +119,4 @@ def _bands(hz: Doubles, shares: Doubles, edges_hz: tuple[float, ...]) -> list[fl
 
 
 def _flatness(shares: Doubles) -> float:
-    return series.ratio(np.exp(np.log(np.maximum(shares, 1e-30)).mean()), shares.mean())
+    return float(series.ratio(np.exp(np.log(np.maximum(shares, 1e-30)).mean()), shares.mean()))

@@ -11,11 +11,11 @@ from tracecap.datasets.text.blocks import TITLES
 from tracecap.datasets.text.dialect import split_line
 from tracecap.datasets.text.lines import chunks
 
-_FIRST_LINE = re.compile(r"(?i)\W*00,[^,\n]*, *Hardware monitoring log")
+_FIRST_LINE = re.compile(r"(?i)00,[^,\n]*,\W*Hardware\smonitoring\slog")
 
 
 def recognises(source: ForeignFile) -> bool:
-    return _FIRST_LINE.match(source.head_text) is not None
+    return _FIRST_LINE.search(source.head_text[:1024]) is not None
 
 
 def read(source: ForeignFile) -> list[Channel]:
@@ -33,7 +33,8 @@ def _records(
     for chunk in chunks(source):
         for line in chunk.decode(errors="replace").splitlines():
             code, time, *cells = split_line(line, ",") if "," in line else (line.strip(), "")
-            if code == "80" and len(cells) >= len(titles) > 0 and chunk.endswith(b"\n"):
+            ended = chunk.endswith(b"\n") or re.search(r"(\.\d{3}|N/A)\s*$", line)
+            if code == "80" and len(cells) >= len(titles) > 0 and ended:
                 columns = zip(titles, units, cells, strict=False)
                 powers = {f"{title} (W)": cell for title, unit, cell in columns if unit == "W"}
                 yield {"time": re.sub(r"^(\d\d)-(\d\d)-(\d{4})", r"\3-\2-\1", time), **powers}

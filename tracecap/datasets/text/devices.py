@@ -1,6 +1,7 @@
 """Telling which GPU each row of a log belongs to."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
@@ -90,7 +91,8 @@ def groups_of(
         raise InputError(f"names over {MAX_CHANNELS} GPUs or sensors; split it")
     order = np.argsort(codes, kind="stable")
     for group in np.split(rows[order], np.flatnonzero(np.diff(codes[order])) + 1):
-        yield tuple(block[c.index][int(group[0])].as_py().strip() for c in columns), group
+        cells = (block[column.index][int(group[0])].as_py() for column in columns)
+        yield tuple(" ".join(cell.split()) for cell in cells), group
 
 
 def find_columns(table: Table) -> ByColumns | None:
@@ -153,6 +155,9 @@ def _at_first_change(table: Table, column: Column) -> Doubles:
 
 def in_rounds(cells: Sequence[object]) -> bool:
     """Whether rows take several values in turn, in any order within a round."""
+    counts = Counter(cells)
+    recurring = [cell for cell in cells if counts[cell] > 1]
+    cells = recurring if len(recurring) > 0.9 * len(cells) else cells  # the rest is damage
     rounds, held = 1, set[object]()
     for cell in cells:
         if cell in held:

@@ -142,6 +142,8 @@ def open_table(source: ForeignFile) -> Table:
     if len(kinds) > MAX_COLUMNS:
         raise source.error(f"has {len(kinds)} columns; expected at most {MAX_COLUMNS}")
     first = _first_data_row(rows, kinds)
+    if first > 2 and all(line.count('"') % 2 for line in lines[first - 2 : first]):
+        first -= 2  # a row with a line break in a quoted cell
     titles, units = _titles(lines[:first], delimiter, kinds)
     if delimiter == "," and not any(titles):
         _refuse_split_decimals(source, rows[:first], rows[first])

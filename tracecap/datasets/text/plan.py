@@ -87,6 +87,9 @@ def read_table(table: Table, plan: ColumnPlan) -> list[Channel]:
                     last_s[key] = times[-1]
                 values = [each[rows] for each in columns]
                 series[key].append(times, values, None if phases is None else phases[rows])
+    if any(len(each) > 2 for each in series.values()):
+        for key in [key for key, each in series.items() if len(each) == 1 and clock]:
+            source.rows.drop("the only row of its GPU", len(series.pop(key)))
     _check_losses(table, plan, [len(each) for each in series.values()])
     keys = sorted(series, key=lambda key: (key[0].order, key[1]))
     return [channel for key in keys for channel in series[key].channels()]

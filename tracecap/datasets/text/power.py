@@ -23,6 +23,7 @@ from tracecap.datasets.text.layout import Column, Table
 from tracecap.datasets.text.plan import ValueColumn
 from tracecap.datasets.text.titles import Whose, gpu_number, is_power, whose
 from tracecap.datasets.text.units import Unit
+from tracecap.types import Doubles
 
 # nvidia-smi polls a GPU in a few milliseconds, so slower rows with no bursts are all one GPU's.
 _FLAT_OUT_S = 0.02
@@ -130,4 +131,16 @@ def find_splitter(
             f"names no GPU, but its rows repeat in groups of {count}; "
             f"pass `gpus={count}` if it interleaves that many, or `gpus=1` if it is one series"
         )
+    if expected and clock and (period := repeating_period(power.numbers) or _limp(times_s)):
+        source.assume(
+            f"names no GPU, and is taken for one, though its rows repeat in groups of {period}; "
+            f"pass `gpus={period}` if it interleaves that many"
+        )
     return Alone() if expected and clock else None
+
+
+def _limp(times_s: Doubles) -> int | None:
+    """The period of steps that are plainly uneven, but too like each other to pass for bursts."""
+    steps_s = np.diff(times_s[np.isfinite(times_s)])
+    uneven = len(steps_s) > 2 and np.median(np.abs(np.diff(steps_s))) > 0.1 * np.median(steps_s)
+    return repeating_period(steps_s) if uneven else None

@@ -14,6 +14,7 @@ _BASES = {
     "V": ("v", "volt", "volts"),
     "A": ("a", "amp", "amps", "ampere", "amperes"),
 }
+_BETWEEN_WORDS = re.compile(r"(?<=[a-z]{3})(?=[A-Z])|(?<=\w\w)(?=Watt)|(?i:(?<=power)(?=watt))")
 MAX_TITLE = 200
 ELECTRICAL = ("W", "A", "V")
 
@@ -72,7 +73,7 @@ def split_title(title: str) -> tuple[str, Unit | None]:
         # `bytes/s` is a rate, where `time/s` is a time.
         is_rate = fold(match[2]) == "s" and "/" in title and fold(match[1]) not in ("t", "time")
         return (title, None) if is_rate else (match[1], parse_unit(match[2]))
-    parts = words(re.sub(r"(?<=[a-z]{3})(?=[A-Z])|(?<=\w\w)(?=Watts?$)", " ", title))
+    parts = words(_BETWEEN_WORDS.sub(" ", title))
     if parts[-2:-1] in (["milli"], ["micro"], ["kilo"]):
         parts[-2:] = ["".join(parts[-2:])]
     names_a_channel = parts[-1:] == ["a"] and not {"current", "i", "strom"} & set(parts)

@@ -69,7 +69,10 @@ def test_the_budget_holds_and_the_evidence_of_an_alarm_outlasts_later_segments(s
         used.append(sum(each.stat().st_size for each in site.folder.glob("*/*")))
 
     outcome = site.watch(
-        Played(blocks(hidden(56, training_s=20))), budget_bytes=budget_bytes, segment_s=4, on_event=measure
+        Played(blocks(hidden(56, training_s=20))),
+        budget_bytes=budget_bytes,
+        segment_s=4,
+        on_event=measure,
     )
     report = site.chain()
     assert outcome.pruned == len(report.pruned) > 0

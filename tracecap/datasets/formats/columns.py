@@ -9,7 +9,8 @@ from tracecap.datasets.channels.foreign_file import Channel, ForeignFile
 from tracecap.datasets.formats import gpu_table, nvidia_smi, sensor_table, table
 from tracecap.datasets.text.layout import table_of
 
-Columns = Mapping[str, Any] | pa.Table | pa.RecordBatch
+Columns = Mapping[str, Any] | Any
+"""Titles and their cells, or an Arrow table or batch."""
 
 
 def read_columns(

@@ -62,7 +62,11 @@ def read_blocks(
             return
         tail = chunk[-TAIL_BYTES:]
         lines: Sequence[int] = range(rows.total - count + 1, rows.total + 1)
-        block = None if texts or untidy.parts.places else _parse(table, chunk, types)
+        # Among numbers alone, anything but a row fails to parse.
+        tidy = not untidy.parts.places and (not texts or untidy.is_only_rows(chunk))
+        block = _parse(table, chunk, types) if tidy else None
+        if tidy and texts and block is None:  # as where readings carry their unit
+            block = _parse(table, chunk, dict.fromkeys(types, pa.string()))
         if block is None or any(a.null_count or len(a) != count for a in block.values()):
             block, lines = untidy.parse(chunk, lines)
         if block is not None:
@@ -126,6 +130,14 @@ class _Untidy:
         cells = [cell for cell in split_line(line, self._table.delimiter) if cell]
         values = [cell for cell in cells if is_value(cell)]
         return len(values) > max(1, len(cells) / 2) and values[0] == cells[0]
+
+    def is_only_rows(self, chunk: bytes) -> bool:
+        """Whether every line starts with a digit, as no titles of this table do."""
+        codes = np.frombuffer(chunk, np.uint8)
+        firsts = np.append(codes[0], codes[1:][codes[:-1] == ord("\n")])
+        if not ((firsts >= ord("0")) & (firsts <= ord("9"))).all() or b"\0" in chunk:
+            return False
+        return not any(line[:1].isdigit() for line in self._header)
 
     def parse(self, chunk: bytes, numbers: Sequence[int]) -> tuple[Block | None, Sequence[int]]:
         """The rows of a chunk, and the numbers of their lines."""

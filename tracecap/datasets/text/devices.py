@@ -131,7 +131,8 @@ def _numbers_gpus(table: Table, column: Column) -> bool:
         numbers = _at_first_change(table, column)
     if not len(numbers) or (numbers % 1).any() or numbers.min() < 0:
         return False
-    if in_rounds(numbers.tolist()):
+    turns = in_rounds(numbers.tolist())
+    if turns and numbers.max() < MOST_INTERLEAVED:
         return True
     times_s = head_times_s(find_clock(table))
     steps = np.diff(times_s[np.isfinite(times_s)])
@@ -139,7 +140,9 @@ def _numbers_gpus(table: Table, column: Column) -> bool:
     one_after_another = np.count_nonzero(np.diff(numbers)) < len(np.unique(numbers))
     shares_times = (steps == 0).any() or find_bursts(times_s) is not None
     if numbers.max() >= MOST_INTERLEAVED:
-        return bool(restarts and one_after_another)
+        return bool(
+            (restarts and one_after_another) or (turns and (shares_times or not len(steps)))
+        )
     return bool(one_after_another or restarts or shares_times)
 
 

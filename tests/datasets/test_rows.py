@@ -94,6 +94,7 @@ def test_logs_with_a_break_in_them(name, zone, samples, start, gaps, warning, re
             "GPU Power Package",
         ),
         ("", "{unix} power cap 700.00 W\n{unix} power now {w} W", "power now W"),
+        ("t (s),GPU Chip Power (W),Board Power (W)", "{s},9{n},{w}", "Board Power (W)"),
         ("time_s,powerMilliWatts", "{s},{mw}", "powerMilliWatts"),
     ],
 )
@@ -107,6 +108,7 @@ def test_the_gpus_own_power_is_taken(header, row, column, read):
     ("header", "row", "cause"),
     [
         ("time_s,cpu_power_w,gpu_util", "{s},{w},{n}", "no power of a GPU"),
+        ("#Entity POWER", "GPU 0 {w}\n#Entity TMPTR POWER\nGPU 0 41 {w}", "changes its columns"),
         ("gpu,max_power,temp", "0,700,4{n}", "a limit or a statistic"),
         ("time_s;power (W)", "{n};1,{n:03}", "decimals or thousands"),
         ("time_s,sensor,low,high", "{s},a,1,{w}\n{s},b,2,{w}", "several columns"),

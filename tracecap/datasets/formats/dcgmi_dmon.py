@@ -18,7 +18,10 @@ def recognises(table: Table) -> bool:
 
 
 def read(table: Table) -> list[Channel]:
-    fields = _HEADER.findall(table.source.head_text)[0].splitlines()[0].split()
+    headers = _HEADER.findall(table.source.head_text.rpartition("\n")[0] or table.source.head_text)
+    fields, *later = (each.partition("\r")[0].split() for each in headers)
+    if other := next((each for each in later if each != fields), None):
+        raise table.source.error(f"changes its columns to {' '.join(other)}; split it there")
     table = table.retitled(["entity", "gpu", *fields])
     columns = [power.in_watts(column) for column in table.columns if is_power(column)]
     if not columns:

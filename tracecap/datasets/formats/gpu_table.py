@@ -20,7 +20,8 @@ def recognises(table: Table) -> bool:
 def read(table: Table) -> list[Channel]:
     readings = power.readings_of(table, _power_columns(table))
     splitter: Splitter | None = find_columns(table)
-    if readings and not splitter:
+    # Blank cells are how a table of several runs leaves room for the others' rows.
+    if readings and not splitter and all(readings[0].column.cells):
         splitter = power.find_splitter(table, find_clock(table), readings[0].column, expected=False)
     plan = ColumnPlan(readings, find_clock(table), "telemetry", None, splitter, table.find("phase"))
     return read_table(table, plan)

@@ -22,6 +22,7 @@ STEADY_ROUNDS = 10
 USUAL_COUNTS = (2, 3, 4, 6, 8, 16)
 
 _INDEX_KEYS = ("gpu_index", "gpu_idx", "gpu_id", "gpuid", "gpu", "device_index", "device_id")
+_RUN_TOGETHER = ("gpuindex", "gpuidx", "deviceid", "deviceindex")
 _WEAK_KEYS = ("index", "idx", "id", "device", "entity_id", "entity", "card", "local_rank", "rank")
 _HOST_KEYS = ("hostname", "host", "host_name", "node", "node_name", "node_id", "instance")
 _IDENTITY = re.compile(r"(?i)GPU-[0-9a-f]{8}[0-9a-f-]*|[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.\d")
@@ -102,7 +103,7 @@ def find_columns(table: Table) -> ByColumns | None:
     identity = identity or table.find("uuid", "gpu_uuid", "serial", "gpu_serial")
     if identity and identity.kind in ("missing", "blank"):
         identity = None
-    titled = [table.find(key) for key in _INDEX_KEYS]
+    titled = [table.find(key) for key in (*_INDEX_KEYS, *_RUN_TOGETHER)]
     titled += [column for column in map(table.find, _WEAK_KEYS) if column and _repeats(column)]
     titled += [column for column in table.columns if not column.title and _cycles(column)]
     usable = [c for c in titled if c and c is not identity and c.kind in ("number", "text")]

@@ -83,7 +83,7 @@ def _likeliest(table: Table, columns: list[Column], *, quietly: bool) -> list[Co
         taken = [column for column in taken if metric_rank(column.key) <= rank]
     if passed_over and len(taken) == 1 and not quietly:
         table.source.assume(
-            f"taking {_listed(taken)} as the GPU's power, and not {_listed(passed_over)}; "
+            f"taking {_listed(taken)} as the power, and not {_listed(passed_over)}; "
             "pass `channel=...` for another"
         )
     return taken

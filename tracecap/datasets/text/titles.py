@@ -12,10 +12,11 @@ _POWER = {"power", "pwr", "leistung"}
 _NOT_A_READING = {"limit", "limits", "cap", "tdp", "management", "mgmt", "state", "violation"}
 _NOT_A_READING |= {"reasons", "default", "enforced", "smoothing", "factor", "budget", "target"}
 _NOT_A_READING |= {"max", "maximum", "min", "minimum", "percent", "pct", "std", "mode", "status"}
-_GPU = {"gpu", "gpus", "graphics", "gfx", "nvidia", "nvml", "amdgpu"}
+_GPU = {"gpu", "gpus", "graphics", "gfx", "nvidia", "nvml", "amdgpu", "board"}
 _NOT_THE_GPU = {"cpu", "cpus", "processor", "ia", "rapl", "dram", "ram", "fan", "disk", "battery"}
 _PART = {"core", "cores", "memory", "mem", "vram", "hbm", "soc", "uncore", "module", "pcie", "pin"}
-_PLAIN = {"w", "mw", "kw", "watt", "watts", "draw", "usage", "consumption", "board", "package"}
+_PART |= {"chip"}
+_PLAIN = {"w", "mw", "kw", "watt", "watts", "draw", "usage", "consumption", "package"}
 _PLAIN |= _GPU | _POWER | {"system", "total"}
 # In "GPU 8-pin" or "GPU 12V", the number belongs to what follows it.
 _GPU_NUMBER = re.compile(r"\b(?:gpu|cuda|card) (?:process )?(\d+)\b(?! (?:pin|v|vhpwr|d|m?s)\b)")

@@ -22,7 +22,6 @@ from benchmarks.timing import print_table
 
 HERE = Path(__file__).parents[1]
 DAY_S, GPUS = 86_400, 8
-PROBE_S = 600
 # A child's peak memory starts at its parent's, so a small process stands in between.
 _REPORT = (
     "import resource, subprocess, sys;"
@@ -96,30 +95,32 @@ def logs(folder: Path, days: list[int]) -> None:
     print_table(["days", "command", "CPU s", "× import", "peak MB"], rows)
 
 
-def probe(folder: Path, against: Path) -> None:
+def probe(folder: Path, against: Path, duration_s: int, ways: list[str]) -> None:
     """The other version makes the inputs, so that both can read them."""
-    if not (folder / "probe.toml").exists():
-        twin = "--rate 200000 --jobs 1 --workload"
+    twin, name = "--rate 200000 --jobs 1 --workload", f"{duration_s}s"
+    if not (folder / "probe.profile").exists():
         for words in (
             f"simulate -o fit --captures 2 {twin} qwen* {twin} llama8b*",
             "train fit -o probe.model --jobs 1",
             f"simulate -o enrolled --captures 8 --duration 30 --seed 1 {twin} llama8b_serve",
             "enroll enrolled -o probe.profile --jobs 1",
-            f"simulate -o probe --duration {PROBE_S} --seed 2 {twin} llama8b_serve",
-            "declare probe -o probe.toml",
         ):
             tracecap(folder, words, against)
+    if not (folder / f"{name}.toml").exists():
+        words = f"simulate -o {name} --duration {duration_s} --seed 2 {twin} llama8b_serve"
+        tracecap(folder, words, against)
+        tracecap(folder, f"declare {name} -o {name}.toml", against)
     rows = []
-    for name, given in _ways("probe").items():
-        words = f"audit probe.toml probe {given} --rehearsal --jobs 1"
+    for way in ways:
+        words = f"audit {name}.toml {name} {_ways('probe')[way]} --rehearsal --jobs 1"
         theirs_s, ours_s = (tracecap(folder, words, code)[0] for code in (against, HERE))
-        rows.append([name, theirs_s, ours_s, theirs_s / ours_s])
-    print_table([f"{PROBE_S} s with", "theirs, CPU s", "ours, CPU s", "times faster"], rows)
+        rows.append([way, theirs_s, ours_s, theirs_s / ours_s])
+    print_table([f"{duration_s} s with", "theirs, CPU s", "ours, CPU s", "times faster"], rows)
 
 
 def _ways(name: str) -> dict[str, str]:
     model, profile = f"--model {name}.model", f"--profile {name}.profile"
-    return {"a profile": profile, "a model": model, "both": f"{model} {profile}"}
+    return {"profile": profile, "model": model, "both": f"{model} {profile}"}
 
 
 def main() -> None:
@@ -130,12 +131,14 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--days", type=int, nargs="*", default=[1, 7])
     parser.add_argument("--against", type=Path, default=HERE)
+    parser.add_argument("--duration", type=int, default=600, help="seconds of the probe")
+    parser.add_argument("--ways", nargs="+", choices=_ways(""), default=list(_ways("")))
     options = parser.parse_args()
     (folder := options.folder.resolve()).mkdir(parents=True, exist_ok=True)
     if options.what == "logs":
         logs(folder, options.days)
     else:
-        probe(folder, options.against.resolve())
+        probe(folder, options.against.resolve(), options.duration, options.ways)
 
 
 if __name__ == "__main__":

@@ -71,7 +71,7 @@ def welch(signal: Chunk, rate_hz: float) -> Spectrum:
     """The spectrum of a signal whose mean has been removed."""
     size = segment_samples(len(signal), rate_hz)
     segments = sliding_window_view(signal, size)[:: size - size // 2]
-    batch = max(_CACHED_SAMPLES // size, 4)  # the transform takes four rows at once
+    batch = max(_CACHED_SAMPLES // size, 8)  # the transform takes several rows at once
     summed = np.zeros(size // 2 + 1)
     for first in range(0, len(segments), batch):
         summed += _summed_power(segments[first : first + batch] * sine_window(size), size)

@@ -41,8 +41,8 @@ def test_other_silences_do_not_count(summary):
 def test_a_rogowski_probes_ringing_hides_no_update_but_from_models_of_version_1():
     trace = simulate_trace("llama8b_advlora_dilute", load_twin_rig(), rate_hz=20_000)
     analysis = choose_analysis([trace], "paper+dips")
-    assert extract(trace, analysis).values[0, -1] > 0.015
-    assert extract(trace, analysis.changed(version=1)).values[0, -1] < 0.01
+    assert extract(trace, analysis.changed(version=2)).values[0, -1] > 0.015
+    assert extract(trace, analysis).values[0, -1] < 0.01
 
 
 def test_the_gate_is_the_share_of_power_below_10_khz():
@@ -121,6 +121,7 @@ def test_real_token_decoding_seldom_shows_update_dips(data_dir):
     sizes_s = []
     for path in sorted((data_dir / "probe").glob("rtx4090_decode_*")):
         (trace,) = open_traces(path, ReadOptions(rate_hz=2350))
-        sizes_s += extract(trace, choose_analysis([trace], "paper+dips")).values[:, -1].tolist()
+        analysis = choose_analysis([trace], "paper+dips").changed(version=dips.VERSION)
+        sizes_s += extract(trace, analysis).values[:, -1].tolist()
     assert len(sizes_s) > 50
     assert np.mean(np.array(sizes_s) > SMALLEST_THRESHOLD_S) < 0.12

@@ -22,8 +22,9 @@ QUIET_SHARE = 0.5
 LONGEST_S = 0.1
 """A longer silence is a server waiting for work, or an update that the classifier sees unaided."""
 LEAST_SAG = 0.5
-"""How far the power must fall below both flanks, and rise at the end, as a share of the window's RMS."""
+"""How far the power must fall below both flanks, and rise at the end, in the window's RMS."""
 VERSION = 2
+"""What the rescue rule is fitted with. A set asked for by name keeps the values of version 1."""
 RECURRENCES = 2
 _FLANK_S = 0.02
 _EDGE_FRAMES = 2

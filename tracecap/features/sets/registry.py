@@ -107,14 +107,14 @@ WITH_DIPS = "+dips"
 """After a waveform set's name, this adds what the rescue rule reads."""
 
 
-def with_dips(base: WaveformSet, version: int = dips.VERSION) -> WaveformSet:
+def with_dips(base: WaveformSet, version: int) -> WaveformSet:
     version = min(max(version, 1), dips.VERSION)
     names = (*base.names, *(each for each in dips.NAMES for _ in range(base.frames)))
     compute = dips.appended_to(base.compute, base.frames, version)
     return replace(base, names=names, compute=compute, version=version)
 
 
-def feature_set(name: str, version: int = dips.VERSION) -> WaveformSet | TelemetrySet:
+def feature_set(name: str, version: int = 1) -> WaveformSet | TelemetrySet:
     """A built-in one. Files give these names, so a plug-in is never looked up here."""
     base = FEATURE_SETS.get(name.removesuffix(WITH_DIPS))
     if name.endswith(WITH_DIPS) and isinstance(base, WaveformSet):

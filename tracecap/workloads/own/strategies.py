@@ -69,7 +69,7 @@ class Strategy(Combination):
     ) -> None:
         super().__init__([self], {})
         if not callable(rewrite):
-            raise InputError(f"expected a strategy's rewrite to be a function; found {type(rewrite).__name__}")
+            raise InputError(f"expected rewrite to be a function; found {type(rewrite).__name__}")
         self.rewrite, self.caveat = rewrite, caveat
         self.excludes = (excludes,) if isinstance(excludes, str) else tuple(excludes)
         self.name = name or UserCode.of("strategies", rewrite).name.rpartition(":")[2]

@@ -153,6 +153,7 @@ def test_a_block_gives_its_trace_its_marks_and_its_energy(nvml):
         with tracecap.mark("prefill"):
             time.sleep(0.3)
         subprocess.run([sys.executable, "-c", "import tracecap; tracecap.mark('child')"])
+        time.sleep(0.3)  # a mark after the last reading lies outside the trace
     trace = recording.trace
     assert (trace.meta.label, trace.meta.family, recording.path) == ("inference", "mine", None)
     assert named(trace) == ["prefill", "child"]
@@ -168,7 +169,7 @@ def test_a_current_gives_energy_only_if_it_is_dc_and_the_supply_is_known(tmp_pat
         _ = coil.energy_j
     with tracecap.record("twin-h200-hall", rate_hz=2000, output=tmp_path) as clamp:
         time.sleep(0.2)
-    assert "volts=" in repr(clamp)
+    assert "supply's volts" in repr(clamp)
     clamp.volts = 12
     stored_a = np.mean(tracecap.read(clamp.path)[0])
     assert clamp.energy_j == pytest.approx(12 * stored_a * clamp.duration_s, rel=0.1)

@@ -49,12 +49,11 @@ class Twin(Instrument):
 
     def start(self) -> None:
         # Unpaced records follow one another on the simulated clock, which runs ahead of ours.
-        self._start_s = max(time.time(), self._free_s)
+        self._start_s, self._started_s = max(time.time(), self._free_s), time.monotonic()
         start = datetime.fromtimestamp(self._start_s, UTC)
         self.seed += 1
         bench = Bench(self._twin, self.stretches, self.seed, self.rig.channels[0].device, start)
         self._stream, self._points = bench.stream(self._rate_hz), self._planned
-        self._started_s = time.monotonic()
 
     def finish(self) -> None:
         taken = round((time.monotonic() - self._started_s) * self._rate_hz)

@@ -54,7 +54,7 @@ class TorchWorkload:
             return count
         raise InputError(
             f"the workload {self.name}: its step takes {signature}; expected (model), or "
-            "(model, optimizer) with `optimizer=` given. Make each batch inside the step"
+            "(model, optimizer) if it is given an optimizer. Make each batch inside the step"
         )
 
     def built(self, what: str) -> Any:

@@ -76,7 +76,7 @@ class Strategy(Combination):
         self.name = self.name.rpartition(".")[2].strip("<>")
         what = f"the strategy {self.name}"
         if not isinstance(parameters, Mapping | None):
-            raise InputError(f"{what}: expected `parameters=` as a dict of Parameters")
+            raise InputError(f"{what}: expected its parameters as a dict of Parameters")
         self.parameters = {
             key: _checked(f"{what}: {key}", each) for key, each in (parameters or {}).items()
         }

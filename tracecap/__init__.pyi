@@ -7,6 +7,7 @@ from .api.audits.series import join as join
 from .api.benchmark import benchmark as benchmark
 from .api.benchmark import compare_benchmarks as compare_benchmarks
 from .api.capture import record as record
+from .api.classify import classify as classify
 from .api.data import read as read
 from .api.data import sum_traces as sum_traces
 from .api.data import write as write
@@ -15,7 +16,6 @@ from .api.evasion import search_evasions as search_evasions
 from .api.evasion import simulate_evasions as simulate_evasions
 from .api.features import WindowDataset as WindowDataset
 from .api.features import window_features as window_features
-from .api.models import classify as classify
 from .api.models import evaluate as evaluate
 from .api.models import load_model as load_model
 from .api.models import save_model as save_model

@@ -44,9 +44,9 @@ def classify(paths: tuple[Path, ...], as_json: bool, **arguments: Any) -> None:
     The reference model rests on simulation, and reads only an AC probe at 200 kS/s or more.
     For a slow log of power with no model, use `tracecap survey`.
     """
-    from tracecap.api import models
+    from tracecap.api import classify as api
 
-    results = models.classify(paths, **given(arguments))
+    results = api.classify(paths, **given(arguments))
     origins, labels = results[0].model_origins, results[0].probabilities
     reference = results[0].reference_model
     if as_json:
@@ -55,7 +55,7 @@ def classify(paths: tuple[Path, ...], as_json: bool, **arguments: Any) -> None:
             {"model_origin": "+".join(origins), "reference_model": reference, "traces": traces}
         )
         return
-    rows = models.rows_of(results)
+    rows = api.rows_of(results)
     echo_table(
         ["trace", "label", *(f"p({label})" for label in labels)],
         (
